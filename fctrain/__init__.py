@@ -1,0 +1,10 @@
+"""Teach a language model to call your tools, and prove that it does.
+
+The names below are the whole public Python API. Every submodule is internal.
+"""
+
+from fctrain.tools.decorator import tool
+from fctrain.tools.toolbox import Toolbox, ToolError
+
+__version__ = "0.1.0"
+__all__ = ["ToolError", "Toolbox", "__version__", "tool"]

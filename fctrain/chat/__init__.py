@@ -1,0 +1,1 @@
+"""Conversations, and the one way that they become tokens."""

@@ -1,0 +1,141 @@
+"""The canonical conversation, which every file format is read into.
+
+JSON values are held as text. That makes the types immutable and hashable, and keeps key order, `1` against `1.0`
+and `null` against absent exactly as the user wrote them.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+from fctrain.chat import strict_json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as the model sees it: `{"type": "function", "function": {name, description, parameters}}`."""
+
+    name: str
+    definition_json: str
+
+    @classmethod
+    def of(cls, definition: Mapping[str, Any]) -> "ToolSpec":
+        return cls(definition["function"]["name"], strict_json.dumps(definition))
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return json.loads(self.definition_json)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.definition["function"].get("parameters") or {}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments_json: str
+
+    @classmethod
+    def of(cls, name: str, arguments: Mapping[str, Any]) -> "ToolCall":
+        return cls(name, strict_json.dumps(arguments))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return json.loads(self.arguments_json)
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{key}={strict_json.dumps(value)}" for key, value in self.arguments.items())
+        return f"{self.name}({arguments})"
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class Assistant:
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    trained: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """The results of a turn's calls follow it in call order, so they need no ids."""
+
+    content: str
+
+
+Message = System | User | Assistant | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """What the user says, and all that follows until they speak again: `messages[start:stop]`."""
+
+    start: int
+    stop: int
+    call_rounds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+
+    @property
+    def preamble(self) -> tuple[Message, ...]:
+        """The system messages that open the conversation."""
+        opening = (index for index, message in enumerate(self.messages) if not isinstance(message, System))
+        return self.messages[: next(opening, len(self.messages))]
+
+    def exchanges(self) -> list[Exchange]:
+        messages = self.messages
+        requests = [
+            index
+            for index, message in enumerate(messages)
+            if isinstance(message, User) and not (index and isinstance(messages[index - 1], User))
+        ]
+        # A greeting before the first request belongs to the first exchange.
+        bounds = [len(self.preamble), *requests[1:], len(messages)]
+        return [
+            Exchange(start, stop, sum(isinstance(m, Assistant) and bool(m.calls) for m in messages[start:stop]))
+            for start, stop in pairwise(bounds)
+        ]
+
+    def trained_turns(self) -> list[tuple[int, Assistant]]:
+        return [(index, m) for index, m in enumerate(self.messages) if isinstance(m, Assistant) and m.trained]
+
+    def before(self, index: int) -> "Conversation":
+        return Conversation(self.messages[:index], self.tools)
+
+    def then(self, *messages: Message) -> "Conversation":
+        return Conversation(self.messages + messages, self.tools)
+
+
+@dataclass(frozen=True, slots=True)
+class Preference:
+    """Two ways to go on from one prompt. `rated` marks a chosen side that the model itself wrote."""
+
+    prompt: Conversation
+    chosen: tuple[Message, ...]
+    rejected: tuple[Message, ...]
+    rated: bool = False
+
+    def sides(self) -> tuple[Conversation, Conversation]:
+        """Each side as a whole conversation, in which only the completion's turns are trained."""
+        prompt = Conversation(untrained(self.prompt.messages), self.prompt.tools)
+        return prompt.then(*self.chosen), prompt.then(*self.rejected)
+
+
+def untrained(messages: Sequence[Message]) -> tuple[Message, ...]:
+    return tuple(replace(m, trained=False) if isinstance(m, Assistant) else m for m in messages)

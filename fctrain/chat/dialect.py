@@ -1,0 +1,90 @@
+"""A dialect is a chat template and the parser that reads its assistant turns back.
+
+The template is the Jinja file that is saved with the model, so a server renders what was trained.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from jinja2 import Template
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import Assistant, Conversation, Message, ToolResult, User
+from fctrain.chat.wire import row_dict
+
+ZERO_WIDTH_SPACE = "\u200b"
+
+
+@dataclass(frozen=True, slots=True)
+class Malformed:
+    """Model output that is not a well-formed turn."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    text: str
+    trained: tuple[tuple[int, int], ...]  # character spans
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    template: str
+    parse: Callable[[str], Assistant | Malformed]
+    assistant_header: str
+    end_of_turn: str
+    turn_tokens: tuple[str, ...]  # each must be one token of the model's vocabulary
+    call_tags: tuple[str, ...]
+    result_tags: tuple[str, ...]
+
+    @cached_property
+    def _compiled(self) -> Template:
+        environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+        environment.filters["tojson"] = strict_json.dumps
+        return environment.from_string(self.template)
+
+    def markup_in(self, message: Message) -> str | None:
+        """A marker in the message that the template or the parser would take for structure."""
+        if isinstance(message, Assistant):
+            arguments = "".join(call.arguments_json for call in message.calls)
+            return _first(self.turn_tokens + self.call_tags, message.content) or _first(self.turn_tokens, arguments)
+        tags = self.result_tags if isinstance(message, User | ToolResult) else ()
+        return _first(self.turn_tokens + tags, message.content)
+
+    def render(self, conversation: Conversation, *, generation_prompt: bool = False) -> Rendered:
+        """The text, and the spans of its trained turns. Markers inside any text are made inert."""
+        row = row_dict(conversation)
+        for message in row["messages"]:
+            if message["role"] in ("user", "tool"):
+                message["content"] = _inert(self.result_tags, message["content"])
+        source = strict_json.dumps(row)
+        if _first(self.turn_tokens, source):
+            row = strict_json.loads(_inert(self.turn_tokens, source))
+        text = self._compiled.render(**row, add_generation_prompt=generation_prompt)
+
+        # No text can hold a turn token now, so every match is a real turn.
+        pattern = f"{re.escape(self.assistant_header)}(.*?{re.escape(self.end_of_turn)})"
+        turns = [message for message in conversation.messages if isinstance(message, Assistant)]
+        found = zip(turns, re.finditer(pattern, text, re.DOTALL), strict=True)
+        return Rendered(text, tuple(match.span(1) for turn, match in found if turn.trained))
+
+    def render_turn(self, turn: Assistant) -> str:
+        """What the model writes for this turn, less the end-of-turn token."""
+        rendered = self.render(Conversation((User(""), Assistant(turn.content, turn.calls))))
+        [(start, stop)] = rendered.trained
+        return rendered.text[start:stop].removesuffix(self.end_of_turn)
+
+
+def _first(markers: tuple[str, ...], text: str) -> str | None:
+    return next((marker for marker in markers if marker in text), None)
+
+
+def _inert(markers: tuple[str, ...], text: str) -> str:
+    for marker in markers:
+        text = text.replace(marker, marker[0] + ZERO_WIDTH_SPACE + marker[1:])
+    return text

@@ -1,0 +1,5 @@
+"""The dialects, by name."""
+
+from fctrain.chat.qwen import QWEN
+
+DIALECTS = {dialect.name: dialect for dialect in (QWEN,)}

@@ -1,0 +1,65 @@
+"""From a conversation to token ids and the mask of the trained ones."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fctrain.chat.conversation import Conversation
+from fctrain.chat.dialect import Dialect, Rendered
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+TokenIds = NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Encoded:
+    ids: TokenIds
+    trained: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    dialect: Dialect
+    tokenizer: "Tokenizer"
+
+    @property
+    def end_of_turn_id(self) -> int:
+        return self.tokenizer.token_to_id(self.dialect.end_of_turn)
+
+    def encode(self, conversation: Conversation) -> Encoded:
+        return self._tokenize(self.dialect.render(conversation))
+
+    def encode_prompt(self, conversation: Conversation) -> TokenIds:
+        return self._tokenize(self.dialect.render(conversation, generation_prompt=True)).ids
+
+    def decode(self, ids: list[int]) -> str:
+        return self.tokenizer.decode(ids, skip_special_tokens=False)
+
+    def _tokenize(self, rendered: Rendered) -> Encoded:
+        ids, starts = self._pieces(rendered.text, [])
+        # A reply that opens with a line break would merge with the header's. The model is prompted with the header
+        # alone, so the text is cut there.
+        if merged := [start for start, _ in rendered.trained if start not in starts]:
+            ids, starts = self._pieces(rendered.text, merged)
+        trained = np.zeros(len(ids), dtype=np.bool_)
+        for start, stop in rendered.trained:
+            trained |= (starts >= start) & (starts < stop)
+        return Encoded(ids, trained)
+
+    def _pieces(self, text: str, cuts: list[int]) -> tuple[TokenIds, NDArray[np.int64]]:
+        """The tokens of `text`, none of which spans a cut, and the character at which each starts."""
+        ids: list[int] = []
+        starts: list[int] = []
+        for start, stop in pairwise([0, *cuts, len(text)]):
+            encoding = self.tokenizer.encode(text[start:stop], add_special_tokens=False)
+            ids += encoding.ids
+            starts += [start + offset for offset, _ in encoding.offsets]
+        return np.array(ids, dtype=np.int32), np.array(starts, dtype=np.int64)

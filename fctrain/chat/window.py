@@ -1,0 +1,122 @@
+"""Fitting a conversation into a window of tokens, by dropping its oldest exchanges whole.
+
+Each trained turn gets the longest history that fits, as it would when it is served. That costs more tokens than
+cutting a long row into disjoint pieces, which would train turns on less context than they will have.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolResult, untrained
+from fctrain.chat.encoder import Encoded, Encoder, TokenIds
+from fctrain.errors import RowError
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """The trained turn at `messages[index]` is in no window."""
+
+    index: int
+    code: str
+    reason: str
+
+
+def fit_prompt(prompt: Conversation, encoder: Encoder, limit: int) -> TokenIds | None:
+    """The system prompt, the tools and as many of the last exchanges as fit; None if not even one does."""
+    for exchange in prompt.exchanges():
+        ids = encoder.encode_prompt(_from(prompt, exchange.start))
+        if len(ids) <= limit:
+            return ids
+    return None
+
+
+def fit_preference(pair: Preference, encoder: Encoder, limit: int) -> tuple[Encoded, Encoded]:
+    """Both sides of a pair, on the same history."""
+    sides = pair.sides()
+    for exchange in pair.prompt.exchanges():
+        chosen, rejected = (encoder.encode(_from(side, exchange.start)) for side in sides)
+        if max(len(chosen), len(rejected)) <= limit:
+            for index, _ in sides[0].trained_turns():
+                if lost := _lost_value(sides[0], exchange.start, index):
+                    raise RowError(lost.code, lost.reason)
+            return chosen, rejected
+    raise RowError("too_long", _too_long(limit))
+
+
+def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int) -> tuple[list[Encoded], list[LeftOut]]:
+    """Windows that between them train each turn once, and the turns that no window can train."""
+    whole = encoder.encode(conversation)
+    if len(whole) <= limit:
+        return [whole], []
+
+    starts = [exchange.start for exchange in conversation.exchanges()]
+    turns_by_start: dict[int, list[int]] = {}
+    left_out = []
+    earliest = 0
+    for index, _ in conversation.trained_turns():
+        through_turn = conversation.before(_end_of_turn(conversation, index))
+        candidates = (start for start in starts if earliest <= start <= index)
+        start = next((s for s in candidates if len(encoder.encode(_from(through_turn, s))) <= limit), None)
+        if start is None:
+            left_out.append(LeftOut(index, "too_long", _too_long(limit)))
+        elif lost := _lost_value(conversation, start, index):
+            left_out.append(lost)
+        else:
+            turns_by_start.setdefault(start, []).append(index)
+            earliest = start
+    return [encoder.encode(_window(conversation, start, turns)) for start, turns in turns_by_start.items()], left_out
+
+
+def _too_long(limit: int) -> str:
+    return f"the system prompt, the tools and the turn's own exchange exceed the window of {limit} tokens"
+
+
+def _from(conversation: Conversation, start: int) -> Conversation:
+    return replace(conversation, messages=conversation.preamble + conversation.messages[start:])
+
+
+def _end_of_turn(conversation: Conversation, index: int) -> int:
+    """The index after a turn and the results of its calls."""
+    stop = index + 1
+    while stop < len(conversation.messages) and isinstance(conversation.messages[stop], ToolResult):
+        stop += 1
+    return stop
+
+
+def _window(conversation: Conversation, start: int, turns: list[int]) -> Conversation:
+    messages = list(untrained(conversation.messages[: _end_of_turn(conversation, turns[-1])]))
+    for index in turns:
+        messages[index] = conversation.messages[index]
+    return _from(replace(conversation, messages=tuple(messages)), start)
+
+
+def _lost_value(conversation: Conversation, start: int, index: int) -> LeftOut | None:
+    """Training on an argument that only the dropped history mentions would teach the model to invent values."""
+    turn = conversation.messages[index]
+    dropped = _text(conversation.messages[len(conversation.preamble) : start])
+    if not dropped or not isinstance(turn, Assistant):
+        return None
+    kept = _text(conversation.preamble + conversation.messages[start:index])
+    kept += "".join(tool.definition_json for tool in conversation.tools)
+    for value in _scalars([call.arguments for call in turn.calls]):
+        mention = re.compile(rf"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", re.IGNORECASE)
+        if mention.search(dropped) and not mention.search(kept):
+            return LeftOut(index, "context_cut", f"the argument value {value!r} comes from before the window")
+    return None
+
+
+def _text(messages: Sequence[Message]) -> str:
+    calls = [call.arguments for message in messages if isinstance(message, Assistant) for call in message.calls]
+    return "\n".join([*(message.content for message in messages), *_scalars(calls)])
+
+
+def _scalars(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(item)
+    elif isinstance(value, float):
+        yield str(value).removesuffix(".0")
+    elif value not in (None, "") and not isinstance(value, bool):
+        yield str(value)

@@ -1,0 +1,47 @@
+"""Conversations as plain data in OpenAI's shapes, with `arguments` as objects: what templates and files take."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, System, ToolResult, User
+
+
+def message_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    call_numbers, result_numbers = count(1), count(1)
+    dicts: list[dict[str, Any]] = []
+    for message in messages:
+        match message:
+            case System(content):
+                dicts.append({"role": "system", "content": content})
+            case User(content):
+                dicts.append({"role": "user", "content": content})
+            case ToolResult(content):
+                dicts.append({"role": "tool", "tool_call_id": f"call_{next(result_numbers)}", "content": content})
+            case Assistant(content, calls, trained):
+                dicts.append({"role": "assistant", "content": content})
+                if calls:
+                    dicts[-1]["tool_calls"] = [
+                        {
+                            "id": f"call_{next(call_numbers)}",
+                            "type": "function",
+                            "function": {"name": call.name, "arguments": call.arguments},
+                        }
+                        for call in calls
+                    ]
+                if not trained:
+                    dicts[-1]["weight"] = 0
+    return dicts
+
+
+def row_dict(item: Conversation | Preference) -> dict[str, Any]:
+    if isinstance(item, Conversation):
+        return {"messages": message_dicts(item.messages), "tools": [tool.definition for tool in item.tools]}
+    prompt = item.prompt.messages
+    return {
+        "prompt": message_dicts(prompt),
+        "chosen": message_dicts(prompt + item.chosen)[len(prompt) :],
+        "rejected": message_dicts(prompt + item.rejected)[len(prompt) :],
+        "tools": [tool.definition for tool in item.prompt.tools],
+        **({"rated": True} if item.rated else {}),
+    }

@@ -1,0 +1,64 @@
+"""Reading users' text files, and writing ours so that a crash leaves the whole result or none of it."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import yaml
+
+from fctrain.errors import FctrainError
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise FctrainError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_yaml(path: Path) -> Any:
+    with open_text(path) as file:
+        try:
+            return yaml.safe_load(file)
+        except yaml.YAMLError as error:
+            raise FctrainError(f"{path} is not valid YAML: {error}") from error
+
+
+def read_json(path: Path) -> Any:
+    with open_text(path) as file:
+        try:
+            return json.load(file)
+        except json.JSONDecodeError as error:
+            raise FctrainError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from error
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or a new folder, and move it to `path` once it is whole and on disk."""
+    scratch = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    yield scratch
+    for written in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+        with written.open("rb") as file:
+            os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, ensure_ascii=False, indent=2) + "\n")
+
+
+def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
+    write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))

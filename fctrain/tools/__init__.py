@@ -1,0 +1,1 @@
+"""Tool schemas, the @tool decorator, the executor and the demo toolbox."""

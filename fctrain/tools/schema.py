@@ -1,0 +1,81 @@
+"""Checking a call against its tool's JSON Schema, with messages that a model can act on."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, FormatChecker
+from jsonschema.exceptions import SchemaError, ValidationError, best_match
+from jsonschema.protocols import Validator
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from fctrain.chat.conversation import ToolCall, ToolSpec
+
+# Named, so that a verdict does not depend on which optional format packages are installed.
+_FORMATS = FormatChecker(["date"])
+_OPEN_ENDED = {"additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if"}
+_TYPE_NAMES = {"integer": "an integer", "array": "an array", "object": "an object", "null": "null"}
+
+
+def find_tool(tools: Sequence[ToolSpec], name: str) -> ToolSpec | None:
+    return next((tool for tool in tools if tool.name == name), None)
+
+
+def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
+    offered = f"the tools are {', '.join(tool.name for tool in tools)}" if tools else "no tools are offered"
+    return f"there is no tool named {name}; {offered}"
+
+
+@lru_cache(maxsize=4096)
+def schema_fault(tool: ToolSpec) -> str | None:
+    try:
+        validator_for(tool.parameters, Draft202012Validator).check_schema(tool.parameters)
+    except SchemaError as error:
+        where = ".".join(["parameters", *map(str, error.absolute_path)])
+        return f"the schema of {tool.name} is invalid at {where}: {error.message}"
+    return None
+
+
+def argument_fault(tool: ToolSpec, call: ToolCall) -> str | None:
+    """Why the tool cannot take these arguments, or None if it can."""
+    if fault := schema_fault(tool):
+        return fault
+    arguments, schema = call.arguments, tool.parameters
+    # JSON Schema lets undeclared keys through by default. A function would not.
+    if not _OPEN_ENDED & schema.keys():
+        declared = list(dict.fromkeys([*schema.get("properties", {}), *schema.get("required", [])]))
+        if unknown := next((key for key in arguments if key not in declared), None):
+            return f"{call} — there is no argument {unknown}; {tool.name} takes {', '.join(declared) or 'none'}"
+    try:
+        error = best_match(_validator(tool).iter_errors(arguments))
+    except Unresolvable as unresolvable:
+        return f"the schema of {tool.name} refers to {unresolvable.ref}, which is not inside it"
+    return f"{call} — {_explain(error)}" if error else None
+
+
+@lru_cache(maxsize=4096)
+def _validator(tool: ToolSpec) -> Validator:
+    schema = tool.parameters
+    # With an empty registry, a remote $ref is never fetched.
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry(), format_checker=_FORMATS)
+
+
+def _explain(error: ValidationError) -> str:
+    where = ".".join(map(str, error.absolute_path)) or "arguments"
+    rule: Any = error.validator_value
+    match error.validator:
+        case "type":
+            names = [rule] if isinstance(rule, str) else rule
+            return f"{where} must be {' or '.join(_TYPE_NAMES.get(name, f'a {name}') for name in names)}"
+        case "enum":
+            return f"{where} must be one of {json.dumps(rule, ensure_ascii=False)}"
+        case "format":
+            return f"{where} must be a date, as YYYY-MM-DD"
+        case "required":
+            given: Any = error.instance
+            missing = next(name for name in rule if name not in given)
+            return f"{'.'.join(map(str, [*error.absolute_path, missing]))} is required"
+    return f"{where}: {error.message}"

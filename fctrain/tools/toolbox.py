@@ -1,0 +1,77 @@
+"""The executor: validate a call, run it, and answer with JSON whatever happens."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import ToolCall, ToolSpec
+from fctrain.tools.decorator import Tool
+from fctrain.tools.schema import argument_fault, no_such_tool
+
+
+class ToolError(Exception):
+    """Raise this in a tool to tell the model why it failed, and whether trying again can help."""
+
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
+class Toolbox:
+    """A set of `@tool` functions that a model may call."""
+
+    def __init__(self, tools: Iterable[Tool[..., Any]]) -> None:
+        self._tools: dict[str, Tool[..., Any]] = {}
+        for tool in tools:
+            if not isinstance(tool, Tool):
+                raise TypeError(f"{tool!r} is not a tool; decorate it with @tool")
+            if self._tools.setdefault(tool._spec.name, tool) is not tool:
+                raise ValueError(f"two tools are named {tool._spec.name}")
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]:
+        """The tools' definitions, as OpenAI's `tools` list takes them."""
+        return [tool.schema for tool in self._tools.values()]
+
+    def run(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """The tool's result as JSON, or `{"error": {"type", "message", "retryable"}}`."""
+        if not (tool := self._tools.get(name)):
+            return _error("unknown_tool", no_such_tool(specs_of(self), name), retryable=True)
+        call = ToolCall.of(name, arguments)
+        if fault := argument_fault(tool._spec, call):
+            return _error("invalid_arguments", fault, retryable=True)
+        try:
+            typed = tool._arguments.model_validate_json(call.arguments_json)
+        except ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            return _error("invalid_arguments", f"{call} — {faults}", retryable=True)
+        try:
+            result = tool(**{str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()})
+            return strict_json.dumps(to_jsonable_python(_wait(result) if inspect.isawaitable(result) else result))
+        except ToolError as error:
+            return _error("tool_error", str(error), retryable=error.retryable)
+        except Exception as error:  # noqa: BLE001 (whatever a user's tool raises goes back to the model)
+            return _error("exception", f"{type(error).__name__}: {error}", retryable=False)
+
+
+def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
+    return tuple(tool._spec for tool in toolbox._tools.values())
+
+
+def _error(kind: str, message: str, *, retryable: bool) -> str:
+    return strict_json.dumps({"error": {"type": kind, "message": message, "retryable": retryable}})
+
+
+def _wait(awaitable: Awaitable[Any]) -> Any:
+    async def result() -> Any:
+        return await awaitable
+
+    # On a thread of its own, since the caller may be inside an event loop, as a notebook is.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, result()).result()

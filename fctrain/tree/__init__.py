@@ -1,0 +1,1 @@
+"""The prefix tree: a shared prefix is computed once, in training and in generation."""
