@@ -1,0 +1,131 @@
+"""The two ways to run a step's sequences through a model: as a prefix tree, or padded side by side.
+
+Both give TRL's per-token outputs in the padded shape, so the losses above them cannot tell which one ran.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from peft import PeftModel
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fctrain.chat.encoder import Encoded
+from fctrain.tree.attention import tree_attention
+from fctrain.tree.layout import build_tree, shared_length, sort_key
+
+IGNORED = -100
+
+Row = tuple[Encoded, ...]  # sequences that stay in one pass: one for SFT, the two sides of a pair for DPO
+
+
+@dataclass(frozen=True)
+class TokenScores:
+    """Each is [sequences, longest - 1]. Column t is about token t + 1, and is zero where that is not trained."""
+
+    log_probs: Tensor
+    entropy: Tensor
+    is_top1: Tensor
+    mean_logits: Tensor | None
+    label_mask: Tensor
+
+
+@dataclass(frozen=True)
+class Packing:
+    score: Callable[[PeftModel, Sequence[Encoded]], TokenScores]
+    order: Callable[[Row], Any]  # rows that are cheap together sort together
+    added_tokens: Callable[[Sequence[Row], Row], int]  # what a pass grows by, at most, with the next row in order
+
+    def passes(self, rows: Sequence[Row], budget: int, rank: int = 0, ranks: int = 1) -> Iterator[list[int]]:
+        """One process's share of the rows, as the indices in each forward pass. A row over budget goes alone."""
+        order = sorted(range(len(rows)), key=lambda index: self.order(rows[index]))
+        indices: list[int] = []
+        taken: list[Row] = []
+        tokens = 0
+        for index in order[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]:
+            if taken and tokens + self.added_tokens(taken, rows[index]) > budget:
+                yield indices
+                indices, taken, tokens = [], [], 0
+            tokens += self.added_tokens(taken, rows[index])
+            indices.append(index)
+            taken.append(rows[index])
+        if indices:
+            yield indices
+
+
+def padded(sequences: Sequence[Encoded], device: torch.device) -> dict[str, Tensor]:
+    """Padding is told apart by position, never by id: a model's pad token may be its end-of-turn token."""
+
+    def stack(arrays: list[Any]) -> Tensor:
+        return pad_sequence([torch.tensor(array, dtype=torch.long) for array in arrays], batch_first=True).to(device)
+
+    return {
+        "input_ids": stack([sequence.ids for sequence in sequences]),
+        "attention_mask": stack([np.ones_like(sequence.ids) for sequence in sequences]),
+        "completion_mask": stack([sequence.trained for sequence in sequences]),
+    }
+
+
+def _score_padded(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
+    inputs = padded(sequences, model.device)
+    labels = inputs["input_ids"].masked_fill(inputs.pop("completion_mask") == 0, IGNORED)
+    out = model(**inputs, labels=labels, fused_lm_head=True)
+    return TokenScores(out.log_probs, out.entropy, out.is_top1, out.mean_logits, out.label_mask)
+
+
+def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
+    def on_device(array: Any) -> Tensor:
+        return torch.as_tensor(array, device=model.device)
+
+    trained = [np.flatnonzero(sequence.trained) for sequence in sequences]
+    # Nothing is predicted from a sequence's last trained token, or from what follows it.
+    tree = build_tree([sequence.ids[: at[-1]] for sequence, at in zip(sequences, trained, strict=True)])
+    # A prediction is a node and the token that follows it. Sequences that make the same one share its logits.
+    nodes = np.concatenate([path[at - 1] for path, at in zip(tree.paths, trained, strict=True)])
+    targets = np.concatenate([sequence.ids[at] for sequence, at in zip(sequences, trained, strict=True)])
+    (nodes, targets), uses = np.unique(np.stack([nodes, targets]), axis=1, return_inverse=True)
+
+    def keep_predicting_nodes(_module: Any, _inputs: Any, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state.index_select(1, on_device(nodes))
+
+    attend = tree_attention(tree, model.device, model.dtype)
+    with model.get_base_model().base_model.register_forward_hook(keep_predicting_nodes):
+        out = model(
+            input_ids=on_device(tree.tokens)[None],
+            position_ids=on_device(tree.positions)[None],
+            shift_labels=on_device(targets)[None],
+            fused_lm_head=True,
+            attend=lambda _layer, *tensors: attend(*tensors),
+        )
+
+    mask = pad_sequence([torch.tensor(s.trained[1:]) for s in sequences], batch_first=True).to(model.device)
+
+    def spread(values: Tensor) -> Tensor:
+        return values.new_zeros(mask.shape).masked_scatter(mask, values[0].index_select(0, on_device(uses.ravel())))
+
+    mean_logits = None if out.mean_logits is None else spread(out.mean_logits)
+    return TokenScores(spread(out.log_probs), spread(out.entropy), spread(out.is_top1), mean_logits, mask)
+
+
+def _added_to_tree(taken: Sequence[Row], row: Row) -> int:
+    neighbours = [*(taken[-1] if taken else ())]
+    added = 0
+    for sequence in row:
+        added += len(sequence) - max((shared_length(other.ids, sequence.ids) for other in neighbours), default=0)
+        neighbours.append(sequence)
+    return added
+
+
+def _longest(row: Row) -> int:
+    return max(map(len, row))
+
+
+TREE = Packing(_score_tree, order=lambda row: sort_key(row[0].ids), added_tokens=_added_to_tree)
+PLAIN = Packing(
+    _score_padded,
+    order=lambda row: -_longest(row),
+    added_tokens=lambda taken, row: len(row) * _longest(taken[0] if taken else row),
+)
