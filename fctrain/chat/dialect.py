@@ -38,7 +38,7 @@ class Dialect:
     parse: Callable[[str], Assistant | Malformed]
     assistant_header: str
     end_of_turn: str
-    turn_tokens: tuple[str, ...]  # each must be one token of the model's vocabulary
+    turn_tokens: tuple[str, ...]  # no text may hold one
     call_tags: tuple[str, ...]
     result_tags: tuple[str, ...]
 
@@ -48,11 +48,14 @@ class Dialect:
         environment.filters["tojson"] = strict_json.dumps
         return environment.from_string(self.template)
 
+    def turn_token_in(self, text: str) -> str | None:
+        return _first(self.turn_tokens, text)
+
     def markup_in(self, message: Message) -> str | None:
         """A marker in the message that the template or the parser would take for structure."""
         if isinstance(message, Assistant):
             arguments = "".join(call.arguments_json for call in message.calls)
-            return _first(self.turn_tokens + self.call_tags, message.content) or _first(self.turn_tokens, arguments)
+            return _first(self.turn_tokens + self.call_tags, message.content) or self.turn_token_in(arguments)
         tags = self.result_tags if isinstance(message, User | ToolResult) else ()
         return _first(self.turn_tokens + tags, message.content)
 
@@ -63,7 +66,7 @@ class Dialect:
             if message["role"] in ("user", "tool"):
                 message["content"] = _inert(self.result_tags, message["content"])
         source = strict_json.dumps(row)
-        if _first(self.turn_tokens, source):
+        if self.turn_token_in(source):
             row = strict_json.loads(_inert(self.turn_tokens, source))
         text = self._compiled.render(**row, add_generation_prompt=generation_prompt)
 

@@ -43,6 +43,11 @@ class Encoder:
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False)
 
+    def spans(self, encoded: Encoded) -> list[tuple[str, bool]]:
+        """The tokens as text again, in runs that are trained or not."""
+        bounds = [0, *(np.flatnonzero(np.diff(encoded.trained)) + 1), len(encoded)]
+        return [(self.decode(encoded.ids[a:b].tolist()), bool(encoded.trained[a])) for a, b in pairwise(bounds)]
+
     def _tokenize(self, rendered: Rendered) -> Encoded:
         ids, starts = self._pieces(rendered.text, [])
         # A reply that opens with a line break would merge with the header's. The model is prompted with the header

@@ -22,6 +22,9 @@ class LeftOut:
     code: str
     reason: str
 
+    def __str__(self) -> str:
+        return f"message {self.index + 1} is left out: {self.reason}"
+
 
 def fit_prompt(prompt: Conversation, encoder: Encoder, limit: int) -> TokenIds | None:
     """The system prompt, the tools and as many of the last exchanges as fit; None if not even one does."""
