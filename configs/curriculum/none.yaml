@@ -1,0 +1,2 @@
+# No SFT: for DPO rounds on top of init_from.
+{}

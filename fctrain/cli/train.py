@@ -1,0 +1,65 @@
+"""`fctrain train`."""
+
+import logging
+import sys
+from argparse import Namespace
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fctrain.console import log
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "train",
+        help="run or continue the SFT curriculum and the DPO rounds",
+        description="Example: fctrain train recipe=quickstart run_dir=runs/quickstart",
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="recipe=NAME|FILE, run_dir=DIR, any setting")
+    parser.add_argument("-m", "--multirun", action="store_true", help="one run for each value of KEY=A,B under run_dir")
+    parser.add_argument("-c", "--cfg", nargs="?", const="job", help="print the settings, and do not train")
+    parser.set_defaults(run=run)
+
+
+def run(options: Namespace) -> int:
+    from fctrain.cli import settings
+
+    if options.cfg:
+        taken = [options.cfg] if "=" in options.cfg else []  # Hydra's own spelling is `--cfg job`
+        print(settings.config_text([*options.overrides, *taken]), end="")
+        return 0
+    configs = settings.sweep(options.overrides) if options.multirun else [settings.load_config(options.overrides)]
+
+    import transformers
+
+    from fctrain.train.pipeline import train
+    from fctrain.train.processes import start_processes
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    processes = start_processes(configs[0].runtime.device)
+    if not processes.is_main:
+        log.setLevel(logging.ERROR)
+    for config in configs:
+        metrics = train(config, processes)
+        if processes.is_main:
+            _print_results(metrics, config.run_dir)
+    processes.close()
+    return 0
+
+
+def _print_results(metrics: dict[str, Any], run_dir: str) -> None:
+    from fctrain.train.report import final_stage, table_rows
+
+    rows = table_rows(metrics)
+    table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False, title=f"{metrics['scored_on'].title()} cases")
+    for row in rows:
+        table.add_row(*row.values())
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+    console.print(table)
+    if failures := final_stage(metrics)[metrics["scored_on"]]["failures"]:
+        print(f"The final model's failures: {', '.join(f'{count} {kind}' for kind, count in failures.items())}")
+    print(f"Adapter: {run_dir}/final\nReport:  {run_dir}/report.html")

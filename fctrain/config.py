@@ -1,0 +1,133 @@
+"""A run's settings, typed. Their defaults and meanings are in configs/."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+ShareOrCount = NonNegativeInt | Annotated[float, Field(gt=0, lt=1)]
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _as_sources(value: Any) -> Any:
+    return [{"path": entry} if isinstance(entry, str) else entry for entry in _as_list(value)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Source(Section):
+    path: str
+    rows: PositiveInt | None = None
+    split: str = "train"
+
+
+Sources = Annotated[tuple[Source, ...], BeforeValidator(_as_sources)]
+
+
+class DataConfig(Section):
+    train: Sources
+    validation: Sources
+    test: Sources
+    preferences: Sources
+    validation_size: ShareOrCount
+    test_size: ShareOrCount
+    group_key: str | None
+    tools: str | None
+    on_error: Literal["stop", "drop"]
+
+
+class ModelConfig(Section):
+    name: str
+    revision: str | None
+    dtype: Literal["auto", "float32", "bfloat16"]
+    dialect: Literal["qwen"]
+    max_length: PositiveInt
+
+
+class AdapterConfig(Section):
+    rank: PositiveInt
+    alpha: PositiveInt
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+    target_modules: str | tuple[str, ...]
+
+
+class StageConfig(Section):
+    rows: tuple[Literal["single_turn", "multi_turn", "multi_step"], ...]
+    replay: Share = 0.0
+    epochs: NonNegativeFloat | None = None
+    learning_rate: PositiveFloat | None = None
+    rows_per_step: PositiveInt | None = None
+
+
+class TrainingConfig(Section):
+    epochs: NonNegativeFloat
+    rows_per_step: PositiveInt
+    learning_rate: PositiveFloat
+    scheduler: Literal["cosine", "linear", "constant_with_warmup"]
+    warmup: Annotated[float, Field(ge=0, lt=1)]
+    optimizer: Literal["adamw_torch_fused", "adamw_torch", "sgd"]
+    weight_decay: NonNegativeFloat
+    max_grad_norm: NonNegativeFloat
+
+
+class MiningConfig(Section):
+    share: Annotated[float, Field(ge=0, lt=1)]
+    max_prompts: NonNegativeInt
+    samples: PositiveInt
+    temperature: PositiveFloat
+    pairs_per_prompt: PositiveInt
+    min_pairs: NonNegativeInt
+
+
+class DpoConfig(TrainingConfig):
+    epochs: PositiveFloat
+    rounds: NonNegativeInt
+    beta: PositiveFloat
+    nll_weight: NonNegativeFloat
+    mining: MiningConfig
+
+
+class EvalConfig(Section):
+    max_cases: PositiveInt | None
+    max_new_tokens: PositiveInt
+
+
+class RuntimeConfig(Section):
+    device: Literal["auto", "cpu", "cuda"]
+    tokens_per_pass: PositiveInt
+    activation_checkpointing: bool
+    generation_tokens: PositiveInt
+    save_steps: PositiveInt
+    save_replies: PositiveInt
+
+
+class Config(Section):
+    run_dir: Annotated[str, StringConstraints(min_length=1)]
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    packing: Literal["tree", "none"]
+    report_to: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+    init_from: str | None
+    resume_from: str | None
+    model: ModelConfig
+    adapter: AdapterConfig
+    data: DataConfig
+    curriculum: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], StageConfig]
+    sft: TrainingConfig
+    dpo: DpoConfig
+    eval: EvalConfig
+    runtime: RuntimeConfig

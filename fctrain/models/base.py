@@ -1,0 +1,117 @@
+"""The base model: what a run knows of it, and its weights with an adapter on them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
+
+from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.encoder import Encoder
+from fctrain.config import AdapterConfig, ModelConfig
+from fctrain.console import log
+from fctrain.errors import FctrainError
+from fctrain.models.tokenizer import model_folder, open_tokenizer
+from fctrain.tree.attention import IMPLEMENTATION, why_unsupported
+
+_SAMPLED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    name: str  # what an adapter records as its base
+    folder: Path
+    tokenizer: PreTrainedTokenizerBase
+    encoder: Encoder
+    window: int
+    device: torch.device
+    dtype: torch.dtype
+    tree: bool
+
+    def load(self) -> PreTrainedModel:
+        try:
+            model = AutoModelForCausalLM.from_pretrained(self.folder, dtype=self.dtype, device_map={"": self.device})
+        except (OSError, SafetensorError) as error:
+            raise FctrainError(f"Cannot load the weights of {self.name}: {error}") from error
+        if self.tree:
+            model.set_attn_implementation(IMPLEMENTATION)
+        model.name_or_path = model.config.name_or_path = self.name
+        return model
+
+    def with_new_adapter(self, adapter: AdapterConfig, seed: int) -> PeftModel:
+        targets = adapter.target_modules
+        config = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=adapter.rank,
+            lora_alpha=adapter.alpha,
+            lora_dropout=adapter.dropout,
+            target_modules=targets if isinstance(targets, str) else list(targets),
+        )
+        model = self.load()
+        torch.manual_seed(seed)
+        try:
+            adapted = get_peft_model(model, config)
+        except ValueError as error:
+            raise FctrainError(f"adapter.target_modules does not fit {self.name}: {error}") from error
+        if not isinstance(adapted.get_output_embeddings(), torch.nn.Linear):
+            raise FctrainError("adapter.target_modules must not name the output head.")
+        return adapted
+
+    def with_adapter(self, folder: Path) -> PeftModel:
+        return PeftModel.from_pretrained(self.load(), folder, is_trainable=True, torch_device=str(self.device))
+
+    def for_generation(self, adapter: Path | None) -> torch.nn.Module:
+        if adapter is None:
+            return self.load().eval()
+        model = self.with_adapter(adapter).eval()
+        # Merging is faster, but in 16 bits it would round away a DPO round's small update.
+        return model.merge_and_unload() if self.dtype == torch.float32 else model
+
+    def fingerprint(self) -> str:
+        """Hashes the vocabulary, and the end of each weights file: enough to notice a swap, without reading it all."""
+        digest = hashlib.sha256(repr(sorted(self.tokenizer.get_vocab().items())).encode())
+        for path in sorted([*self.folder.glob("*.safetensors"), *self.folder.glob("pytorch_model*.bin")]):
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
+                digest.update(file.read())
+        return digest.hexdigest()
+
+
+def save_adapter(model: PeftModel, folder: Path) -> None:
+    config = model.peft_config["default"]
+    if isinstance(config.target_modules, set):  # or the file's bytes would depend on the process's hash seed
+        config.target_modules = sorted(config.target_modules)
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+
+
+def open_model(config: ModelConfig, device: torch.device, *, tree: bool) -> BaseModel:
+    """Fetch and check a model's files. No weights are loaded yet."""
+    dialect = DIALECTS[config.dialect]
+    tokenizer = open_tokenizer(config.name, config.revision, dialect)
+    folder = model_folder(config.name, config.revision, weights=True)
+    try:
+        architecture = AutoConfig.from_pretrained(folder)
+    except (OSError, ValueError) as error:
+        raise FctrainError(f"{config.name} is not a model that transformers can load: {error}") from error
+    if config.max_length > (limit := getattr(architecture, "max_position_embeddings", config.max_length)):
+        raise FctrainError(f"{config.name} reads at most {limit} tokens. Set model.max_length={limit} or less.")
+    if tree and (feature := why_unsupported(architecture, config.max_length)):
+        log.info("The prefix tree does not support %s, so this run uses packing=none.", feature)
+        tree = False
+    bfloat16 = config.dtype == "bfloat16" or (
+        config.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    )
+    return BaseModel(
+        name=str(folder.resolve()) if Path(config.name).expanduser().is_dir() else config.name,
+        folder=folder,
+        tokenizer=tokenizer,
+        encoder=Encoder(dialect, tokenizer.backend_tokenizer),
+        window=config.max_length,
+        device=device,
+        dtype=torch.bfloat16 if bfloat16 else torch.float32,
+        tree=tree,
+    )

@@ -1,0 +1,119 @@
+"""The run folder: where everything lies, who may write there, and what must stay the same when a run continues."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from fctrain.config import Config
+from fctrain.console import log
+from fctrain.errors import FctrainError
+from fctrain.files import read_json, write_json, write_text
+
+FORMAT_VERSION = 1
+LIBRARIES = ("fctrain", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers")
+LOCK = ".lock"
+
+# Settings that change at most the rounding. Files may move too: their content is compared instead.
+_FREE = re.compile(r"run_dir|packing|report_to|resume_from|init_from|runtime\..*|data\.(tools|on_error|\w+\.\d+\.path)")
+
+
+@dataclass(frozen=True)
+class StageFolder:
+    """A stage's training is over once `adapter` exists."""
+
+    path: Path
+
+    @property
+    def adapter(self) -> Path:
+        return self.path / "adapter"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "history.json"
+
+    @property
+    def reference(self) -> Path:
+        return self.path / "reference.json"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def final(self) -> Path:
+        return self.path / "final"
+
+    def stage(self, name: str) -> StageFolder:
+        return StageFolder(self.path / "stages" / name.replace(":", "-"))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock is the operating system's, so it goes with a process that is killed."""
+        ours = (self.path / "run.json").exists() or (self.path / LOCK).exists()
+        if self.path.exists() and not ours and (self.path.is_file() or any(self.path.iterdir())):
+            raise FctrainError(f"{self.path} is not empty, and is not a run. Choose another run_dir.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        (self.path / LOCK).touch()
+        try:
+            lock = FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout as error:
+            raise FctrainError(f"Another run is using {self.path}. Wait for it, or choose another run_dir.") from error
+        with lock:
+            yield
+
+    def record(self) -> dict[str, Any] | None:
+        """What run.json says, if the run has produced anything."""
+        if not (self.path / "run.json").exists() or not any(map(Path.is_file, self.path.glob("stages/**/*"))):
+            return None
+        record = read_json(self.path / "run.json")
+        if record["format_version"] > FORMAT_VERSION:
+            raise FctrainError(f"{self.path} is in format {record['format_version']}. Upgrade fctrain to open it.")
+        return record
+
+    def check_settings(self, config: Config) -> None:
+        if record := self.record():
+            before, now = _flat(record["config"]), _flat(config.model_dump(mode="json"))
+            changed = [key for key in before | now if before.get(key) != now.get(key) and not _FREE.fullmatch(key)]
+            self._refuse([f"{key} was {before.get(key)}, and is now {now.get(key)}" for key in changed])
+
+    def begin(self, config: Config, fingerprints: dict[str, str]) -> None:
+        libraries = {name: version(name) for name in LIBRARIES}
+        if record := self.record():
+            before = record["fingerprints"]
+            self._refuse([f"{k} changed" for k in before | fingerprints if before.get(k) != fingerprints.get(k)])
+            for name, was in record["libraries"].items():
+                if libraries.get(name) != was:
+                    log.warning("This run began on %s %s, and continues on %s.", name, was, libraries.get(name))
+            log.info("Continuing the run in %s.", self.path)
+            return
+        settings = config.model_dump(mode="json") | {"resume_from": None}
+        record = {"format_version": FORMAT_VERSION, "libraries": libraries, "fingerprints": fingerprints}
+        write_json(self.path / "run.json", record | {"config": settings})
+        write_text(self.path / "config.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+
+    def _refuse(self, changes: list[str]) -> None:
+        if changes:
+            listed = "".join(f"\n  {change}" for change in changes)
+            advice = f"Undo that, or choose another run_dir; init_from={self.path} starts from a finished run."
+            raise FctrainError(f"{self.path} holds a different run:{listed}\n{advice}")
+
+
+def _flat(value: Any, key: str = "") -> dict[str, Any]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {key: value}
+    order = {"curriculum": list(value)} if key == "curriculum" else {}
+    return order | {k: v for name in value for k, v in _flat(value[name], f"{key}.{name}".lstrip(".")).items()}

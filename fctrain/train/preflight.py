@@ -1,0 +1,120 @@
+"""All that is read, checked and encoded before the first step, so that a run fails early or not at all."""
+
+import hashlib
+import random
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from transformers.integrations import get_available_reporting_integrations
+
+from fctrain.chat.conversation import Conversation
+from fctrain.chat.window import fit_prompt
+from fctrain.config import Config
+from fctrain.console import log
+from fctrain.data.rows import Row
+from fctrain.errors import FctrainError, RowError
+from fctrain.evaluate.cases import Case, cases_of
+from fctrain.files import atomically, write_json_lines
+from fctrain.models.base import BaseModel, open_model
+from fctrain.models.tiny import TINY_MODEL, save_tiny_model
+from fctrain.train.corpus import Corpus, describe, load_corpus
+from fctrain.train.curriculum import SftStage, encode_rows, plan_curriculum
+from fctrain.train.folder import RunFolder
+from fctrain.train.mining import Pair, pair_of
+from fctrain.train.processes import Processes
+
+
+@dataclass(frozen=True)
+class Prepared:
+    base: BaseModel
+    start: Path | None  # the adapter of init_from
+    stages: list[SftStage]
+    held_out: dict[str, list[Case]]  # by split
+    mining: list[Case]
+    preferences: list[Pair]
+    data: dict[str, Any]  # counts, for metrics.json
+
+
+def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared:
+    processes.on_main(lambda: folder.check_settings(config))
+    if unknown := set(config.report_to) - {"none", *get_available_reporting_integrations()}:
+        raise FctrainError(f"report_to={min(unknown)} is not a tracker that is installed here.")
+    corpus = load_corpus(config)
+    base = _open_base(config, folder, processes)
+    fingerprints = corpus.fingerprints() | {"the model's files": base.fingerprint()}
+    if start := _starting_adapter(config, fingerprints["the model's files"]):
+        fingerprints["init_from"] = hashlib.sha256((start / "adapter_model.safetensors").read_bytes()).hexdigest()
+
+    by_stage, left_out = encode_rows(corpus.train, base.encoder, base.window)
+    corpus.dropped += left_out
+    preferences = _encode_preferences(corpus, base)
+    processes.on_main(lambda: folder.begin(config, fingerprints))
+    processes.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(asdict, corpus.dropped)))
+    describe(corpus)
+
+    skipped = {}
+
+    def cases(name: str, rows: list[Row[Conversation]], limit: int | None) -> list[Case]:
+        shuffled = random.Random(f"{config.seed} {name}").sample(rows, len(rows))
+        found, skipped[name] = cases_of(shuffled, lambda p: fit_prompt(p, base.encoder, base.window) is not None, limit)
+        if rows:
+            others = ", ".join(f"{count} {reason}" for reason, count in skipped[name].items())
+            log.info("Cases for %s: %d%s.", name, len(found), f"; other turns: {others}" if others else "")
+        return found
+
+    held_out = {name: cases(name, corpus.parts()[name], config.eval.max_cases) for name in ("validation", "test")}
+    mining = cases("mining", corpus.mining, config.dpo.rounds * config.dpo.mining.max_prompts)
+    stages = plan_curriculum(by_stage, config)
+    if not stages and not (config.dpo.rounds and (mining or preferences)):
+        cause = f" {len(corpus.dropped)} left out, such as {corpus.dropped[0]}." if corpus.dropped else ""
+        raise FctrainError(f"There is nothing to train on.{cause}")
+    if not held_out["validation"] and config.dpo.rounds:
+        log.warning("There are no validation cases, so every DPO round is promoted. Set data.validation_size.")
+    if config.dpo.rounds == 0 and preferences:
+        log.warning("dpo.rounds=0, so data.preferences is not used.")
+    counts = {
+        "rows": {name: len(rows) for name, rows in corpus.parts().items()},
+        "dropped": len(corpus.dropped),
+        "turns_not_scored": skipped,
+    }
+    return Prepared(base, start, stages, held_out, mining, preferences, counts)
+
+
+def _open_base(config: Config, folder: RunFolder, processes: Processes) -> BaseModel:
+    settings = config.model
+    if settings.name == TINY_MODEL:
+        settings = settings.model_copy(update={"name": str(folder.path / "base")})
+
+        def make() -> None:
+            if not (folder.path / "base").exists():
+                with atomically(folder.path / "base") as scratch:
+                    save_tiny_model(scratch)
+
+        processes.on_main(make)
+    return open_model(settings, processes.device, tree=config.packing == "tree")
+
+
+def _starting_adapter(config: Config, model_fingerprint: str) -> Path | None:
+    if not config.init_from:
+        return None
+    earlier = RunFolder(Path(config.init_from).expanduser())
+    record = earlier.record()
+    if not record or not earlier.final.exists():
+        raise FctrainError(f"init_from={config.init_from} is not a finished run.")
+    if record["fingerprints"]["the model's files"] != model_fingerprint:
+        raise FctrainError(f"{config.init_from} was trained on another model, {record['config']['model']['name']}.")
+    for key, value in config.adapter.model_dump(mode="json").items():
+        if (was := record["config"]["adapter"][key]) != value:
+            raise FctrainError(f"{config.init_from} has adapter.{key}={was}. Set the same here.")
+    return earlier.final
+
+
+def _encode_preferences(corpus: Corpus, base: BaseModel) -> list[Pair]:
+    pairs = []
+    for row in corpus.preferences:
+        try:
+            pairs.append(Pair(f"{row.file}:{row.number}", "file", row.item, pair_of(row.item, base)))
+        except RowError as error:
+            corpus.dropped.append(row.problem(error.code, str(error)))
+    return pairs

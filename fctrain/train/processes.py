@@ -1,0 +1,65 @@
+"""This process's place among those that accelerate or torchrun started. They all see the same run folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+import torch.distributed as distributed
+from accelerate import PartialState
+from accelerate.utils import parse_flag_from_env
+
+from fctrain.console import log
+from fctrain.errors import FctrainError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Processes:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank."""
+        values = [value] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def on_main(self, action: Callable[[], T]) -> T:
+        """The main process acts, and the others wait for its result. So all take the same way through a run."""
+        return self.gather(action() if self.is_main else None)[0]  # type: ignore[return-value]
+
+    def sum_gradients(self, model: torch.nn.Module) -> None:
+        if self.count == 1:
+            return
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+        distributed.all_reduce(flat)
+        for parameter, gradient in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+            parameter.grad = gradient.view_as(parameter)
+
+    def close(self) -> None:
+        if self.count > 1:
+            distributed.destroy_process_group()
+
+
+def start_processes(device: str) -> Processes:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise FctrainError("This run needs a CUDA GPU, and torch finds none. recipe=quickstart runs on a CPU.")
+    if parse_flag_from_env("ACCELERATE_USE_FSDP") or parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
+        raise FctrainError("fctrain keeps a whole model in each process. Launch it without FSDP or DeepSpeed.")
+    cpu = device == "cpu" or not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
+    # One process may wait long for another, which is downloading a model or generating long replies.
+    state = PartialState(cpu=cpu, timeout=timedelta(hours=3))
+    if not cpu and state.num_processes == 1 and torch.cuda.device_count() > 1:
+        log.info("Using one GPU of %d. `accelerate launch -m fctrain train` uses them all.", torch.cuda.device_count())
+    own = torch.device("cpu") if cpu else torch.device("cuda", state.local_process_index)
+    return Processes(own, state.process_index, state.num_processes)
