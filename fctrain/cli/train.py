@@ -43,6 +43,7 @@ def run(options: Namespace) -> int:
     processes = start_processes(configs[0].runtime.device)
     if not processes.is_main:
         log.setLevel(logging.ERROR)
+    log.info("Running on %s%s.", processes.device.type, f", in {processes.count} processes" * (processes.count > 1))
     for config in configs:
         metrics = train(config, processes)
         if processes.is_main:

@@ -14,6 +14,7 @@ from fctrain.chat.encoder import Encoder
 from fctrain.config import AdapterConfig, ModelConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.models.lora import fuse_lora
 from fctrain.models.tokenizer import model_folder, open_tokenizer
 from fctrain.tree.attention import IMPLEMENTATION, why_unsupported
 
@@ -58,10 +59,15 @@ class BaseModel:
             raise FctrainError(f"adapter.target_modules does not fit {self.name}: {error}") from error
         if not isinstance(adapted.get_output_embeddings(), torch.nn.Linear):
             raise FctrainError("adapter.target_modules must not name the output head.")
-        return adapted
+        return self._ready(adapted)
 
     def with_adapter(self, folder: Path) -> PeftModel:
-        return PeftModel.from_pretrained(self.load(), folder, is_trainable=True, torch_device=str(self.device))
+        return self._ready(PeftModel.from_pretrained(self.load(), folder, is_trainable=True, torch_device="cpu"))
+
+    def _ready(self, model: PeftModel) -> PeftModel:
+        if self.tree:  # the plain path stays all stock code, to be the reference
+            fuse_lora(model)
+        return model
 
     def for_generation(self, adapter: Path | None) -> torch.nn.Module:
         if adapter is None:

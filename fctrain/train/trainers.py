@@ -67,6 +67,10 @@ class _WholeSteps(Trainer):
         """The pass's part of the step's loss, and the weight of its metrics in the step's."""
         raise NotImplementedError
 
+    def score(self, sequences: Sequence[Encoded]) -> TokenScores:
+        with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self.args.bf16):
+            return self.job.packing.score(self.model, sequences)
+
     def passes(self, indices: Sequence[int]) -> Iterator[list[int]]:
         job, rows = self.job, [self.rows[index] for index in indices]
         for places in job.packing.passes(rows, job.runtime.tokens_per_pass, job.processes.rank, job.processes.count):
@@ -145,7 +149,7 @@ class Sft(_WholeSteps, SFTTrainer):
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
         sequences = [self.rows[index][0] for index in indices]
-        scores = self.job.packing.score(self.model, sequences)
+        scores = self.score(sequences)
         step_tokens = _trained_tokens([self.rows[index][0] for index in step])
         inputs = padded(sequences, self.args.device)
         loss = self.compute_loss(lambda **_: scores, inputs, num_items_in_batch=step_tokens)
@@ -170,19 +174,18 @@ class Dpo(_WholeSteps, DPOTrainer):
         self.model.eval()
         own: dict[int, list[float]] = {}
         for indices in self.passes(range(len(self.pairs))):
-            # Training runs under the autocast that accelerate puts around the model when it starts.
-            with self.accelerator.autocast():
-                sums = self._score(indices)[1].log_probs.sum(dim=1)
+            sums = self.score(self._sides(indices)).log_probs.sum(dim=1)
             own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
         found = {index: sides for part in self.job.processes.gather(own) for index, sides in part.items()}
         return [found[index] for index in range(len(self.pairs))]
 
-    def _score(self, indices: list[int]) -> tuple[list[Encoded], TokenScores]:
-        sequences = [self.rows[index][side] for side in (0, 1) for index in indices]
-        return sequences, self.job.packing.score(self.model, sequences)
+    def _sides(self, indices: list[int]) -> list[Encoded]:
+        """All the chosen sides, then all the rejected ones, as TRL has them."""
+        return [self.rows[index][side] for side in (0, 1) for index in indices]
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
-        sequences, scores = self._score(indices)
+        sequences = self._sides(indices)
+        scores = self.score(sequences)
         chosen, rejected = torch.tensor([self.reference[index] for index in indices], device=self.args.device).T
         inputs = padded(sequences, self.args.device) | {"ref_chosen_logps": chosen, "ref_rejected_logps": rejected}
         sigmoid = self.compute_loss(lambda **_: scores, inputs)

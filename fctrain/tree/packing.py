@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fctrain.chat.encoder import Encoded
 from fctrain.tree.attention import tree_attention
+from fctrain.tree.head import FrozenHead
 from fctrain.tree.layout import build_tree, shared_length, sort_key
 
 IGNORED = -100
@@ -88,26 +89,20 @@ def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
     targets = np.concatenate([sequence.ids[at] for sequence, at in zip(sequences, trained, strict=True)])
     (nodes, targets), uses = np.unique(np.stack([nodes, targets]), axis=1, return_inverse=True)
 
-    def keep_predicting_nodes(_module: Any, _inputs: Any, output: Any) -> None:
-        output.last_hidden_state = output.last_hidden_state.index_select(1, on_device(nodes))
-
     attend = tree_attention(tree, model.device, model.dtype)
-    with model.get_base_model().base_model.register_forward_hook(keep_predicting_nodes):
-        out = model(
-            input_ids=on_device(tree.tokens)[None],
-            position_ids=on_device(tree.positions)[None],
-            shift_labels=on_device(targets)[None],
-            fused_lm_head=True,
-            attend=lambda _layer, *tensors: attend(*tensors),
-        )
+    hidden = model.get_decoder()(
+        input_ids=on_device(tree.tokens)[None],
+        position_ids=on_device(tree.positions)[None],
+        attend=lambda _layer, *tensors: attend(*tensors),
+        use_cache=False,
+    ).last_hidden_state[0]
+    head = model.get_output_embeddings().weight
+    outputs = FrozenHead.apply(hidden.index_select(0, on_device(nodes)), head, on_device(targets))
 
     mask = pad_sequence([torch.tensor(s.trained[1:]) for s in sequences], batch_first=True).to(model.device)
-
-    def spread(values: Tensor) -> Tensor:
-        return values.new_zeros(mask.shape).masked_scatter(mask, values[0].index_select(0, on_device(uses.ravel())))
-
-    mean_logits = None if out.mean_logits is None else spread(out.mean_logits)
-    return TokenScores(spread(out.log_probs), spread(out.entropy), spread(out.is_top1), mean_logits, mask)
+    used = (values.index_select(0, on_device(uses.ravel())) for values in outputs)
+    log_probs, entropy, is_top1, mean_logits = (v.new_zeros(mask.shape).masked_scatter(mask, v) for v in used)
+    return TokenScores(log_probs, entropy, is_top1, mean_logits, mask)
 
 
 def _added_to_tree(taken: Sequence[Row], row: Row) -> int:
