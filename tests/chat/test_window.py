@@ -1,0 +1,62 @@
+import pytest
+
+from fctrain.chat.window import fit_preference, fit_prompt, split_into_windows
+from fctrain.errors import RowError
+from tests.samples import END, ONE_CALL, call_text, checked, feeds, pair, result, row, says, user
+
+PENS = ["goats", "hens", "pigs", "ducks", "cows"]
+SYSTEM = {"role": "system", "content": "You run a farm."}
+
+
+def exchange(pen, request=None):
+    return [user(request or f"Feed the {pen}."), feeds(pen), result("trough full"), says(f"Fed {len(pen)}.")]
+
+
+def trained(encoder, windows):
+    return [text for window in windows for text, on in encoder.spans(window) if on]
+
+
+def test_a_row_is_kept_at_its_length_and_never_cut_below_it(encoder):
+    conversation = checked(ONE_CALL)
+    length = len(encoder.encode(conversation))
+    [kept], left_out = split_into_windows(conversation, encoder, length)
+    assert (len(kept), left_out) == (length, [])
+    for limit in (length - 3, 16):
+        windows, [turn] = split_into_windows(conversation, encoder, limit)
+        assert (windows, turn.code) == ([], "too_long")
+
+
+def test_windows_train_each_turn_once_and_keep_calls_with_their_results(encoder):
+    conversation = checked(row(SYSTEM, *(message for pen in PENS for message in exchange(pen))))
+    whole = encoder.encode(conversation)
+    limit = len(whole) - 150
+    windows, left_out = split_into_windows(conversation, encoder, limit)
+    assert len(windows) > 1 and not left_out
+    assert trained(encoder, windows) == trained(encoder, [whole])
+    for window in windows:
+        text = encoder.decode(window.ids.tolist())
+        assert len(window) <= limit and "You run a farm." in text and "<tools>" in text
+        assert text.count('"arguments": {"pen"') == text.count("<tool_response>")
+
+
+def test_a_turn_whose_value_was_cut_from_its_context_is_left_out(encoder):
+    conversation = checked(row(*exchange("goats"), *exchange("hens"), *exchange("goats", "The first again.")))
+    windows, left_out = split_into_windows(conversation, encoder, len(encoder.encode(conversation)) - 40)
+    assert [(turn.index, turn.code) for turn in left_out] == [(9, "context_cut")]
+    assert trained(encoder, windows).count(call_text("goats") + END) == 1
+
+
+def test_a_long_prompt_keeps_its_system_prompt_tools_and_last_exchanges(encoder):
+    prompt = checked(row(SYSTEM, *exchange("goats"), *exchange("hens"), user("And now?")))
+    text = encoder.decode(fit_prompt(prompt, encoder, len(encoder.encode_prompt(prompt)) - 1).tolist())
+    assert "goats" not in text
+    assert all(part in text for part in ("You run a farm.", "<tools>", "Feed the hens.", "And now?"))
+    assert fit_prompt(prompt, encoder, 16) is None
+
+
+def test_both_sides_of_a_pair_keep_the_same_history(encoder):
+    preference = checked(pair([*exchange("goats"), user("Thanks")], says("Sure."), says("Sure, " + "very " * 20)))
+    limit = len(encoder.encode(preference.sides()[0]))
+    assert not any("goats" in encoder.decode(side.ids.tolist()) for side in fit_preference(preference, encoder, limit))
+    with pytest.raises(RowError, match="window of 16"):
+        fit_preference(preference, encoder, 16)

@@ -1,0 +1,97 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from fctrain.cli.settings import RECIPES, load_config, sweep
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_composes_and_opens_with_its_command(name):
+    assert load_config([f"recipe={name}", "run_dir=x"]).data.train
+    assert f"fctrain train recipe={name} " in RECIPES[name].read_text().splitlines()[0]
+
+
+def test_a_users_recipe_builds_on_a_shipped_one_and_yields_to_the_command_line(tmp_path):
+    recipe = tmp_path / "我的 recipe.yml"
+    recipe.write_text("\ufeffdefaults: [smoke, _self_]\r\nsft: {learning_rate: 3e-4, epochs: 7}\r\n")
+    config = load_config([f"recipe={recipe}", "run_dir=2031", "sft.epochs=9"])
+    assert (config.model.name, config.sft.learning_rate, config.sft.epochs, config.run_dir) == (
+        "tiny-random",
+        3e-4,
+        9,
+        "2031",
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "paths"),
+    [
+        ("数据/训练.jsonl", ["数据/训练.jsonl"]),
+        ("my data (1).json", ["my data (1).json"]),
+        ("~/lang=zh/a.json", ["~/lang=zh/a.json"]),
+        ("'甲,乙.json'", ["甲,乙.json"]),
+        ("[甲.jsonl, b.jsonl]", ["甲.jsonl", "b.jsonl"]),
+        ("[{path: 甲.jsonl, rows: 5},demo]", ["甲.jsonl", "demo"]),
+    ],
+)
+def test_paths_need_no_quotes(value, paths):
+    assert [source.path for source in load_config(["run_dir=x", f"data.train={value}"]).data.train] == paths
+
+
+def test_a_sweep_is_every_combination():
+    configs = sweep(["recipe=smoke", "run_dir=r", "seed=range(2)", "curriculum=staged,mixed"])
+    assert [(config.seed, len(config.curriculum)) for config in configs] == [(0, 3), (0, 1), (1, 3), (1, 1)]
+    assert configs[1].run_dir == "r/seed=0,curriculum=mixed"
+
+
+@pytest.mark.parametrize(
+    "words", [["--cfg", "recipe=smoke"], ["recipe=smoke", "--cfg", "job"], ["seed=1", "-c", "job", "recipe=smoke"]]
+)
+def test_cfg_prints_the_settings(fctrain, words):
+    code, out, _ = fctrain("train", *words)
+    assert code == 0 and "name: tiny-random" in out
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("sft.learning_rat=1", "Did you mean sft.learning_rate?"),
+        ("+sft.epoch=1", "Did you mean sft.epochs?"),
+        ("sft.epochs=many", "sft.epochs=many"),
+        ("packing=dense", "'tree' or 'none'"),
+        ("recipe=quick", "one of quickstart"),
+        ("model=Qwen/Qwen2.5-7B", "use model.name="),
+        ("seed=1,2", "--multirun"),
+        ("data.train=absent.jsonl", "absent.jsonl: there is no such file"),
+        ("data.train=null", "There is no data"),
+        ("model.name=/no/such/model", "/no/such/model is not a folder"),
+        ("report_to=abacus", "report_to=abacus"),
+        ("init_from=/no/such/run", "not a finished run"),
+        ("adapter.target_modules=[nothing]", "adapter.target_modules"),
+        ("resume_from=checkpoint-8", "resume_from=checkpoint-8"),
+        pytest.param(
+            "recipe=qwen2_5_7b",
+            "needs a CUDA GPU",
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="has one"),
+        ),
+    ],
+)
+def test_a_mistake_gets_one_clear_message_and_leaves_the_folder_usable(fctrain, tmp_path, override, message):
+    code, out, err = fctrain("train", "recipe=smoke", f"run_dir={tmp_path}", override)
+    assert (code, out) == (2, "") and message in err
+    assert not (tmp_path / "stages").exists()
+
+
+def test_the_wheel_carries_its_configs_and_recipes(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
+    script = "from fctrain.cli.settings import *; print(RECIPES['smoke'], load_config(['recipe=smoke', 'run_dir=x']).adapter.rank)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == f"{tmp_path}/fctrain/recipes/smoke.yaml 4\n"
+    assert {"qwen.jinja", "demo.yaml", "report.html.jinja"} <= {path.name for path in tmp_path.rglob("*")}

@@ -1,0 +1,35 @@
+from itertools import combinations
+
+from fctrain.chat.conversation import ToolResult, User
+from fctrain.chat.qwen import QWEN
+from fctrain.data.checks import check_content, check_structure
+from fctrain.data.stages import Stage, stage_of
+from fctrain.synth.demo import demo_conversations
+
+MADE = {split: demo_conversations(300, split, seed=0) for split in ("train", "validation", "test")}
+
+
+def test_every_conversation_is_fit_to_train_on_and_all_stages_occur():
+    for conversations in MADE.values():
+        assert set(map(stage_of, conversations)) == set(Stage)
+        for conversation in conversations:
+            check_structure(conversation)
+            check_content(conversation, QWEN)
+            assert not any('"error"' in m.content for m in conversation.messages if isinstance(m, ToolResult))
+
+
+def test_the_splits_share_no_request_and_no_value_of_a_request():
+    def requests(conversations):
+        return {m.content for c in conversations for m in c.messages if isinstance(m, User)}
+
+    def values(conversations):
+        turns = [turn for c in conversations for _, turn in c.trained_turns()[:1]]
+        return {v for turn in turns for call in turn.calls for key, v in call.arguments.items() if key != "unit"}
+
+    for one, other in combinations(MADE.values(), 2):
+        assert not requests(one) & requests(other)
+        assert not values(one) & values(other)
+
+
+def test_the_seed_decides():
+    assert demo_conversations(20, "train", 0) == MADE["train"][:20] != demo_conversations(20, "train", 1)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import torch
+from trl.trainer.utils import add_fused_lm_head
+
+from fctrain.tree.layout import build_tree
+from fctrain.tree.packing import PLAIN, TREE
+from tests.samples import ONE_CALL, PARALLEL, TEXT_AND_CALL, checked, feeds, row, user
+from tests.training import adapted, random_rows
+
+
+def scores(base, packing, values):
+    model = adapted(base)
+    add_fused_lm_head(model.get_base_model(), outputs=("log_probs", "entropy", "is_top1"))
+    with torch.no_grad():
+        return packing.score(model, [base.encoder.encode(checked(value)) for value in values])
+
+
+def test_a_row_is_scored_the_same_whatever_it_is_packed_with(open_tiny):
+    alone = scores(open_tiny(tree=False), PLAIN, [TEXT_AND_CALL]).log_probs[0]
+    for neighbour in (ONE_CALL, row(user("Feed the sheep."), feeds("sheep"))):
+        torch.testing.assert_close(scores(open_tiny(), TREE, [neighbour, TEXT_AND_CALL]).log_probs[1], alone)
+
+
+@pytest.mark.parametrize("tree", [True, False])
+def test_the_end_of_turn_is_trained_and_padding_is_not(open_tiny, tree):
+    base = open_tiny(tree)
+    base.tokenizer.pad_token = base.encoder.dialect.end_of_turn
+    mask = scores(base, TREE if tree else PLAIN, [ONE_CALL, PARALLEL]).label_mask.numpy()
+    for trained, value, ends in zip(mask, (ONE_CALL, PARALLEL), (1, 2), strict=True):
+        ids = base.encoder.encode(checked(value)).ids[1:]
+        assert (ids[np.flatnonzero(trained)] == base.encoder.end_of_turn_id).sum() == ends
+        assert not trained[len(ids) :].any()
+
+
+@pytest.mark.parametrize("ranks", [1, 3, 40])
+@pytest.mark.parametrize("budget", [1, 90, 10_000])
+def test_passes_take_each_row_once_within_the_budget(budget, ranks):
+    sequences = random_rows(0, 24)
+    rows = list(zip(sequences[::2], sequences[1::2], strict=True))
+    sizes = {
+        TREE: lambda taken: len(build_tree([s.ids for s in taken]).tokens),
+        PLAIN: lambda taken: len(taken) * max(map(len, taken)),
+    }
+    for packing, size in sizes.items():
+        passes = [indices for rank in range(ranks) for indices in packing.passes(rows, budget, rank, ranks)]
+        assert sorted(index for indices in passes for index in indices) == list(range(len(rows)))
+        assert all(len(indices) == 1 or size([s for i in indices for s in rows[i]]) <= budget for indices in passes)
+        assert budget < 10_000 or len(passes) == min(ranks, len(rows))
