@@ -32,7 +32,8 @@ class Encoder:
 
     @property
     def end_of_turn_id(self) -> int:
-        return self.tokenizer.token_to_id(self.dialect.end_of_turn)
+        [token] = self.tokenizer.encode(self.dialect.end_of_turn, add_special_tokens=False).ids
+        return token
 
     def encode(self, conversation: Conversation) -> Encoded:
         return self._tokenize(self.dialect.render(conversation))

@@ -3,6 +3,7 @@
 import logging
 import sys
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -63,4 +64,6 @@ def _print_results(metrics: dict[str, Any], run_dir: str) -> None:
     console.print(table)
     if failures := final_stage(metrics)[metrics["scored_on"]]["failures"]:
         print(f"The final model's failures: {', '.join(f'{count} {kind}' for kind, count in failures.items())}")
-    print(f"Adapter: {run_dir}/final\nReport:  {run_dir}/report.html")
+    if (Path(run_dir).expanduser() / "final").exists():
+        print(f"Adapter: {run_dir}/final")
+    print(f"Report:  {run_dir}/report.html")

@@ -42,7 +42,17 @@ class BaseModel:
         model.name_or_path = model.config.name_or_path = self.name
         return model
 
+    def check_adapter(self, adapter: AdapterConfig) -> None:
+        """Try the adapter on a model that has no weights, which takes no time."""
+        with torch.device("meta"):
+            self._adapted(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder)), adapter)
+
     def with_new_adapter(self, adapter: AdapterConfig, seed: int) -> PeftModel:
+        model = self.load()
+        torch.manual_seed(seed)
+        return self._ready(self._adapted(model, adapter))
+
+    def _adapted(self, model: PreTrainedModel, adapter: AdapterConfig) -> PeftModel:
         targets = adapter.target_modules
         config = LoraConfig(
             task_type="CAUSAL_LM",
@@ -51,15 +61,13 @@ class BaseModel:
             lora_dropout=adapter.dropout,
             target_modules=targets if isinstance(targets, str) else list(targets),
         )
-        model = self.load()
-        torch.manual_seed(seed)
         try:
             adapted = get_peft_model(model, config)
         except ValueError as error:
             raise FctrainError(f"adapter.target_modules does not fit {self.name}: {error}") from error
         if not isinstance(adapted.get_output_embeddings(), torch.nn.Linear):
             raise FctrainError("adapter.target_modules must not name the output head.")
-        return self._ready(adapted)
+        return adapted
 
     def with_adapter(self, folder: Path) -> PeftModel:
         return self._ready(PeftModel.from_pretrained(self.load(), folder, is_trainable=True, torch_device="cpu"))
@@ -70,11 +78,13 @@ class BaseModel:
         return model
 
     def for_generation(self, adapter: Path | None) -> torch.nn.Module:
-        if adapter is None:
-            return self.load().eval()
-        model = self.with_adapter(adapter).eval()
+        model = self.with_adapter(adapter) if adapter else self.load()
         # Merging is faster, but in 16 bits it would round away a DPO round's small update.
-        return model.merge_and_unload() if self.dtype == torch.float32 else model
+        if adapter and self.dtype == torch.float32:
+            model = model.merge_and_unload()
+        if self.device.type == "cpu":
+            _store_by_column(model)
+        return model.eval()
 
     def fingerprint(self) -> str:
         """Hashes the vocabulary, and the end of each weights file: enough to notice a swap, without reading it all."""
@@ -84,6 +94,13 @@ class BaseModel:
                 file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
                 digest.update(file.read())
         return digest.hexdigest()
+
+
+def _store_by_column(model: torch.nn.Module) -> None:
+    """On a CPU, the product of a few rows and a weight matrix is about twice as fast with this layout."""
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous().T, requires_grad=False)
 
 
 def save_adapter(model: PeftModel, folder: Path) -> None:

@@ -38,9 +38,9 @@ class LocalModel:
         for batch in decoding.batches(prompts, self.max_new_tokens, self.cache_tokens, shared=self.base.tree):
             pick = _sampler([requests[index] for index in batch])
             outputs = generate(self.module, [prompts[index] for index in batch], pick, stop_id, self.max_new_tokens)
-            for index, ids in zip(batch, outputs, strict=True):
-                cut_off = ids[-1] != stop_id
-                replies[index] = reply_of(encoder.decode(ids if cut_off else ids[:-1]), cut_off, encoder.dialect)
+            for index, output in zip(batch, outputs, strict=True):
+                cut_off = output[-1] != stop_id
+                replies[index] = reply_of(encoder.decode(output if cut_off else output[:-1]), cut_off, encoder.dialect)
             self.on_replies(len(batch))
         return [replies[index] for index in range(len(requests))]
 

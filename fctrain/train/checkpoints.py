@@ -26,13 +26,13 @@ def seal(checkpoint: Path) -> None:
 def choose_checkpoint(folder: Path, named: str | None = None) -> Path | None:
     """The checkpoint to go on from. Later ones are removed, since they will be written again."""
     found = _checkpoints(folder)
-    chosen = _named(named, folder) if named else next(filter(_is_whole, found), None)
+    chosen = named_checkpoint(named, folder) if named else next(filter(_is_whole, found), None)
     for later in takewhile(lambda checkpoint: checkpoint != chosen, found):
         shutil.rmtree(later)
     return chosen
 
 
-def _named(name: str, folder: Path) -> Path:
+def named_checkpoint(name: str, folder: Path) -> Path:
     found = _checkpoints(folder)
     chosen = next((path for path in found if name == path.name or Path(name).resolve() == path.resolve()), None)
     if not chosen:

@@ -58,6 +58,12 @@ class RunFolder:
     def stage(self, name: str) -> StageFolder:
         return StageFolder(self.path / "stages" / name.replace(":", "-"))
 
+    def interrupted_stage(self) -> StageFolder:
+        for checkpoints in self.path.glob("stages/*/checkpoints"):
+            if not (stage := StageFolder(checkpoints.parent)).adapter.exists():
+                return stage
+        raise FctrainError(f"{self.path} has no interrupted stage, and so no checkpoints. Leave resume_from out.")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The lock is the operating system's, so it goes with a process that is killed."""

@@ -18,6 +18,7 @@ from fctrain.evaluate.cases import Case, cases_of
 from fctrain.files import atomically, write_json_lines
 from fctrain.models.base import BaseModel, open_model
 from fctrain.models.tiny import TINY_MODEL, save_tiny_model
+from fctrain.train.checkpoints import named_checkpoint
 from fctrain.train.corpus import Corpus, describe, load_corpus
 from fctrain.train.curriculum import SftStage, encode_rows, plan_curriculum
 from fctrain.train.folder import RunFolder
@@ -40,8 +41,11 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     processes.on_main(lambda: folder.check_settings(config))
     if unknown := set(config.report_to) - {"none", *get_available_reporting_integrations()}:
         raise FctrainError(f"report_to={min(unknown)} is not a tracker that is installed here.")
+    if config.resume_from:
+        named_checkpoint(config.resume_from, folder.interrupted_stage().checkpoints)
     corpus = load_corpus(config)
     base = _open_base(config, folder, processes)
+    base.check_adapter(config.adapter)
     fingerprints = corpus.fingerprints() | {"the model's files": base.fingerprint()}
     if start := _starting_adapter(config, fingerprints["the model's files"]):
         fingerprints["init_from"] = hashlib.sha256((start / "adapter_model.safetensors").read_bytes()).hexdigest()

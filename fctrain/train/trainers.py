@@ -6,7 +6,7 @@ and metrics are TRL's own: it is handed a stand-in for the model, which returns 
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,12 +78,14 @@ class _WholeSteps(Trainer):
 
     def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
         self.model.train()
-        step, totals = inputs["rows"], Counter[str]()
+        step, totals = inputs["rows"], defaultdict[str, float](float)
         for indices in self.passes(step):
             with self._as_if_alone() as metrics:
                 loss, weight = self.pass_loss(indices, step)
             loss.backward()
-            totals.update({name: weight * values[0] for name, values in metrics.items()}, loss=loss.item())
+            totals["loss"] += loss.item()
+            for name, values in metrics.items():
+                totals[name] += weight * values[0]
         self.job.processes.sum_gradients(self.model)
 
         everyone = self.job.processes.gather(totals)

@@ -139,11 +139,11 @@ def _flash_works(device: torch.device, dtype: torch.dtype) -> bool:
         with torch.enable_grad():
             output = attend(query, key, value, 0.125)
             gradients = torch.autograd.grad(output.square().sum(), (query, key, value))
-        return torch.cat([tensor.float().flatten() for tensor in (output, *gradients)])
+        return torch.cat([tensor.detach().float().flatten() for tensor in (output, *gradients)])
 
     expected = results(BlockAttention(tree, device, torch.float32), torch.float32)
     try:
-        error = float((results(FlashAttention(tree, device), dtype) - expected).detach().norm() / expected.norm())
+        error = float((results(FlashAttention(tree, device), dtype) - expected).norm() / expected.norm())
         fault = None if error < 0.03 else f"it is off by {error:.0%}"
     except RuntimeError as refusal:
         fault = str(refusal).splitlines()[0]

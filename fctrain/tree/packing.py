@@ -30,7 +30,7 @@ class TokenScores:
     log_probs: Tensor
     entropy: Tensor
     is_top1: Tensor
-    mean_logits: Tensor | None
+    mean_logits: Tensor
     label_mask: Tensor
 
 

@@ -74,7 +74,7 @@ def test_cfg_prints_the_settings(fctrain, words):
         ("report_to=abacus", "report_to=abacus"),
         ("init_from=/no/such/run", "not a finished run"),
         ("adapter.target_modules=[nothing]", "adapter.target_modules"),
-        ("resume_from=checkpoint-8", "resume_from=checkpoint-8"),
+        ("resume_from=checkpoint-8", "no interrupted stage"),
         pytest.param(
             "recipe=qwen2_5_7b",
             "needs a CUDA GPU",
@@ -91,7 +91,8 @@ def test_a_mistake_gets_one_clear_message_and_leaves_the_folder_usable(fctrain, 
 def test_the_wheel_carries_its_configs_and_recipes(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
-    script = "from fctrain.cli.settings import *; print(RECIPES['smoke'], load_config(['recipe=smoke', 'run_dir=x']).adapter.rank)"
+    script = "from fctrain.cli.settings import *; config = load_config(['recipe=smoke', 'run_dir=x'])\n"
+    script += "print(RECIPES['smoke'], config.adapter.rank)"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == f"{tmp_path}/fctrain/recipes/smoke.yaml 4\n"
     assert {"qwen.jinja", "demo.yaml", "report.html.jinja"} <= {path.name for path in tmp_path.rglob("*")}

@@ -97,8 +97,9 @@ def test_tools_come_from_json_yaml_or_python(tmp_path):
     assert items(path, tools=load_tools(str(tmp_path / "t.json"))) == [checked(ONE_CALL)]
 
 
-@pytest.mark.parametrize(("language", "broken"), [("en", 1), ("zh", 8)])
+# Rows 32, 166 and 286 break `format: date`, which a validator checks only when it is asked to.
+@pytest.mark.parametrize(("language", "broken"), [("en", [260]), ("zh", [6, 22, 32, 103, 109, 145, 166, 240, 286])])
 def test_the_glaive_calls_that_break_their_schema_are_found(public_data, language, broken):
     found = list(read_rows(str(public_data / f"glaive/glaive_toolcall_{language}_demo.json"), dialect=QWEN))
     assert len(found) == 300
-    assert sum(isinstance(row, Problem) and row.code == "invalid_arguments" for row in found) == broken
+    assert [row.row for row in found if isinstance(row, Problem) and row.code == "invalid_arguments"] == broken

@@ -16,7 +16,8 @@ PROMPTS = [
 
 def replies(base, requests, budget=100_000):
     module = base.for_generation(None)
-    module.lm_head.weight.data[base.encoder.end_of_turn_id] *= 4  # so that replies end, at different lengths
+    if requests[0].temperature:  # so that replies end, at different lengths
+        module.lm_head.weight.data[base.encoder.end_of_turn_id] *= 4
     module.generation_config.repetition_penalty = 1.5
     return LocalModel(base, module, 24, budget).reply(requests)
 

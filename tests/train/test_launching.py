@@ -15,7 +15,10 @@ KILLED_AT = """
 import os, signal, sys
 from fctrain.cli.main import main
 place = sys.argv.pop(1)
-sys.addaudithook(lambda event, args: event == "os.rename" and str(args[1]).endswith(place) and os.kill(os.getpid(), signal.SIGKILL))
+def watch(event, args):
+    if event == "os.rename" and str(args[1]).endswith(place):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(watch)
 main()
 """
 KILLS = [
