@@ -3,6 +3,7 @@ defaults:
   - model: qwen2_5_7b
   - adapter: lora
   - data: files
+  - augment: none
   - curriculum: staged
   - sft: default
   - dpo: default

@@ -33,7 +33,11 @@ class Section(BaseModel):
 class Source(Section):
     path: str
     rows: PositiveInt | None = None
+    weight: PositiveFloat = 1.0
     split: str = "train"
+    tools: str | None = None
+    fields: dict[str, str] = {}
+    where: dict[str, Any] = {}
 
 
 Sources = Annotated[tuple[Source, ...], BeforeValidator(_as_sources)]
@@ -46,16 +50,31 @@ class DataConfig(Section):
     preferences: Sources
     validation_size: ShareOrCount
     test_size: ShareOrCount
+    hold_out: Literal["rows", "tools"]
     group_key: str | None
     tools: str | None
+    reasoning: Literal["drop", "text"]
     on_error: Literal["stop", "drop"]
+
+
+class AugmentConfig(Section):
+    distractors: NonNegativeInt
+    distractor_tools: str | None
+    shuffle_tools: bool
+    mask_names: Share
+    refusals: Share
+    parallel: Share
+
+    @property
+    def varies_steps(self) -> bool:
+        return bool(self.distractors or self.shuffle_tools or self.mask_names or self.refusals)
 
 
 class ModelConfig(Section):
     name: str
     revision: str | None
     dtype: Literal["auto", "float32", "bfloat16"]
-    dialect: Literal["qwen"]
+    dialect: Literal["qwen", "chatml", "llama3"]
     max_length: PositiveInt
 
 
@@ -64,6 +83,7 @@ class AdapterConfig(Section):
     alpha: PositiveInt
     dropout: Annotated[float, Field(ge=0, lt=1)]
     target_modules: str | tuple[str, ...]
+    train_markers: bool
 
 
 class StageConfig(Section):
@@ -126,6 +146,7 @@ class Config(Section):
     model: ModelConfig
     adapter: AdapterConfig
     data: DataConfig
+    augment: AugmentConfig
     curriculum: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], StageConfig]
     sft: TrainingConfig
     dpo: DpoConfig

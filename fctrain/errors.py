@@ -5,6 +5,10 @@ class FctrainError(Exception):
     """fctrain cannot go on. The message says where, what, and what to do."""
 
 
+class RequestError(FctrainError):
+    """One request to a server failed. Others may succeed."""
+
+
 class RowError(FctrainError):
     """One row of data is unusable. `code` names the kind of fault, for counting."""
 

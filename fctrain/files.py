@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,10 +23,26 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise FctrainError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
+class _JsonScalars(yaml.SafeLoader):
+    """Only JSON's spellings are numbers and booleans. PyYAML would change `no`, `007`, `12:30` and dates."""
+
+    yaml_implicit_resolvers = {}  # noqa: RUF012
+
+
+for _tag, _spelling in {
+    "null": "~|null|",
+    "bool": "[Tt]rue|[Ff]alse",
+    "int": r"-?(0|[1-9]\d*)",
+    "float": r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?",
+    "merge": "<<",
+}.items():
+    _JsonScalars.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_spelling})$", re.ASCII), None)
+
+
 def read_yaml(path: Path) -> Any:
     with open_text(path) as file:
         try:
-            return yaml.safe_load(file)
+            return yaml.load(file, _JsonScalars)
         except yaml.YAMLError as error:
             raise FctrainError(f"{path} is not valid YAML: {error}") from error
 

@@ -24,6 +24,15 @@ def capturable_log(caplog):
     caplog.set_level(logging.INFO, log.name)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FCTRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+            patch.delenv(name, raising=False)
+        yield
+
+
 @pytest.fixture
 def public_data():
     if not PUBLIC_DATA.is_dir():
@@ -59,8 +68,8 @@ def open_tiny(tiny_folder):
     from fctrain.config import ModelConfig
     from fctrain.models.base import open_model
 
-    def open_(tree=True, folder=tiny_folder, dtype="float32", max_length=2048):
-        config = ModelConfig(name=str(folder), revision=None, dtype=dtype, dialect="qwen", max_length=max_length)
+    def open_(tree=True, folder=tiny_folder, dtype="float32", max_length=2048, dialect="qwen"):
+        config = ModelConfig(name=str(folder), revision=None, dtype=dtype, dialect=dialect, max_length=max_length)
         return open_model(config, torch.device("cpu"), tree=tree)
 
     return open_

@@ -1,5 +1,5 @@
 name: Qwen/Qwen2.5-7B-Instruct # a Hub name or a folder
 revision: null # a Hub branch, tag or commit
 dtype: auto # bfloat16 on a GPU that has it, else float32
-dialect: qwen
+dialect: qwen # or chatml, llama3
 max_length: 8192 # the window, in tokens

@@ -29,6 +29,10 @@ class ToolSpec:
         return json.loads(self.definition_json)
 
     @property
+    def description(self) -> str:
+        return str(self.definition["function"].get("description") or "")
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return self.definition["function"].get("parameters") or {}
 
@@ -66,6 +70,7 @@ class Assistant:
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
     trained: bool = True
+    reasoning: str = ""  # no template renders it
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +116,12 @@ class Conversation:
             Exchange(start, stop, sum(isinstance(m, Assistant) and bool(m.calls) for m in messages[start:stop]))
             for start, stop in pairwise(bounds)
         ]
+
+    def calls(self) -> list[ToolCall]:
+        return [call for message in self.messages if isinstance(message, Assistant) for call in message.calls]
+
+    def requests(self) -> list[str]:
+        return [message.content for message in self.messages if isinstance(message, User)]
 
     def trained_turns(self) -> list[tuple[int, Assistant]]:
         return [(index, m) for index, m in enumerate(self.messages) if isinstance(m, Assistant) and m.trained]

@@ -3,10 +3,11 @@
 The template is the Jinja file that is saved with the model, so a server renders what was trained.
 """
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from jinja2 import Template
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -40,13 +41,36 @@ class Dialect:
     end_of_turn: str
     turn_tokens: tuple[str, ...]  # no text may hold one
     call_tags: tuple[str, ...]
-    result_tags: tuple[str, ...]
+    result_tags: tuple[str, ...] = ()
+    # The markers that must each be one token. A model that lacks one gets it, and its rows are trained.
+    tokens: tuple[str, ...] = ()
+    other_stops: tuple[str, ...] = ()  # tokens that an untuned model may end its turn with
+    parallel_calls: bool = True
+    text_beside_calls: bool = True
+    tools_in_first_request: bool = False
 
     @cached_property
     def _compiled(self) -> Template:
         environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        environment.filters["tojson"] = strict_json.dumps
+        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)  # as transformers has it
         return environment.from_string(self.template)
+
+    def lacks(self, turn: Assistant) -> str | None:
+        """What this turn needs, if the dialect cannot express it."""
+        if len(turn.calls) > 1 and not self.parallel_calls:
+            return "parallel calls"
+        if turn.calls and turn.content.strip() and not self.text_beside_calls:
+            return "text beside a call"
+        if not turn.calls and not self.call_tags and not self.turn_token_in(turn.content):
+            read_back = self.parse(turn.content)
+            return "a reply that reads as a call" if isinstance(read_back, Malformed) or read_back.calls else None
+        return None
+
+    def lacks_opening(self, conversation: Conversation) -> str | None:
+        if not (self.tools_in_first_request and conversation.tools):
+            return None
+        first = conversation.messages[min(len(conversation.preamble), 1)]
+        return None if isinstance(first, User) else "another message between the system prompt and the first request"
 
     def turn_token_in(self, text: str) -> str | None:
         return _first(self.turn_tokens, text)
@@ -84,7 +108,10 @@ class Dialect:
 
 
 def _first(markers: tuple[str, ...], text: str) -> str | None:
-    return next((marker for marker in markers if marker in text), None)
+    for marker in markers:
+        if marker in text:
+            return marker
+    return None
 
 
 def _inert(markers: tuple[str, ...], text: str) -> str:

@@ -36,10 +36,10 @@ class Encoder:
         return token
 
     def encode(self, conversation: Conversation) -> Encoded:
-        return self._tokenize(self.dialect.render(conversation))
+        return self.tokenize(self.dialect.render(conversation))
 
     def encode_prompt(self, conversation: Conversation) -> TokenIds:
-        return self._tokenize(self.dialect.render(conversation, generation_prompt=True)).ids
+        return self.tokenize(self.dialect.render(conversation, generation_prompt=True)).ids
 
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False)
@@ -49,7 +49,7 @@ class Encoder:
         bounds = [0, *(np.flatnonzero(np.diff(encoded.trained)) + 1), len(encoded)]
         return [(self.decode(encoded.ids[a:b].tolist()), bool(encoded.trained[a])) for a, b in pairwise(bounds)]
 
-    def _tokenize(self, rendered: Rendered) -> Encoded:
+    def tokenize(self, rendered: Rendered) -> Encoded:
         ids, starts = self._pieces(rendered.text, [])
         # A reply that opens with a line break would merge with the header's. The model is prompted with the header
         # alone, so the text is cut there.

@@ -4,14 +4,18 @@ Each trained turn gets the longest history that fits, as it would when it is ser
 cutting a long row into disjoint pieces, which would train turns on less context than they will have.
 """
 
-import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolResult, untrained
+from fctrain.chat.conversation import Assistant, Conversation, Preference, ToolResult, untrained
 from fctrain.chat.encoder import Encoded, Encoder, TokenIds
+from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.errors import RowError
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    conversation: Conversation
+    encoded: Encoded
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +52,11 @@ def fit_preference(pair: Preference, encoder: Encoder, limit: int) -> tuple[Enco
     raise RowError("too_long", _too_long(limit))
 
 
-def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int) -> tuple[list[Encoded], list[LeftOut]]:
+def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int) -> tuple[list[Window], list[LeftOut]]:
     """Windows that between them train each turn once, and the turns that no window can train."""
     whole = encoder.encode(conversation)
     if len(whole) <= limit:
-        return [whole], []
+        return [Window(conversation, whole)], []
 
     starts = [exchange.start for exchange in conversation.exchanges()]
     turns_by_start: dict[int, list[int]] = {}
@@ -69,7 +73,8 @@ def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int)
         else:
             turns_by_start.setdefault(start, []).append(index)
             earliest = start
-    return [encoder.encode(_window(conversation, start, turns)) for start, turns in turns_by_start.items()], left_out
+    windows = [_window(conversation, start, turns) for start, turns in turns_by_start.items()]
+    return [Window(window, encoder.encode(window)) for window in windows], left_out
 
 
 def _too_long(limit: int) -> str:
@@ -98,28 +103,12 @@ def _window(conversation: Conversation, start: int, turns: list[int]) -> Convers
 def _lost_value(conversation: Conversation, start: int, index: int) -> LeftOut | None:
     """Training on an argument that only the dropped history mentions would teach the model to invent values."""
     turn = conversation.messages[index]
-    dropped = _text(conversation.messages[len(conversation.preamble) : start])
+    dropped = searchable(conversation.messages[len(conversation.preamble) : start])
     if not dropped or not isinstance(turn, Assistant):
         return None
-    kept = _text(conversation.preamble + conversation.messages[start:index])
-    kept += "".join(tool.definition_json for tool in conversation.tools)
-    for value in _scalars([call.arguments for call in turn.calls]):
-        mention = re.compile(rf"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", re.IGNORECASE)
-        if mention.search(dropped) and not mention.search(kept):
+    definitions = (tool.definition_json for tool in conversation.tools)
+    kept = searchable(conversation.preamble + conversation.messages[start:index], *definitions)
+    for value in scalars([call.arguments for call in turn.calls]):
+        if mentions(dropped, value) and not mentions(kept, value):
             return LeftOut(index, "context_cut", f"the argument value {value!r} comes from before the window")
     return None
-
-
-def _text(messages: Sequence[Message]) -> str:
-    calls = [call.arguments for message in messages if isinstance(message, Assistant) for call in message.calls]
-    return "\n".join([*(message.content for message in messages), *_scalars(calls)])
-
-
-def _scalars(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(item)
-    elif isinstance(value, float):
-        yield str(value).removesuffix(".0")
-    elif value not in (None, "") and not isinstance(value, bool):
-        yield str(value)

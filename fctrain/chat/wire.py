@@ -18,8 +18,10 @@ def message_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
                 dicts.append({"role": "user", "content": content})
             case ToolResult(content):
                 dicts.append({"role": "tool", "tool_call_id": f"call_{next(result_numbers)}", "content": content})
-            case Assistant(content, calls, trained):
+            case Assistant(content, calls, trained, reasoning):
                 dicts.append({"role": "assistant", "content": content})
+                if reasoning:
+                    dicts[-1]["reasoning_content"] = reasoning
                 if calls:
                     dicts[-1]["tool_calls"] = [
                         {

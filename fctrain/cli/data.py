@@ -1,44 +1,37 @@
 """`fctrain data convert` and `fctrain data show`."""
 
-import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from fctrain.chat import strict_json
 from fctrain.chat.conversation import Conversation, Preference
 from fctrain.chat.dialect import Dialect
-from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.chat.qwen import QWEN
 from fctrain.chat.window import fit_preference, split_into_windows
 from fctrain.chat.wire import row_dict
+from fctrain.cli.options import add_model_flags, add_reading_flags, encoder_of, print_json, reading_of
 from fctrain.console import log, stderr
 from fctrain.data.checks import check_content
+from fctrain.data.repair import repaired
 from fctrain.data.rows import Problem, Row, read_rows
-from fctrain.data.toolfiles import load_tools
 from fctrain.errors import RowError
 
 
 def add_commands(commands: Any) -> None:
-    group = commands.add_parser("data", help="convert and inspect conversations")
-    subcommands = group.add_subparsers(required=True, metavar="COMMAND")
-    converting = subcommands.add_parser("convert", help="write any known layout as JSON Lines, to stdout")
+    converting = commands.add_parser("convert", help="write any known layout as JSON Lines, to stdout")
     converting.set_defaults(run=convert)
-    showing = subcommands.add_parser("show", help="print what the model reads, with the trained spans in colour")
+    showing = commands.add_parser("show", help="print what the model reads, with the trained spans in colour")
     showing.set_defaults(run=show)
     for parser in (converting, showing):
         parser.add_argument("file", metavar="FILE", help="a file, or a data set's folder or Hub name")
-        parser.add_argument("--tools", metavar="T", help="for rows that list none: JSON, YAML, or Python with @tool")
+        add_reading_flags(parser)
+    converting.add_argument("--repair", action="store_true", help='make the repairs that are certain, as "2" to 2')
     converting.add_argument("--json", action="store_true", help="changes nothing: the output is always JSON Lines")
-    showing.add_argument("--model", required=True, metavar="M", help="a Hub name, a model folder or a run folder")
-    showing.add_argument("--dialect", choices=DIALECTS, default=QWEN.name)
-    showing.add_argument("--max-length", type=int, default=sys.maxsize, metavar="N", help="the window, in tokens")
+    add_model_flags(showing, required=True)
     showing.add_argument("--json", action="store_true", help="a line for each window: {row, text, trained, tokens}")
 
 
@@ -46,7 +39,7 @@ class _Rows:
     """The usable rows. The others are named on stderr, and make the exit code 1."""
 
     def __init__(self, options: Namespace, dialect: Dialect | None = None) -> None:
-        self.found = read_rows(options.file, tools=load_tools(options.tools) if options.tools else (), dialect=dialect)
+        self.found = read_rows(options.file, reading_of(options), dialect)
         self.exit_code = 0
 
     def __iter__(self) -> Iterator[Row[Conversation | Preference]]:
@@ -64,16 +57,19 @@ class _Rows:
 def convert(options: Namespace) -> int:
     rows = _Rows(options)
     for row in rows:
+        item, repairs = repaired(row.item) if options.repair else (row.item, [])
+        for repair in repairs:
+            stderr.print(str(row.problem("repaired", f"repaired: {repair}")))
         try:
-            check_content(row.item, QWEN)
+            check_content(item, QWEN)
         except RowError as error:
             log.warning("%s. It is converted, but training will refuse it.", row.problem(error.code, str(error)))
-        _print_json(row_dict(row.item))
+        print_json(row_dict(item))
     return rows.exit_code
 
 
 def show(options: Namespace) -> int:
-    encoder = _encoder(options.model, DIALECTS[options.dialect])
+    encoder = encoder_of(options)
     console = Console(soft_wrap=True)
     rows = _Rows(options, encoder.dialect)
     for row in rows:
@@ -81,7 +77,7 @@ def show(options: Namespace) -> int:
             spans = encoder.spans(window)
             if options.json:
                 shown = {"text": "".join(text for text, _ in spans), "trained": [text for text, on in spans if on]}
-                _print_json({"row": row.number, **({"side": side} if side else {}), **shown, "tokens": len(window)})
+                print_json({"row": row.number, **({"side": side} if side else {}), **shown, "tokens": len(window)})
                 continue
             title = f"{row.file}:{row.number} {side}".strip()
             console.rule(Text(f"{title}, {len(window)} tokens, {window.trained.sum()} trained"))
@@ -100,23 +96,4 @@ def _windows(row: Row[Any], encoder: Encoder, limit: int, rows: _Rows) -> list[t
     windows, left_out = split_into_windows(row.item, encoder, limit)
     for turn in left_out:
         rows.refuse(row.problem(turn.code, str(turn)))
-    return [("", window) for window in windows]
-
-
-def _encoder(model: str, dialect: Dialect) -> Encoder:
-    import transformers
-
-    from fctrain.models.tiny import TINY_MODEL, save_tiny_model
-    from fctrain.models.tokenizer import open_tokenizer
-
-    transformers.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as scratch:
-        if model == TINY_MODEL:
-            save_tiny_model(Path(model := scratch))
-        elif (Path(model) / "final").is_dir():
-            model = str(Path(model) / "final")
-        return Encoder(dialect, open_tokenizer(model, None, dialect).backend_tokenizer)
-
-
-def _print_json(value: Any) -> None:
-    sys.stdout.buffer.write(f"{strict_json.dumps(value)}\n".encode())
+    return [("", window.encoded) for window in windows]

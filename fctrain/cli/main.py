@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from fctrain import __version__
-from fctrain.cli import data, train
+from fctrain.cli import check, data, lint, synth, train
 from fctrain.console import show_log, stderr
 from fctrain.errors import FctrainError
 
@@ -16,7 +16,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"fctrain {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     train.add_commands(commands)
-    data.add_commands(commands)
+    for name, about, modules in (
+        ("data", "check, convert, show and make conversations", (check, data, synth)),
+        ("tools", "check tool definitions", (lint,)),
+    ):
+        subcommands = commands.add_parser(name, help=about).add_subparsers(required=True, metavar="COMMAND")
+        for module in modules:
+            module.add_commands(subcommands)
     options, rest = parser.parse_known_args(arguments)
     if rest and ("overrides" not in options or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

@@ -1,6 +1,6 @@
 """What makes a row unusable: a structure that is no conversation, or content that a model should not learn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from fctrain.chat import strict_json
@@ -47,17 +47,25 @@ def _check_order(messages: Sequence[Message], *, may_be_empty: bool = False) -> 
 
 
 def check_content(item: Conversation | Preference, dialect: Dialect) -> None:
+    if fault := next(content_faults(item, dialect), None):
+        raise fault
+
+
+def content_faults(item: Conversation | Preference, dialect: Dialect) -> Iterator[RowError]:
     if isinstance(item, Conversation):
-        return _check_conversation(item, dialect)
+        yield from _conversation_faults(item, dialect)
+        return
     chosen, rejected = item.sides()
-    _check_conversation(chosen, dialect)
+    faults = list(_conversation_faults(chosen, dialect))
     for message in item.rejected:
         # A broken call is a fine thing to reject, so only the tokens that would end the turn are refused here.
         if token := dialect.turn_token_in(strict_json.dumps(message_dicts([message]))):
-            raise RowError("control_token", f"rejected contains {token}, which the template reserves")
-    if _through_last_turn(chosen, dialect) == _through_last_turn(rejected, dialect):
-        raise RowError("identical_pair", "chosen and rejected render as the same text")
-    return None
+            faults.append(RowError("control_token", f"rejected contains {token}, which the template reserves"))
+        if isinstance(message, Assistant) and message.calls and (lack := dialect.lacks(message)):
+            faults.append(_inexpressible(dialect, lack, "rejected"))
+    if not faults and _through_last_turn(chosen, dialect) == _through_last_turn(rejected, dialect):
+        faults.append(RowError("identical_pair", "chosen and rejected render as the same text"))
+    yield from faults
 
 
 def _through_last_turn(conversation: Conversation, dialect: Dialect) -> str:
@@ -65,19 +73,27 @@ def _through_last_turn(conversation: Conversation, dialect: Dialect) -> str:
     return rendered.text[: rendered.trained[-1][1]]
 
 
-def _check_conversation(conversation: Conversation, dialect: Dialect) -> None:
+def _inexpressible(dialect: Dialect, lack: str, where: str) -> RowError:
+    return RowError("inexpressible", f"{where}: the {dialect.name} dialect cannot express {lack}")
+
+
+def _conversation_faults(conversation: Conversation, dialect: Dialect) -> Iterator[RowError]:
+    broken = {tool.name: fault for tool in conversation.tools if (fault := schema_fault(tool))}
+    yield from (RowError("invalid_schema", fault) for fault in broken.values())
     for tool in conversation.tools:
-        if fault := schema_fault(tool):
-            raise RowError("invalid_schema", fault)
         if token := dialect.turn_token_in(tool.definition_json):
-            raise RowError("control_token", f"the tool {tool.name} contains {token}, which the template reserves")
-    for index, message in enumerate(conversation.messages):
+            yield RowError("control_token", f"the tool {tool.name} contains {token}, which the template reserves")
+    if lack := dialect.lacks_opening(conversation):
+        yield _inexpressible(dialect, lack, "the opening")
+    for number, message in enumerate(conversation.messages, 1):
         if marker := dialect.markup_in(message):
-            raise RowError("control_token", f"message {index + 1} contains {marker}, which the template reserves")
-    if not conversation.trained_turns():
-        raise RowError("nothing_to_train", "there is no assistant turn to train on")
+            yield RowError("control_token", f"message {number} contains {marker}, which the template reserves")
+        if isinstance(message, Assistant) and (lack := dialect.lacks(message)):
+            yield _inexpressible(dialect, lack, f"message {number}")
+    if not (turns := conversation.trained_turns()):
+        yield RowError("nothing_to_train", "there is no assistant turn to train on")
     # A turn with weight 0 may be wrong on purpose, to show how to recover from it.
-    for _, turn in conversation.trained_turns():
-        verdict = judge(turn, conversation.tools)
+    for call in (call for _, turn in turns for call in turn.calls if call.name not in broken):
+        verdict = judge(Assistant("", (call,)), conversation.tools)
         if verdict.failure:
-            raise RowError(verdict.failure, verdict.message)
+            yield RowError(verdict.failure, verdict.message)

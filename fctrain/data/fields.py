@@ -1,11 +1,18 @@
-"""The pieces that all layouts share: text, calls and tool lists. Each error names the field."""
+"""The pieces that all layouts share: text, results and calls. Each error names the field."""
 
 import json
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Message, System, ToolCall, ToolSpec
+from fctrain.chat.conversation import Message, System, ToolCall
 from fctrain.errors import RowError
+
+Entry = tuple[dict[str, Any], str]  # an object and its field name
+
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
+_OTHER_PARTS = ("image", "image_url", "input_image", "input_audio", "audio", "video", "file")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
 def invalid(field: str, fault: str) -> RowError:
@@ -20,10 +27,18 @@ def decoded(value: Any, field: str) -> Any:
         raise invalid(field, f"is not valid JSON: {error}") from error
 
 
-def objects(value: Any, field: str) -> list[tuple[dict[str, Any], str]]:
-    """Each object in a list, with its own field name."""
+def encoded(value: Any, field: str) -> str:
+    try:
+        return strict_json.dumps(value)
+    except UnicodeEncodeError as error:
+        raise invalid(field, "holds half of a character, such as a cut emoji") from error
+    except (TypeError, ValueError) as error:
+        raise invalid(field, f"is not JSON: {error}") from error
+
+
+def objects(value: Any, field: str) -> list[Entry]:
     if not isinstance(value, list):
-        raise invalid(field, "must be a list")
+        raise invalid(field, "is missing" if value is None else "must be a list")
     for index, entry in enumerate(value):
         if not isinstance(entry, dict):
             raise invalid(f"{field}[{index}]", "must be an object")
@@ -32,46 +47,66 @@ def objects(value: Any, field: str) -> list[tuple[dict[str, Any], str]]:
 
 def read_text(value: Any, field: str) -> str:
     if isinstance(value, list):
-        if not _text_parts(value):
-            raise invalid(field, "has a part that is not text")
-        value = "\n".join(part["text"] for part in value)
+        value = "\n".join(_part_text(part, at, _TEXT_PARTS) for part, at in objects(value, field))
     if not isinstance(value, str):
         raise invalid(field, "is missing" if value is None else "must be a string")
-    _encoded(value, field)
+    encoded(value, field)
     return value
+
+
+def read_reply(entry: dict[str, Any], key: str, field: str) -> tuple[str, str]:
+    """An assistant message's text and its reasoning."""
+    value, at = entry.get(key), f"{field}.{key}"
+    thoughts = [read_text(entry[name], f"{field}.{name}") for name in _REASONING_KEYS if entry.get(name)]
+    if isinstance(value, list):
+        parts = objects(value, at)
+        thoughts += [read_reasoning(part, where) for part, where in parts if part.get("type") in _REASONING_PARTS]
+        value = [part for part, _ in parts if part.get("type") not in _REASONING_PARTS]
+    text = read_text((entry.get("refusal") or "") if value in (None, "") else value, at)
+    return text, "\n".join(dict.fromkeys(thoughts))
+
+
+def read_reasoning(part: dict[str, Any], field: str) -> str:
+    inner = part.get("content") or part.get("summary")
+    parts = objects(inner, field) if isinstance(inner, list) else [(part, field)] if "summary" not in part else []
+    return read_text("\n".join(_part_text(found, at, _REASONING_PARTS) for found, at in parts), field)
 
 
 def read_result(value: Any, field: str) -> str:
     """A result may also be the JSON value that the tool returned."""
-    is_text = value is None or isinstance(value, str) or (isinstance(value, list) and value and _text_parts(value))
-    return read_text(value, field) if is_text else _encoded(value, field)
+    kinds = _TEXT_PARTS + _OTHER_PARTS
+    is_parts = isinstance(value, list) and value and all(isinstance(p, dict) and p.get("type") in kinds for p in value)
+    is_parts = is_parts and any(part.keys() <= {"type", "text", part["type"]} for part in value)
+    return read_text(value, field) if is_parts or value is None or isinstance(value, str) else encoded(value, field)
+
+
+def is_trained(entry: dict[str, Any], field: str) -> bool:
+    for key in ("weight", "loss"):
+        if entry.get(key) not in (None, 0, 1):
+            raise invalid(f"{field}.{key}", "must be 0 or 1")
+    return entry.get("weight") != 0 and entry.get("loss") != 0
 
 
 def read_call(value: Any, field: str) -> ToolCall:
+    if isinstance(value, dict) and isinstance(value.get("function"), dict):
+        value, field = value["function"], f"{field}.function"
     if not isinstance(value, dict):
         raise invalid(field, "must be an object with a name and arguments")
-    if "arguments" not in value and (other := value.keys() & {"parameters", "args", "input"}):
-        raise invalid(field, f"has `{min(other)}` where `arguments` is expected")
-    arguments = value.get("arguments")
-    arguments = {} if arguments in (None, "") else decoded(arguments, f"{field}.arguments")
-    if not isinstance(arguments, dict):
-        raise invalid(f"{field}.arguments", "must be a JSON object")
-    return ToolCall(_read_name(value, field), _encoded(arguments, f"{field}.arguments"))
+    keys = [key for key in ("arguments", "parameters", "args", "input") if value.get(key) not in (None, "")]
+    if len(keys) > 1:
+        raise invalid(field, f"has both {keys[0]} and {keys[1]}; keep one")
+    arguments, at = (value[keys[0]], f"{field}.{keys[0]}") if keys else ({}, field)
+    if not isinstance(arguments := decoded(arguments, at), dict):
+        raise invalid(at, "must be a JSON object")
+    return ToolCall(read_name(value, field), encoded(arguments, at))
 
 
-def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
-    tools: dict[str, ToolSpec] = {}
-    for entry, where in objects(decoded(value or [], field) or [], field):
-        if "function" not in entry:
-            entry = {"type": "function", "function": {key: entry[key] for key in entry if key != "type"}}
-        if not isinstance(entry["function"], dict):
-            raise invalid(f"{where}.function", "must be an object")
-        if not isinstance(entry["function"].get("parameters") or {}, dict):
-            raise invalid(f"{where}.parameters", "must be a JSON Schema object")
-        tool = ToolSpec(_read_name(entry["function"], where), _encoded(entry, where))
-        if tools.setdefault(tool.name, tool) is not tool:
-            raise invalid(field, f"lists {tool.name} twice")
-    return tuple(tools.values())
+def read_name(value: dict[str, Any], field: str) -> str:
+    name = read_text(value.get("name"), f"{field}.name")
+    # Templates write the name between quotes, without escaping it.
+    if not name.strip() or json.encoder.encode_basestring(name) != f'"{name}"':
+        raise invalid(f"{field}.name", "must not be blank, or hold a quote, a backslash or a line break")
+    return name
 
 
 def with_system(row: dict[str, Any], messages: tuple[Message, ...]) -> tuple[Message, ...]:
@@ -82,22 +117,10 @@ def with_system(row: dict[str, Any], messages: tuple[Message, ...]) -> tuple[Mes
     return messages if messages[:1] == (system,) else (system, *messages)
 
 
-def _read_name(value: dict[str, Any], field: str) -> str:
-    name = read_text(value.get("name"), f"{field}.name")
-    # Templates write the name between quotes, without escaping it.
-    if not name.strip() or json.dumps(name, ensure_ascii=False) != f'"{name}"':
-        raise invalid(f"{field}.name", "must not be blank, or hold a quote, a backslash or a line break")
-    return name
-
-
-def _text_parts(parts: list[Any]) -> bool:
-    return all(isinstance(p, dict) and p.get("type") == "text" and isinstance(p.get("text"), str) for p in parts)
-
-
-def _encoded(value: Any, field: str) -> str:
-    try:
-        return strict_json.dumps(value)
-    except UnicodeEncodeError as error:
-        raise invalid(field, "holds half of a character, such as a cut emoji") from error
-    except (TypeError, ValueError) as error:
-        raise invalid(field, f"is not JSON: {error}") from error
+def _part_text(part: dict[str, Any], field: str, kinds: tuple[str, ...]) -> str:
+    if (kind := part.get("type")) not in kinds:
+        raise invalid(field, f"is a part of type {kind!r}, not text")
+    text = next((part[key] for key in ("text", kind, "content", "value") if isinstance(part.get(key), str)), None)
+    if text is None:
+        raise invalid(f"{field}.text", "must be a string")
+    return text

@@ -1,17 +1,22 @@
 """From a source to checked conversations. Every row comes out, as itself or as a problem that says why not."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
 
-from fctrain.chat.conversation import Conversation, Preference, ToolSpec
+from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolSpec
 from fctrain.chat.dialect import Dialect
-from fctrain.data import openai, sharegpt
+from fctrain.console import log
 from fctrain.data.checks import check_content, check_structure
+from fctrain.data.fields import invalid
+from fctrain.data.layouts.recognise import read_layout
 from fctrain.data.sources import read_source
-from fctrain.errors import RowError
+from fctrain.errors import FctrainError, RowError
 
 Item = TypeVar("Item", bound=Conversation | Preference, covariant=True)
+Severity = Literal["error", "warning"]
+
+_MISSING: Any = object()
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,9 +25,18 @@ class Problem:
     row: int
     code: str
     message: str
+    line: int | None = None
+    severity: Severity = "error"
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line or self.row}"
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.row}: {self.message}"
+        return f"{self.place}: {self.message}"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("file", "row", "severity", "code", "message")}
 
 
 @dataclass(frozen=True)
@@ -31,52 +45,94 @@ class Row(Generic[Item]):
     number: int
     item: Item
     group: str | None = None
+    line: int | None = None
+    weight: float = 1.0  # its source's
 
-    def problem(self, code: str, message: str) -> Problem:
-        return Problem(self.file, self.number, code, message)
+    def problem(self, code: str, message: str, severity: Severity = "error") -> Problem:
+        return Problem(self.file, self.number, str(code), message, self.line, severity)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a source. A key with dots, such as `metadata.user`, reaches into objects."""
+
+    split: str = "train"
+    tools: tuple[ToolSpec, ...] = ()  # for rows that list none
+    fields: Mapping[str, str] = field(default_factory=dict)  # our name for a field -> the file's
+    where: Mapping[str, Any] = field(default_factory=dict)  # the value that a row must have, or a list of such
+    group_key: str | None = None
+    reasoning_as_text: bool = False
 
 
 def read_rows(
-    source: str,
-    *,
-    split: str = "train",
-    tools: tuple[ToolSpec, ...] = (),
-    group_key: str | None = None,
-    dialect: Dialect | None = None,
+    source: str, reading: Reading | None = None, dialect: Dialect | None = None
 ) -> Iterator[Row[Conversation | Preference] | Problem]:
-    """`tools` go to rows that list none. With a dialect, the content is checked too, as training does."""
-    for raw in read_source(source, split):
+    """With a dialect, the content is checked too, as training does."""
+    reading, rows, filtered = reading or Reading(), 0, 0
+    for rows, raw in enumerate(read_source(source, reading.split), 1):  # noqa: B007
         try:
-            item = read_item(raw.value, tools)
+            if isinstance(raw.value, dict) and not _is_wanted(raw.value, reading.where):
+                filtered += 1
+                continue
+            item = read_item(raw.value, reading.tools, reading.fields)
+            if reading.reasoning_as_text:
+                item = _with_reasoning_as_text(item)
             if dialect:
                 check_content(item, dialect)
-            yield Row(raw.file, raw.number, item, _group(raw.value, group_key) if group_key else None)
+            group = _lookup(raw.value, reading.group_key) if reading.group_key else None
+            yield Row(raw.file, raw.number, item, None if group in (_MISSING, None, "") else str(group), raw.line)
         except RowError as error:
-            yield Problem(raw.file, raw.number, str(error.code), str(error))
+            yield Problem(raw.file, raw.number, str(error.code), str(error), raw.line)
+    if filtered:
+        condition = " and ".join(f"the wanted {key}" for key in reading.where)
+        if filtered == rows:
+            raise FctrainError(f"{source}: none of its {rows} rows has {condition}.")
+        log.info("%s: %d of %d rows have %s; the others are passed over.", source, rows - filtered, rows, condition)
 
 
-def read_item(value: Any, tools: tuple[ToolSpec, ...] = ()) -> Conversation | Preference:
+def read_item(
+    value: Any, tools: tuple[ToolSpec, ...] = (), fields: Mapping[str, str] | None = None
+) -> Conversation | Preference:
     if isinstance(value, RowError):
         raise value
     if not isinstance(value, dict):
         raise RowError("unknown_layout", "a row must be a JSON object")
-    present = {key for key in value if value[key] is not None}
-    layout = sharegpt if "conversations" in present else openai
-    item: Conversation | Preference
-    if present & {"chosen", "rejected"}:
-        item = layout.read_preference(value)
-        item = replace(item, prompt=replace(item.prompt, tools=item.prompt.tools or tools))
-    elif present & {"conversations", "messages"}:
-        item = layout.read_conversation(value)
-        item = replace(item, tools=item.tools or tools)
-    else:
-        found = ", ".join(value) or "no keys"
-        raise RowError("unknown_layout", f"a row needs messages, conversations, or chosen and rejected; it has {found}")
+    if fields:
+        others = {key: found for key, found in value.items() if key not in fields.values()}
+        value = others | {ours: _required(value, theirs) for ours, theirs in fields.items()}
+    item = read_layout(value, tools)
     check_structure(item)
     return item
 
 
-def _group(value: Any, key: str) -> str | None:
+def _with_reasoning_as_text(item: Conversation | Preference) -> Conversation | Preference:
+    def spoken(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        return tuple(
+            Assistant("\n".join(filter(None, (m.reasoning, m.content))), m.calls, m.trained)
+            if isinstance(m, Assistant)
+            else m
+            for m in messages
+        )
+
+    if isinstance(item, Conversation):
+        return Conversation(spoken(item.messages), item.tools)
+    prompt = Conversation(spoken(item.prompt.messages), item.prompt.tools)
+    return Preference(prompt, spoken(item.chosen), spoken(item.rejected), item.rated)
+
+
+def _is_wanted(row: dict[str, Any], where: Mapping[str, Any]) -> bool:
+    return all(_required(row, key) in (want if isinstance(want, list) else [want]) for key, want in where.items())
+
+
+def _required(row: dict[str, Any], key: str) -> Any:
+    if (value := _lookup(row, key)) is _MISSING:
+        raise invalid(key, f"is missing; the row has {', '.join(row) or 'no keys'}")
+    return value
+
+
+def _lookup(value: Any, key: str) -> Any:
+    if key in value:
+        return value[key]
     for part in key.split("."):
-        value = value.get(part) if isinstance(value, dict) else None
-    return None if value in (None, "") else str(value)
+        value = value.get(part, _MISSING) if isinstance(value, dict) else _MISSING
+    return value

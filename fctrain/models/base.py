@@ -14,6 +14,7 @@ from fctrain.chat.encoder import Encoder
 from fctrain.config import AdapterConfig, ModelConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.models import markers
 from fctrain.models.lora import fuse_lora
 from fctrain.models.tokenizer import model_folder, open_tokenizer
 from fctrain.tree.attention import IMPLEMENTATION, why_unsupported
@@ -31,12 +32,14 @@ class BaseModel:
     device: torch.device
     dtype: torch.dtype
     tree: bool
+    added_tokens: tuple[str, ...]
 
     def load(self) -> PreTrainedModel:
         try:
             model = AutoModelForCausalLM.from_pretrained(self.folder, dtype=self.dtype, device_map={"": self.device})
         except (OSError, SafetensorError) as error:
             raise FctrainError(f"Cannot load the weights of {self.name}: {error}") from error
+        markers.grow_tables(model, len(self.tokenizer))
         if self.tree:
             model.set_attn_implementation(IMPLEMENTATION)
         model.name_or_path = model.config.name_or_path = self.name
@@ -45,27 +48,43 @@ class BaseModel:
     def check_adapter(self, adapter: AdapterConfig) -> None:
         """Try the adapter on a model that has no weights, which takes no time."""
         with torch.device("meta"):
-            self._adapted(AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder)), adapter)
+            model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder))
+            if (untrained := self._untrained_markers(model)) and not adapter.train_markers:
+                raise FctrainError(
+                    f"{self.name} was never trained on {', '.join(untrained)}, and LoRA cannot teach it to write them. "
+                    "Set adapter.train_markers=true to train their rows, or use the model's instruct version."
+                )
+            self._adapted(model, adapter, [])
+
+    def _untrained_markers(self, model: PreTrainedModel) -> list[str]:
+        ids = markers.marker_ids(self.tokenizer, self.encoder.dialect)
+        own = {token: index for token, index in ids.items() if token not in self.added_tokens}
+        return markers.untrained_markers(self.folder, markers.table_names(model), own)
 
     def with_new_adapter(self, adapter: AdapterConfig, seed: int) -> PeftModel:
         model = self.load()
+        ids = markers.marker_ids(self.tokenizer, self.encoder.dialect)
+        fresh = [*self.added_tokens, *(self._untrained_markers(model) if adapter.train_markers else ())]
         torch.manual_seed(seed)
-        return self._ready(self._adapted(model, adapter))
+        adapted = self._adapted(model, adapter, [ids[token] for token in (ids if adapter.train_markers else fresh)])
+        markers.start_rows(adapted, self.tokenizer, fresh)
+        return self._ready(adapted)
 
-    def _adapted(self, model: PreTrainedModel, adapter: AdapterConfig) -> PeftModel:
-        targets = adapter.target_modules
+    def _adapted(self, model: PreTrainedModel, adapter: AdapterConfig, rows: list[int]) -> PeftModel:
+        targets, tables = adapter.target_modules, markers.table_names(model)
         config = LoraConfig(
             task_type="CAUSAL_LM",
             r=adapter.rank,
             lora_alpha=adapter.alpha,
             lora_dropout=adapter.dropout,
             target_modules=targets if isinstance(targets, str) else list(targets),
+            trainable_token_indices=(rows if len(tables) == 1 else dict.fromkeys(tables, rows)) if rows else None,
         )
         try:
             adapted = get_peft_model(model, config)
         except ValueError as error:
             raise FctrainError(f"adapter.target_modules does not fit {self.name}: {error}") from error
-        if not isinstance(adapted.get_output_embeddings(), torch.nn.Linear):
+        if not rows and not isinstance(adapted.get_output_embeddings(), torch.nn.Linear):
             raise FctrainError("adapter.target_modules must not name the output head.")
         return adapted
 
@@ -73,6 +92,8 @@ class BaseModel:
         return self._ready(PeftModel.from_pretrained(self.load(), folder, is_trainable=True, torch_device="cpu"))
 
     def _ready(self, model: PeftModel) -> PeftModel:
+        if not hasattr(head := model.get_output_embeddings(), "bias"):  # TRL asks PEFT's wrapper of trained rows for it
+            head.bias = head.token_adapter.base_layer.bias
         if self.tree:  # the plain path stays all stock code, to be the reference
             fuse_lora(model)
         return model
@@ -114,7 +135,7 @@ def save_adapter(model: PeftModel, folder: Path) -> None:
 def open_model(config: ModelConfig, device: torch.device, *, tree: bool) -> BaseModel:
     """Fetch and check a model's files. No weights are loaded yet."""
     dialect = DIALECTS[config.dialect]
-    tokenizer = open_tokenizer(config.name, config.revision, dialect)
+    tokenizer, added = open_tokenizer(config.name, config.revision, dialect)
     folder = model_folder(config.name, config.revision, weights=True)
     try:
         architecture = AutoConfig.from_pretrained(folder)
@@ -137,4 +158,5 @@ def open_model(config: ModelConfig, device: torch.device, *, tree: bool) -> Base
         device=device,
         dtype=torch.bfloat16 if bfloat16 else torch.float32,
         tree=tree,
+        added_tokens=tuple(added),
     )

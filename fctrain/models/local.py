@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from fctrain.chat.dialect import Dialect, Malformed
-from fctrain.chat.encoder import TokenIds
+from fctrain.chat.encoder import Encoder, TokenIds
 from fctrain.chat.model import Reply, Request
 from fctrain.chat.window import fit_prompt
 from fctrain.errors import FctrainError
@@ -36,7 +36,7 @@ class LocalModel:
         generate = decoding.generate if self.base.tree else _generate_padded
         replies = {}
         for batch in decoding.batches(prompts, self.max_new_tokens, self.cache_tokens, shared=self.base.tree):
-            pick = _sampler([requests[index] for index in batch])
+            pick = _stopping(_sampler([requests[index] for index in batch]), encoder)
             outputs = generate(self.module, [prompts[index] for index in batch], pick, stop_id, self.max_new_tokens)
             for index, output in zip(batch, outputs, strict=True):
                 cut_off = output[-1] != stop_id
@@ -47,6 +47,17 @@ class LocalModel:
 
 def reply_of(text: str, cut_off: bool, dialect: Dialect) -> Reply:
     return Reply(text, Malformed("the reply ran into the token limit") if cut_off else dialect.parse(text), cut_off)
+
+
+def _stopping(pick: decoding.Pick, encoder: Encoder) -> decoding.Pick:
+    """Makes any other token that ends a turn the end-of-turn token."""
+    others = [found for token in encoder.dialect.other_stops if (found := encoder.tokenizer.token_to_id(token))]
+
+    def stopping(logits: Tensor, rows: list[int]) -> Tensor:
+        tokens = pick(logits, rows)
+        return tokens.masked_fill(torch.isin(tokens, tokens.new_tensor(others)), encoder.end_of_turn_id)
+
+    return stopping if others else pick
 
 
 def _sampler(requests: Sequence[Request]) -> decoding.Pick:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AddedToken, AutoTokenizer, PreTrainedTokenizerBase
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolResult, ToolSpec, User
 from fctrain.chat.dialect import Dialect
@@ -29,14 +29,18 @@ def model_folder(name: str, revision: str | None, *, weights: bool) -> Path:
         raise FctrainError(f"The model {name} is not a folder, and cannot be downloaded: {cause}") from error
 
 
-def open_tokenizer(name: str, revision: str | None, dialect: Dialect) -> PreTrainedTokenizerBase:
+def open_tokenizer(name: str, revision: str | None, dialect: Dialect) -> tuple[PreTrainedTokenizerBase, list[str]]:
+    """The tokenizer, and the dialect's tokens that had to be added to it."""
     try:
         tokenizer = AutoTokenizer.from_pretrained(model_folder(name, revision, weights=False))
     except (OSError, ValueError) as error:
         raise FctrainError(f"{name} has no tokenizer that can be loaded: {error}") from error
-    for token in dialect.turn_tokens:
-        if token in dialect.assistant_header + dialect.end_of_turn and token not in tokenizer.get_added_vocab():
-            raise FctrainError(f"{name} has no {token} token, which the {dialect.name} dialect needs.")
+    if added := [token for token in dialect.tokens if token not in tokenizer.get_added_vocab()]:
+        log.info("%s gets the %s dialect's tokens %s.", name, dialect.name, ", ".join(added))
+    for token in added:
+        # A server strips special tokens from a reply before it looks for calls, so the call tags are ordinary ones.
+        special = token in dialect.turn_tokens
+        tokenizer.add_tokens(AddedToken(token, normalized=False, special=special), special_tokens=special)
     if _own_rendering(tokenizer) != dialect.render(_PROBE).text:
         log.info("%s does not render tools as the %s dialect does, so it gets that template.", name, dialect.name)
     tokenizer.chat_template = dialect.template
@@ -44,7 +48,7 @@ def open_tokenizer(name: str, revision: str | None, dialect: Dialect) -> PreTrai
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     tokenizer.backend_tokenizer.no_truncation()
     tokenizer.backend_tokenizer.no_padding()
-    return tokenizer
+    return tokenizer, added
 
 
 def _own_rendering(tokenizer: PreTrainedTokenizerBase) -> str | None:

@@ -12,8 +12,8 @@ plots:
   - {requests: [mail], weight: 2}
   - {requests: [event], weight: 3}
   - {requests: [two_cities], weight: 2}
-  - {requests: [out_of_scope], weight: 4}
-  - {requests: [weather_nowhere], weight: 2}
+  - {requests: [out_of_scope], weight: 6}
+  - {requests: [weather_nowhere], weight: 3}
 
   - {requests: [weather, weather_elsewhere]}
   - {requests: [air, air_elsewhere]}
@@ -31,7 +31,11 @@ values:
     Sydney, Rome, Beijing, Vienna, Lagos, Hong Kong, Prague, Chicago, Athens, Dubai, San Diego, Moscow, Bangkok, Warsaw,
     Boston, Shanghai, Geneva, Manila, Cape Town, Denver, Buenos Aires, London, Jakarta, Milan, Helsinki, Osaka, Havana,
     Chengdu, Seattle, Munich, Istanbul, Santiago, Los Angeles, Hanoi, Glasgow, Delhi, Zurich, Houston, Brisbane, Naples,
-    Wuhan, Stockholm]
+    Wuhan, Stockholm, Amsterdam, Baghdad, Calgary, Dallas, Edinburgh, Florence, Hamburg, Jerusalem, Karachi, Liverpool,
+    Miami, Nanjing, Ottawa, Perth, Quito, Riyadh, Singapore, Tehran, Valencia, Wellington, Atlanta, Barcelona,
+    Copenhagen, Detroit, Frankfurt, Kyoto, Leeds, Melbourne, Montreal, Orlando, Phoenix, Rotterdam, Shenzhen, Taipei,
+    Vancouver, Venice, Ankara, Brussels, Budapest, Casablanca, Dhaka, Kabul, Las Vegas, Lyon, Manchester, Nashville,
+    Oxford, Portland, Seville, Tunis, Auckland, Belfast, Cologne, Doha, Guangzhou, Honolulu]
   person: [Alice, Omar, Wei, Grace, Pedro, Nina, Hassan, Tom, Yuki, Maria, Ivan, Priya, Lucas, Emma, Chen, Sofia, David,
     Fatima, Jack, Mei, Victor, Laura, Ahmed, Kate, Diego, Anna, Raj, Helen, Marco, Zoe, Sam, Lina, Oscar, Julia, Kenji]
   language: [French, German, Chinese, Italian, Spanish, Japanese, Portuguese, Korean, Arabic, Dutch, Polish, Greek,

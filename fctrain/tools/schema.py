@@ -1,7 +1,7 @@
 """Checking a call against its tool's JSON Schema, with messages that a model can act on."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +13,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from fctrain.chat.conversation import ToolCall, ToolSpec
+
+JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 # Named, so that a verdict does not depend on which optional format packages are installed.
 _FORMATS = FormatChecker(["date"])
@@ -31,12 +33,40 @@ def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def schema_fault(tool: ToolSpec) -> str | None:
+    if is_plainly_valid(schema := tool.parameters):
+        return None
     try:
-        validator_for(tool.parameters, Draft202012Validator).check_schema(tool.parameters)
+        checker = validator_for(schema, Draft202012Validator) if isinstance(schema.get("$schema"), str) else None
+        (checker or Draft202012Validator).check_schema(schema)
     except SchemaError as error:
         where = ".".join(["parameters", *map(str, error.absolute_path)])
         return f"the schema of {tool.name} is invalid at {where}: {error.message}"
+    except RecursionError:
+        return f"the schema of {tool.name} is nested too deeply"
     return None
+
+
+def is_plainly_valid(schema: Any) -> bool:
+    """A short cut for the usual keywords. Checking against the metaschema costs more than all else in an audit."""
+    return isinstance(schema, dict) and all(key in _PLAIN and _PLAIN[key](value) for key, value in schema.items())
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == len({name for name in value if isinstance(name, str)})
+
+
+_PLAIN: dict[str, Callable[[Any], bool]] = {
+    "type": lambda value: value in JSON_TYPES,
+    "properties": lambda value: isinstance(value, dict) and all(map(is_plainly_valid, value.values())),
+    "items": is_plainly_valid,
+    "anyOf": lambda value: isinstance(value, list) and bool(value) and all(map(is_plainly_valid, value)),
+    "required": _are_names,
+    "enum": lambda value: isinstance(value, list),
+    "default": lambda value: True,
+    "additionalProperties": lambda value: isinstance(value, bool),
+    **dict.fromkeys(("description", "title", "format"), lambda value: isinstance(value, str)),
+    **dict.fromkeys(("minimum", "maximum"), lambda value: type(value) in (int, float)),
+}
 
 
 def argument_fault(tool: ToolSpec, call: ToolCall) -> str | None:
@@ -53,6 +83,8 @@ def argument_fault(tool: ToolSpec, call: ToolCall) -> str | None:
         error = best_match(_validator(tool).iter_errors(arguments))
     except Unresolvable as unresolvable:
         return f"the schema of {tool.name} refers to {unresolvable.ref}, which is not inside it"
+    except RecursionError:
+        return f"the schema of {tool.name} refers to itself without end"
     return f"{call} — {_explain(error)}" if error else None
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolCall, ToolSpec
 from fctrain.tools.decorator import Tool
-from fctrain.tools.schema import argument_fault, no_such_tool
+from fctrain.tools.schema import argument_fault, find_tool, no_such_tool
 
 
 class ToolError(Exception):
@@ -41,30 +41,37 @@ class Toolbox:
 
     def run(self, name: str, arguments: Mapping[str, Any]) -> str:
         """The tool's result as JSON, or `{"error": {"type", "message", "retryable"}}`."""
-        if not (tool := self._tools.get(name)):
-            return _error("unknown_tool", no_such_tool(specs_of(self), name), retryable=True)
         call = ToolCall.of(name, arguments)
-        if fault := argument_fault(tool._spec, call):
-            return _error("invalid_arguments", fault, retryable=True)
+        if refusal := refusal_of(call, specs_of(self)):
+            return refusal
+        tool = self._tools[name]
         try:
             typed = tool._arguments.model_validate_json(call.arguments_json)
         except ValidationError as error:
             faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            return _error("invalid_arguments", f"{call} — {faults}", retryable=True)
+            return error_result("invalid_arguments", f"{call} — {faults}", retryable=True)
         try:
             result = tool(**{str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()})
             return strict_json.dumps(to_jsonable_python(_wait(result) if inspect.isawaitable(result) else result))
         except ToolError as error:
-            return _error("tool_error", str(error), retryable=error.retryable)
+            return error_result("tool_error", str(error), retryable=error.retryable)
         except Exception as error:  # noqa: BLE001 (whatever a user's tool raises goes back to the model)
-            return _error("exception", f"{type(error).__name__}: {error}", retryable=False)
+            return error_result("exception", f"{type(error).__name__}: {error}", retryable=False)
 
 
 def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
     return tuple(tool._spec for tool in toolbox._tools.values())
 
 
-def _error(kind: str, message: str, *, retryable: bool) -> str:
+def refusal_of(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:
+    """The result of a call that must not run."""
+    if not (tool := find_tool(tools, call.name)):
+        return error_result("unknown_tool", no_such_tool(tools, call.name), retryable=True)
+    fault = argument_fault(tool, call)
+    return error_result("invalid_arguments", fault, retryable=True) if fault else None
+
+
+def error_result(kind: str, message: str, *, retryable: bool) -> str:
     return strict_json.dumps({"error": {"type": kind, "message": message, "retryable": retryable}})
 
 

@@ -3,21 +3,22 @@
 import hashlib
 import random
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Conversation, Preference
+from fctrain.chat.conversation import Conversation, Preference, ToolSpec
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.wire import row_dict
 from fctrain.config import Config, Source
 from fctrain.console import log
-from fctrain.data.rows import Problem, Row, read_rows
-from fctrain.data.splits import apart_from, hold_out
+from fctrain.data.rows import Problem, Reading, Row, read_rows
+from fctrain.data.splits import apart_from, by_weight, hold_out, hold_out_tools
 from fctrain.data.toolfiles import load_tools
 from fctrain.errors import FctrainError
 from fctrain.synth.demo import demo_conversations
-from fctrain.synth.phrasebook import Split
+from fctrain.synth.slots import Split
+from fctrain.tools.schema import schema_fault
 
 DEMO = "demo"
 DEMO_ROWS = 500
@@ -34,6 +35,8 @@ class Corpus:
     test: list[Row[Conversation]] = field(default_factory=list)
     preferences: list[Row[Preference]] = field(default_factory=list)
     dropped: list[Problem] = field(default_factory=list)
+    held_out_tools: set[str] = field(default_factory=set)
+    distractors: list[ToolSpec] = field(default_factory=list)
 
     def parts(self) -> dict[str, list[Row[Any]]]:
         return {name: getattr(self, name) for name in ("train", "mining", "validation", "test", "preferences")}
@@ -44,6 +47,7 @@ class Corpus:
         for name, rows in self.parts().items():
             for row in rows:
                 digests[name].update(strict_json.dumps(row_dict(row.item)).encode())
+        digests["distractor"] = hashlib.sha256("".join(tool.definition_json for tool in self.distractors).encode())
         return {f"data ({name} rows)": digest.hexdigest() for name, digest in digests.items()}
 
 
@@ -62,29 +66,45 @@ def load_corpus(config: Config) -> Corpus:
     if data.group_key and not any(row.group is not None for rows in corpus.parts().values() for row in rows):
         raise FctrainError(f"No row has a value under data.group_key={data.group_key}.")
     _divide(corpus, config)
+    corpus.train, corpus.preferences = by_weight(corpus.train), by_weight(corpus.preferences)
+    if config.augment.distractors or config.augment.refusals:
+        corpus.distractors = _distractors(corpus, config)
     return corpus
+
+
+def _distractors(corpus: Corpus, config: Config) -> list[ToolSpec]:
+    named = config.augment.distractor_tools
+    tools = load_tools(named) if named else dict.fromkeys(tool for row in corpus.train for tool in row.item.tools)
+    if named and (fault := next(filter(None, map(schema_fault, tools)), None)):
+        raise FctrainError(f"{named}: {fault}.")
+    if config.augment.distractors and not named and len({row.item.tools for row in corpus.train}) == 1:
+        log.warning("All rows have the same tools, so augment.distractors needs augment.distractor_tools.")
+    return [tool for tool in tools if tool.name not in corpus.held_out_tools]
 
 
 def _read(
     sources: tuple[Source, ...], kind: type[Item], split: Split, config: Config, dropped: list[Problem]
 ) -> list[Row[Item]]:
-    tools = load_tools(config.data.tools) if sources and config.data.tools else ()
-    dialect = DIALECTS[config.model.dialect]
+    data, dialect = config.data, DIALECTS[config.model.dialect]
     rows: list[Row[Item]] = []
     for source in sources:
-        found: Any = (
-            _demo_rows(source.rows or DEMO_ROWS, split, config.seed)
-            if source.path == DEMO
-            else read_rows(
-                source.path, split=source.split, tools=tools, group_key=config.data.group_key, dialect=dialect
+        if split != "train" and source.weight != 1:
+            raise FctrainError(f"{source.path} is in data.{split}, where a weight means nothing. Use `rows`.")
+        found: Any
+        if source.path == DEMO:
+            found = _demo_rows(source.rows or DEMO_ROWS, split, config)
+        else:
+            tools = load_tools(named) if (named := source.tools or data.tools) else ()
+            reading = Reading(
+                source.split, tools, source.fields, source.where, data.group_key, data.reasoning == "text"
             )
-        )
+            found = read_rows(source.path, reading, dialect)
         usable = []
         for row in found:
             if isinstance(row, Problem):
                 dropped.append(row)
             elif isinstance(row.item, kind):
-                usable.append(row)
+                usable.append(replace(row, weight=source.weight))
             else:
                 advice = "is a preference pair, which belongs in" if kind is Conversation else "is no pair, so not for"
                 dropped.append(row.problem("wrong_kind", f"the row {advice} data.preferences"))
@@ -94,8 +114,8 @@ def _read(
     return rows
 
 
-def _demo_rows(count: int, split: Split, seed: int) -> list[Row[Conversation]]:
-    made = demo_conversations(count, split, seed)
+def _demo_rows(count: int, split: Split, config: Config) -> list[Row[Conversation]]:
+    made = demo_conversations(count, split, config.seed, parallel=DIALECTS[config.model.dialect].parallel_calls)
     return [Row(f"{DEMO}-{split}", number, conversation) for number, conversation in enumerate(made, 1)]
 
 
@@ -110,11 +130,15 @@ def _divide(corpus: Corpus, config: Config) -> None:
 
     def held_out(split: Split, size: float) -> list[Row[Conversation]]:
         count = size if isinstance(size, int) else round(size * total)
-        if [source.path for source in data.train] == [DEMO]:
-            return _demo_rows(count, split, config.seed)
+        if [source.path for source in data.train] == [DEMO] and data.hold_out == "rows":
+            return _demo_rows(count, split, config)
         if count >= len(corpus.train) > 0 and isinstance(size, int):
             raise FctrainError(f"data.{split}_size={size} leaves none of the {total} rows to train on.")
-        corpus.train, held = hold_out(corpus.train, count, f"{config.seed} {split}")
+        if data.hold_out == "rows":
+            corpus.train, held = hold_out(corpus.train, count, f"{config.seed} {split}")
+            return held
+        corpus.train, held, names = hold_out_tools(corpus.train, count, f"{config.seed} {split}")
+        corpus.held_out_tools |= names
         return held
 
     corpus.validation = without_relatives(corpus.validation, corpus.test)
@@ -124,6 +148,12 @@ def _divide(corpus: Corpus, config: Config) -> None:
     if not data.validation:
         corpus.validation = held_out("validation", data.validation_size)
     corpus.preferences = without_relatives(corpus.preferences, corpus.validation + corpus.test)
+    pairs, corpus.preferences = corpus.preferences, []
+    for row in pairs:
+        if unseen := corpus.held_out_tools & {tool.name for tool in row.item.prompt.tools}:
+            corpus.dropped.append(row.problem("overlap", f"the pair offers {min(unseen)}, a tool that is held out"))
+        else:
+            corpus.preferences.append(row)
 
     # A row has at least one prompt, so the rounds cannot use more rows than this.
     mining = config.dpo.mining
@@ -133,6 +163,10 @@ def _divide(corpus: Corpus, config: Config) -> None:
 
 def describe(corpus: Corpus) -> None:
     log.info("Rows: %s.", ", ".join(f"{len(rows)} {name}" for name, rows in corpus.parts().items() if rows) or "none")
+    if corpus.held_out_tools:
+        log.info("Tools that training does not see: %d.", len(corpus.held_out_tools))
+    if thinking := sum(any(turn.reasoning for _, turn in row.item.trained_turns()) for row in corpus.train):
+        log.warning("%d rows have reasoning text, which is not trained. data.reasoning=text trains it.", thinking)
     if corpus.dropped:
         counts = Counter(problem.code for problem in corpus.dropped).most_common()
         log.warning("Left out, and listed in dropped.jsonl: %s.", ", ".join(f"{n} {code}" for code, n in counts))

@@ -4,38 +4,52 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fctrain.chat.conversation import Conversation
+from fctrain.chat.conversation import Conversation, ToolSpec
 from fctrain.chat.encoder import Encoded, Encoder
-from fctrain.chat.window import split_into_windows
+from fctrain.chat.window import Window, split_into_windows
 from fctrain.config import Config, TrainingConfig
 from fctrain.console import log
+from fctrain.data.augment import parallel_rows, vary_step
 from fctrain.data.rows import Problem, Row
 from fctrain.data.stages import Stage, stage_of
+from fctrain.errors import FctrainError
 
 
 @dataclass(frozen=True)
 class SftStage:
     name: str
     settings: TrainingConfig
-    windows: list[Encoded]  # its own, then those replayed
+    windows: list[Window]  # its own, then those replayed
     replayed: int
 
 
 def encode_rows(
     rows: Sequence[Row[Conversation]], encoder: Encoder, window: int
-) -> tuple[dict[Stage, list[Encoded]], list[Problem]]:
-    by_stage: dict[Stage, list[Encoded]] = {stage: [] for stage in Stage}
+) -> tuple[dict[Stage, list[Window]], list[Problem]]:
+    by_stage: dict[Stage, list[Window]] = {stage: [] for stage in Stage}
     problems = []
     for row in rows:
         windows, left_out = split_into_windows(row.item, encoder, window)
         by_stage[stage_of(row.item)] += windows
         problems += [row.problem(turn.code, str(turn)) for turn in left_out]
-    return by_stage, problems
+    return by_stage, list(dict.fromkeys(problems))
 
 
-def plan_curriculum(by_stage: dict[Stage, list[Encoded]], config: Config) -> list[SftStage]:
+def joined_windows(rows: Sequence[Row[Conversation]], encoder: Encoder, window: int, config: Config) -> list[Window]:
+    """The rows that augment.parallel adds."""
+    if not (share := config.augment.parallel):
+        return []
+    if not encoder.dialect.parallel_calls:
+        raise FctrainError(f"The {encoder.dialect.name} dialect has no parallel calls. Set augment.parallel=0.")
+    made = parallel_rows([row.item for row in rows], share, random.Random(f"{config.seed} parallel"))
+    windows = [Window(row, encoded) for row in made if len(encoded := encoder.encode(row)) <= window]
+    log.info("augment.parallel adds %d rows.", len(windows))
+    return windows
+
+
+def plan_curriculum(by_stage: dict[Stage, list[Window]], config: Config) -> list[SftStage]:
     stages: list[SftStage] = []
-    seen: dict[Stage, list[Encoded]] = {}
+    seen: dict[Stage, list[Window]] = {}
     for name, stage in config.curriculum.items():
         changes = stage.model_dump(include={"epochs", "learning_rate", "rows_per_step"}, exclude_none=True)
         settings = config.sft.model_copy(update=changes)
@@ -62,3 +76,21 @@ def plan_steps(rows: int, settings: TrainingConfig, seed: str) -> list[list[int]
     while len(order) < wanted:
         order += chance.sample(range(rows), rows)[: wanted - len(order)]
     return [order[start : start + settings.rows_per_step] for start in range(0, wanted, settings.rows_per_step)]
+
+
+def encode_steps(
+    stage: SftStage, encoder: Encoder, window: int, config: Config, distractors: Sequence[ToolSpec]
+) -> tuple[list[Encoded], list[list[int]]]:
+    """A stage's sequences, and the indices of each step's. With augmentation every step has sequences of its own."""
+    steps = plan_steps(len(stage.windows), stage.settings, f"{config.seed} {stage.name}")
+    if not config.augment.varies_steps:
+        return [found.encoded for found in stage.windows], steps
+    sequences: list[Encoded] = []
+    for number, step in enumerate(steps):
+        plain, chance = [stage.windows[index] for index in step], random.Random(f"{config.seed} {stage.name} {number}")
+        varied = vary_step([found.conversation for found in plain], config.augment, distractors, chance)
+        steps[number] = list(range(len(sequences), len(sequences) + len(step)))
+        # A row that has outgrown the window is trained as it was.
+        both = zip(map(encoder.encode, varied), plain, strict=True)
+        sequences += [encoded if len(encoded) <= window else found.encoded for encoded, found in both]
+    return sequences, steps

@@ -21,7 +21,10 @@ LIBRARIES = ("fctrain", "torch", "transformers", "trl", "peft", "accelerate", "d
 LOCK = ".lock"
 
 # Settings that change at most the rounding. Files may move too: their content is compared instead.
-_FREE = re.compile(r"run_dir|packing|report_to|resume_from|init_from|runtime\..*|data\.(tools|on_error|\w+\.\d+\.path)")
+_FREE = re.compile(
+    r"run_dir|packing|report_to|resume_from|init_from|runtime\..*"
+    r"|data\.(tools|on_error|\w+\.\d+\.(path|tools))|augment\.distractor_tools"
+)
 
 
 @dataclass(frozen=True)

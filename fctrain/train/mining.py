@@ -15,7 +15,7 @@ from fctrain.config import MiningConfig
 from fctrain.errors import RowError
 from fctrain.evaluate.cases import Case
 from fctrain.models.base import BaseModel
-from fctrain.train.negatives import near_misses
+from fctrain.synth.negatives import near_misses
 from fctrain.train.trainers import EncodedPair
 from fctrain.verify.verdict import Verdict, judge
 
@@ -104,7 +104,7 @@ def mine(cases: Sequence[Case], replies: Sequence[Reply], base: BaseModel, setti
 
 
 def _by_rule(case: Case, base: BaseModel, chance: random.Random) -> Iterator[Pair]:
-    for rule, turn in near_misses(case, chance):
+    for rule, turn in near_misses(case.prompt, case.expected, chance):
         verdict = judge(turn, case.prompt.tools, case.expected)
         if not verdict.passed and not verdict.free_text_only and (pair := _pair(case, turn, verdict, base, rule)):
             yield pair

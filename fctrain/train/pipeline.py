@@ -16,13 +16,14 @@ import torch
 from peft import PeftModel
 
 from fctrain.chat.model import Reply, Request
-from fctrain.config import Config, TrainingConfig
+from fctrain.config import Config
 from fctrain.console import log
+from fctrain.data.cache import cached
 from fctrain.errors import FctrainError
 from fctrain.evaluate.scores import results_of, score
 from fctrain.files import atomically, read_json, write_json, write_json_lines
 from fctrain.train import mining
-from fctrain.train.curriculum import SftStage, plan_steps
+from fctrain.train.curriculum import SftStage, encode_steps, plan_steps
 from fctrain.train.fitting import chosen_fall, fit
 from fctrain.train.folder import FORMAT_VERSION, RunFolder
 from fctrain.train.preflight import Prepared, prepare
@@ -69,10 +70,13 @@ class Run:
     has_trained: bool = False
 
     def sft(self, stage: SftStage) -> None:
-        rows = stage.windows
-        self.fit(stage.name, len(rows), stage.settings, lambda model, job: Sft(model, rows, job, stage.settings))
-        adapter = self.folder.stage(stage.name).adapter
-        self.promote(self.evaluate(stage.name, adapter, rows=len(rows), replayed=stage.replayed), adapter)
+        base, adapter = self.prepared.base, self.folder.stage(stage.name).adapter
+        if not self.processes.on_main(adapter.exists):
+            with cached(base.encoder) as encoder:
+                rows, steps = encode_steps(stage, encoder, base.window, self.config, self.prepared.distractors)
+            log.info("%s: %d rows in %d steps.", stage.name, len(stage.windows), len(steps))
+            self.fit(stage.name, steps, lambda model, job: Sft(model, rows, job, stage.settings))
+        self.promote(self.evaluate(stage.name, adapter, rows=len(stage.windows), replayed=stage.replayed), adapter)
 
     def dpo_round(self, name: str, number: int) -> bool:
         """Whether there were pairs to train on."""
@@ -92,7 +96,8 @@ class Run:
         self.processes.on_main(lambda: write_json_lines(stage.path / "pairs.jsonl", (p.as_dict() for p in mined.pairs)))
 
         pairs = [pair.encoded for pair in mined.pairs]
-        self.fit(name, len(pairs), settings, lambda model, job: Dpo(model, pairs, job, settings))
+        if not self.processes.on_main(stage.adapter.exists):
+            self.fit(name, plan_steps(len(pairs), settings, seed), lambda model, job: Dpo(model, pairs, job, settings))
         history = read_json(stage.history)
         if fall := chosen_fall(history, settings.beta):
             self.warn(f"In {name}, {fall}")
@@ -105,12 +110,8 @@ class Run:
             self.promote(result, stage.adapter)
         return True
 
-    def fit(self, name: str, rows: int, settings: TrainingConfig, make: Callable[[PeftModel, Job], Sft | Dpo]) -> None:
+    def fit(self, name: str, steps: list[list[int]], make: Callable[[PeftModel, Job], Sft | Dpo]) -> None:
         config, base, stage = self.config, self.prepared.base, self.folder.stage(name)
-        if self.processes.on_main(stage.adapter.exists):
-            return
-        steps = plan_steps(rows, settings, f"{config.seed} {name}")
-        log.info("%s: %d rows in %d steps.", name, rows, len(steps))
         packing = TREE if base.tree else PLAIN
         job = Job(
             name, stage.checkpoints, steps, base.tokenizer, packing, self.processes, config.runtime, config.seed,

@@ -2,17 +2,19 @@
 
 import hashlib
 import random
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from transformers.integrations import get_available_reporting_integrations
 
-from fctrain.chat.conversation import Conversation
+from fctrain.chat.conversation import Conversation, ToolSpec
 from fctrain.chat.window import fit_prompt
 from fctrain.config import Config
 from fctrain.console import log
-from fctrain.data.rows import Row
+from fctrain.data.cache import cached
+from fctrain.data.rows import Problem, Row
+from fctrain.data.stages import Stage
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluate.cases import Case, cases_of
 from fctrain.files import atomically, write_json_lines
@@ -20,7 +22,7 @@ from fctrain.models.base import BaseModel, open_model
 from fctrain.models.tiny import TINY_MODEL, save_tiny_model
 from fctrain.train.checkpoints import named_checkpoint
 from fctrain.train.corpus import Corpus, describe, load_corpus
-from fctrain.train.curriculum import SftStage, encode_rows, plan_curriculum
+from fctrain.train.curriculum import SftStage, encode_rows, joined_windows, plan_curriculum
 from fctrain.train.folder import RunFolder
 from fctrain.train.mining import Pair, pair_of
 from fctrain.train.processes import Processes
@@ -34,6 +36,7 @@ class Prepared:
     held_out: dict[str, list[Case]]  # by split
     mining: list[Case]
     preferences: list[Pair]
+    distractors: list[ToolSpec]
     data: dict[str, Any]  # counts, for metrics.json
 
 
@@ -50,11 +53,13 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     if start := _starting_adapter(config, fingerprints["the model's files"]):
         fingerprints["init_from"] = hashlib.sha256((start / "adapter_model.safetensors").read_bytes()).hexdigest()
 
-    by_stage, left_out = encode_rows(corpus.train, base.encoder, base.window)
+    with cached(base.encoder) as encoder:
+        by_stage, left_out = encode_rows(corpus.train, encoder, base.window)
+        by_stage[Stage.SINGLE_TURN] += joined_windows(corpus.train, encoder, base.window, config)
     corpus.dropped += left_out
     preferences = _encode_preferences(corpus, base)
     processes.on_main(lambda: folder.begin(config, fingerprints))
-    processes.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(asdict, corpus.dropped)))
+    processes.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(Problem.as_dict, corpus.dropped)))
     describe(corpus)
 
     skipped = {}
@@ -80,9 +85,10 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     counts = {
         "rows": {name: len(rows) for name, rows in corpus.parts().items()},
         "dropped": len(corpus.dropped),
+        "held_out_tools": sorted(corpus.held_out_tools),
         "turns_not_scored": skipped,
     }
-    return Prepared(base, start, stages, held_out, mining, preferences, counts)
+    return Prepared(base, start, stages, held_out, mining, preferences, corpus.distractors, counts)
 
 
 def _open_base(config: Config, folder: RunFolder, processes: Processes) -> BaseModel:
@@ -106,6 +112,8 @@ def _starting_adapter(config: Config, model_fingerprint: str) -> Path | None:
     record = earlier.record()
     if not record or not earlier.final.exists():
         raise FctrainError(f"init_from={config.init_from} is not a finished run.")
+    if (dialect := record["config"]["model"]["dialect"]) != config.model.dialect:
+        raise FctrainError(f"{config.init_from} has model.dialect={dialect}. Set the same here.")
     if record["fingerprints"]["the model's files"] != model_fingerprint:
         raise FctrainError(f"{config.init_from} was trained on another model, {record['config']['model']['name']}.")
     for key, value in config.adapter.model_dump(mode="json").items():

@@ -1,7 +1,8 @@
 """The output head, for the few positions that are trained. It keeps no logits.
 
-The head's weights are frozen, so a log-probability's gradient is known in the forward pass: the target's row of the
-head, less the rows' average under the softmax. Saving that vector replaces both the logits and their recomputation.
+The head's weights are frozen, but for the rows of a few marker tokens. So a log-probability's gradient is known in the
+forward pass: the target's row of the head, less the rows' average under the softmax. Saving that vector replaces both
+the logits and their recomputation.
 """
 
 from typing import Any
@@ -12,28 +13,45 @@ from torch import Tensor
 LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
 
 
-class FrozenHead(torch.autograd.Function):
-    """(hidden [n, size], weight [vocabulary, size], targets [n]) -> log_probs, entropy, is_top1, mean_logits."""
+def trained_rows(table: torch.nn.Module) -> tuple[Tensor, list[int], Tensor]:
+    """A table's frozen weights, the ids of the rows that the adapter replaces, and its rows for them."""
+    layer = getattr(table, "token_adapter", None)
+    if layer is None:
+        weight: Tensor = table.weight  # type: ignore[assignment]
+        return weight, [], weight[:0]
+    return layer.base_layer.weight, layer.token_indices["default"], layer.trainable_tokens_delta["default"]
 
+
+def score_targets(head: torch.nn.Module, hidden: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+    """(hidden [n, size], targets [n]) -> log_probs, entropy, is_top1, mean_logits, each [n]."""
+    weight, ids, rows = trained_rows(head)
+    return _FrozenHead.apply(hidden, rows, weight, targets.new_tensor(ids), targets)
+
+
+class _FrozenHead(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
-        rows = max(1, LOGITS_AT_ONCE[hidden.device.type] // len(weight))
-        parts, directions = [], []
-        for states, wanted in zip(hidden.to(weight.dtype).split(rows), targets[:, None].split(rows), strict=True):
-            logits = states @ weight.T
+    def forward(ctx: Any, hidden: Tensor, rows: Tensor, weight: Tensor, ids: Tensor, targets: Tensor) -> Any:
+        at_once, rows = max(1, LOGITS_AT_ONCE[hidden.device.type] // len(weight)), rows.to(weight.dtype)
+        parts, directions, row_slopes = [], [], []
+        for states, wanted in zip(hidden.to(weight.dtype).split(at_once), targets[:, None].split(at_once), strict=True):
+            logits = (states @ weight.T).index_copy_(1, ids, states @ rows.T)
             log_probs = logits.log_softmax(-1, dtype=torch.float32)
             probs = log_probs.exp()
             own = log_probs.gather(1, wanted)[:, 0]
             is_top1 = own == log_probs.amax(-1)
             parts.append((own, -log_probs.mul_(probs).sum(-1), is_top1, logits.mean(-1, dtype=torch.float32)))
-            if ctx.needs_input_grad[0]:
+            if any(ctx.needs_input_grad):
                 # Subtracting before the product keeps the small gradient of a sure prediction exact in 16 bits.
-                directions.append(-(probs.scatter_(1, wanted, own.expm1()[:, None]).to(weight.dtype) @ weight))
-        ctx.save_for_backward(*([torch.cat(directions)] if directions else []))
+                excess = probs.scatter_(1, wanted, own.expm1()[:, None]).to(weight.dtype)
+                row_slopes.append(-excess[:, ids])
+                directions.append(row_slopes[-1] @ rows - excess.index_fill_(1, ids, 0) @ weight)
+        ctx.save_for_backward(*([torch.cat(directions), torch.cat(row_slopes), hidden] if directions else []))
         outputs = tuple(map(torch.cat, zip(*parts, strict=True)))
         ctx.mark_non_differentiable(*outputs[1:])
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return gradients[0][:, None] * ctx.saved_tensors[0], None, None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (directions, row_slopes, hidden), gradient = ctx.saved_tensors, gradients[0][:, None]
+        of_rows = (gradient * row_slopes).T @ hidden.float() if ctx.needs_input_grad[1] else None
+        return gradient * directions, of_rows, None, None, None

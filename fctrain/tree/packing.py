@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fctrain.chat.encoder import Encoded
 from fctrain.tree.attention import tree_attention
-from fctrain.tree.head import FrozenHead
+from fctrain.tree.head import score_targets
 from fctrain.tree.layout import build_tree, shared_length, sort_key
 
 IGNORED = -100
@@ -96,8 +96,7 @@ def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
         attend=lambda _layer, *tensors: attend(*tensors),
         use_cache=False,
     ).last_hidden_state[0]
-    head = model.get_output_embeddings().weight
-    outputs = FrozenHead.apply(hidden.index_select(0, on_device(nodes)), head, on_device(targets))
+    outputs = score_targets(model.get_output_embeddings(), hidden.index_select(0, on_device(nodes)), on_device(targets))
 
     mask = pad_sequence([torch.tensor(s.trained[1:]) for s in sequences], batch_first=True).to(model.device)
     used = (values.index_select(0, on_device(uses.ravel())) for values in outputs)

@@ -61,9 +61,13 @@ def _is_rewording(expected: Any, actual: Any, schema: dict[str, Any], name: str)
         return False
     if schema.keys() & {"enum", "const", "format", "pattern"}:
         return False
+    return "".join(expected.casefold().split()) == "".join(actual.casefold().split()) or is_prose(name, expected)
+
+
+def is_prose(name: str, value: str) -> bool:
+    """Whether an argument is free text, by its name or its length."""
     return (
-        "".join(expected.casefold().split()) == "".join(actual.casefold().split())
-        or bool(_PROSE_NAME.search(name.lower()))
-        or len(_WORD.findall(expected)) >= PROSE_WORDS
-        or len(_HAN.findall(expected)) >= PROSE_HAN_CHARACTERS
+        bool(_PROSE_NAME.search(name.lower()))
+        or len(_WORD.findall(value)) >= PROSE_WORDS
+        or len(_HAN.findall(value)) >= PROSE_HAN_CHARACTERS
     )

@@ -1,6 +1,6 @@
 import pytest
 
-from fctrain.chat.window import fit_preference, fit_prompt, split_into_windows
+from fctrain.chat.window import Window, fit_preference, fit_prompt, split_into_windows
 from fctrain.errors import RowError
 from tests.samples import END, ONE_CALL, call_text, checked, feeds, pair, result, row, says, user
 
@@ -13,14 +13,14 @@ def exchange(pen, request=None):
 
 
 def trained(encoder, windows):
-    return [text for window in windows for text, on in encoder.spans(window) if on]
+    return [text for window in windows for text, on in encoder.spans(window.encoded) if on]
 
 
 def test_a_row_is_kept_at_its_length_and_never_cut_below_it(encoder):
     conversation = checked(ONE_CALL)
     length = len(encoder.encode(conversation))
     [kept], left_out = split_into_windows(conversation, encoder, length)
-    assert (len(kept), left_out) == (length, [])
+    assert (len(kept.encoded), left_out) == (length, [])
     for limit in (length - 3, 16):
         windows, [turn] = split_into_windows(conversation, encoder, limit)
         assert (windows, turn.code) == ([], "too_long")
@@ -32,8 +32,8 @@ def test_windows_train_each_turn_once_and_keep_calls_with_their_results(encoder)
     limit = len(whole) - 150
     windows, left_out = split_into_windows(conversation, encoder, limit)
     assert len(windows) > 1 and not left_out
-    assert trained(encoder, windows) == trained(encoder, [whole])
-    for window in windows:
+    assert trained(encoder, windows) == trained(encoder, [Window(conversation, whole)])
+    for window in (found.encoded for found in windows):
         text = encoder.decode(window.ids.tolist())
         assert len(window) <= limit and "You run a farm." in text and "<tools>" in text
         assert text.count('"arguments": {"pen"') == text.count("<tool_response>")

@@ -96,7 +96,7 @@ def test_spellings_of_one_row_are_one_conversation(value, same_as):
         (row(user([{"type": "image_url"}]), says("a")), "invalid_field", "not text"),
         (row(ASK, says("a", weight=0.5)), "invalid_field", "weight"),
         (row(ASK, {"role": "robot", "content": "a"}), "invalid_field", "'robot'"),
-        (row(ASK, feeds("goats"), tools=[FEED, FEED]), "invalid_field", "feed twice"),
+        (row(ASK, feeds("goats"), tools=[FEED, tool_of("feed", {})]), "invalid_field", "feed twice"),
         (row(ASK, says(None)), "empty", "message 2"),
         (row(says("Hello")), "no_request", "no user message"),
         (row(ASK, says("a", weight=0)), "nothing_to_train", "no assistant turn"),

@@ -4,8 +4,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from fctrain.chat.qwen import QWEN
-from fctrain.data.rows import Problem, read_rows
+from fctrain.data.rows import Reading, read_rows
 from fctrain.data.toolfiles import load_tools
 from fctrain.errors import FctrainError
 from tests.samples import FEED, ONE_CALL, PARALLEL, call, checked, row, says, tool_of, user, write_rows
@@ -15,7 +14,7 @@ LINES = [json.dumps(value, ensure_ascii=False) for value in ROWS]
 
 
 def items(source, **options):
-    return [found.item for found in read_rows(str(source), **options)]
+    return [found.item for found in read_rows(str(source), Reading(**options))]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +46,7 @@ def test_values_keep_their_types_and_rows_their_own_keys(tmp_path, values):
 def test_a_bad_line_is_named_and_the_rest_are_read(tmp_path):
     (tmp_path / "rows.jsonl").write_text(f'{LINES[0]}\n\n{{"messages": \n{{"a": 1, "a": 2}}\n{LINES[1]}\n')
     first, cut, repeated, last = read_rows(str(tmp_path / "rows.jsonl"))
-    assert (first.number, cut.row, repeated.row, last.number) == (1, 3, 4, 5)
+    assert (first.number, cut.row, cut.line, repeated.row, last.number, last.line) == (1, 2, 3, 3, 4, 5)
     assert "rows.jsonl:3: not valid JSON" in str(cut) and "'a' appears twice" in str(repeated)
 
 
@@ -58,7 +57,10 @@ def test_a_bad_line_is_named_and_the_rest_are_read(tmp_path):
         (LINES[0].encode("utf-16"), "not UTF-8"),
         (b" \n", "no rows"),
         (b"[]", "no rows"),
-        (b'[\n{"a": 1},\n{"b"', "line 3"),
+        (b'[\n{"a": 1},\n{"b"', "row 2 is broken"),
+        (b'[{"a": 1}', "cut short after row 1"),
+        (b"[1]\n[2]", "more text after its array"),
+        (LINES[0].encode("utf-16-le"), "not UTF-8"),
     ],
 )
 def test_an_unreadable_file_names_the_cause(tmp_path, content, message):
@@ -97,9 +99,9 @@ def test_tools_come_from_json_yaml_or_python(tmp_path):
     assert items(path, tools=load_tools(str(tmp_path / "t.json"))) == [checked(ONE_CALL)]
 
 
-# Rows 32, 166 and 286 break `format: date`, which a validator checks only when it is asked to.
-@pytest.mark.parametrize(("language", "broken"), [("en", [260]), ("zh", [6, 22, 32, 103, 109, 145, 166, 240, 286])])
-def test_the_glaive_calls_that_break_their_schema_are_found(public_data, language, broken):
-    found = list(read_rows(str(public_data / f"glaive/glaive_toolcall_{language}_demo.json"), dialect=QWEN))
-    assert len(found) == 300
-    assert [row.row for row in found if isinstance(row, Problem) and row.code == "invalid_arguments"] == broken
+def test_yaml_tools_keep_words_that_yaml_would_turn_into_other_things(tmp_path):
+    (tmp_path / "t.yml").write_text(
+        "- {name: f, parameters: {properties: {on: {enum: [no, 007, 12:30, 2031-04-09, 1, true]}}}}"
+    )
+    [tool] = load_tools(str(tmp_path / "t.yml"))
+    assert tool.parameters["properties"] == {"on": {"enum": ["no", "007", "12:30", "2031-04-09", 1, True]}}

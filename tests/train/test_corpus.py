@@ -2,7 +2,7 @@ import pytest
 
 from fctrain.errors import FctrainError
 from fctrain.train.corpus import load_corpus
-from tests.samples import GOATS_OVER_HENS, ONE_CALL, call, feeds, row, says, user, write_rows
+from tests.samples import GOATS_OVER_HENS, ONE_CALL, call, feeds, row, says, tool_of, user, write_rows
 from tests.training import smoke
 
 ROWS = [row(user(f"Feed pen {n}."), feeds(f"{n}"), meta={"task": n // 2}) for n in range(40)]
@@ -45,3 +45,40 @@ def test_training_rows_and_pairs_that_repeat_a_test_row_are_left_out(tmp_path):
 def test_without_dpo_no_row_is_kept_from_sft():
     corpus = load_corpus(smoke("dpo.rounds=0"))
     assert (len(corpus.train), corpus.mining) == (80, [])
+
+
+def test_sources_mix_by_weight_and_only_in_training(tmp_path):
+    often, rarely = write_rows(tmp_path / "a", ROWS[:20]), write_rows(tmp_path / "b", ROWS[20:])
+    config = smoke(f"data.train=[{{path:{often},weight:3}},{{path:{rarely},weight:0.5}}]", "dpo.rounds=0")
+    corpus = load_corpus(config)
+    held = [row.file for row in corpus.test + corpus.validation]
+    trained = [row.file for row in corpus.train]
+    assert len(held) == 6 and trained.count(often) == 3 * (20 - held.count(often))
+    assert trained.count(rarely) == round((20 - held.count(rarely)) / 2)
+
+
+def test_a_source_has_its_own_mapping_filter_and_tools(tmp_path):
+    rows = [{"traj": value["messages"], "reward": number % 2} for number, value in enumerate(ROWS)]
+    tools = write_rows(tmp_path / "tools.json", [ONE_CALL["tools"]])
+    source = f"{{path:{write_rows(tmp_path / 'a', rows)},fields:{{messages:traj}},where:{{reward:1}},tools:{tools}}}"
+    parts = load_corpus(smoke(f"data.train=[{source}]")).parts().values()
+    assert sorted(row.number for part in parts for row in part) == list(range(2, 41, 2))
+
+
+def test_held_out_tools_are_neither_called_nor_offered_in_training(tmp_path):
+    tools = [tool_of(f"tool_{letter}", {}) for letter in "abcdefghij"]
+    calls = [says("", tool_calls=[call({}, tool["function"]["name"])]) for tool in tools]
+    rows = [row(user(f"Job {n}."), [*calls, says("No.")][n % 11], tools=tools) for n in range(110)]
+    train = f"data.train={write_rows(tmp_path / 'a', rows)}"
+    corpus = load_corpus(smoke(train, "data.hold_out=tools", "data.test_size=0.2", "data.validation_size=0.1"))
+    called = {name: {c.name for r in part for c in r.item.calls()} for name, part in corpus.parts().items()}
+    offered = {tool.name for r in corpus.train + corpus.mining for tool in r.item.tools}
+    assert (len(called["test"]), len(called["validation"]), len(offered)) == (2, 1, 7)
+    assert called["test"] | called["validation"] == corpus.held_out_tools and not offered & corpus.held_out_tools
+    assert (len(corpus.test), sum(map(len, corpus.parts().values()))) == (22, 110)
+
+
+def test_reasoning_is_trained_only_when_asked(tmp_path):
+    train = f"data.train={write_rows(tmp_path / 'a', [row(user('Go.'), feeds('goats', reasoning='Hungry.'))])}"
+    assert load_corpus(smoke(train)).train[0].item.messages[1].content == ""
+    assert load_corpus(smoke(train, "data.reasoning=text")).train[0].item.messages[1].content == "Hungry."

@@ -1,4 +1,4 @@
-"""Near misses made by rule from a reference turn, for a policy that makes too few mistakes of its own."""
+"""Near misses made by rule from a reference turn: rejected turns for DPO, and mistakes to recover from."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -7,8 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec, User
-from fctrain.evaluate.cases import Case
+from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolSpec
 from fctrain.tools.schema import find_tool
 
 Spoil = Callable[[ToolCall, tuple[ToolSpec, ...], random.Random], ToolCall | None]
@@ -17,16 +16,16 @@ _EXTRA_ARGUMENTS = {"verbose": True, "limit": 10, "format": "json", "priority": 
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
 
-def near_misses(case: Case, chance: random.Random) -> Iterator[tuple[str, Assistant]]:
+def near_misses(prompt: Conversation, expected: Assistant, chance: random.Random) -> Iterator[tuple[str, Assistant]]:
     """Each rule that applies, in a random order, with the turn that it makes. The caller asks the verdict."""
-    calls, tools = case.expected.calls, case.prompt.tools
+    calls, tools = expected.calls, prompt.tools
     if not calls:
-        yield "needless_call", Assistant("", (_needless_call(case),))
+        yield "needless_call", Assistant("", (_needless_call(prompt),))
         return
     for rule in chance.sample(list(_RULES), len(_RULES)):
         place = chance.randrange(len(calls))
         if spoiled := _RULES[rule](calls[place], tools, chance):
-            yield rule, replace(case.expected, calls=(*calls[:place], spoiled, *calls[place + 1 :]))
+            yield rule, replace(expected, calls=(*calls[:place], spoiled, *calls[place + 1 :]))
 
 
 def _confusable_tool(call: ToolCall, tools: tuple[ToolSpec, ...], chance: random.Random) -> ToolCall | None:
@@ -72,14 +71,13 @@ _RULES: dict[str, Spoil] = {
 }
 
 
-def _needless_call(case: Case) -> ToolCall:
+def _needless_call(prompt: Conversation) -> ToolCall:
     """The last call made again, or else a call to the tool that sounds most like the request."""
-    messages = case.prompt.messages
-    if earlier := [call for message in messages if isinstance(message, Assistant) for call in message.calls]:
+    if earlier := prompt.calls():
         return earlier[-1]
-    request = next((message.content for message in reversed(messages) if isinstance(message, User)), "")
+    request = prompt.requests()[-1]
     last_word = (request.split() or [""])[-1].strip(".?!。？！")[:20]
-    return _plausible_call(_most_like(request, list(case.prompt.tools)), {}, last_word)
+    return _plausible_call(_most_like(request, list(prompt.tools)), {}, last_word)
 
 
 def _plausible_call(tool: ToolSpec, known: dict[str, Any], text: str) -> ToolCall:
@@ -92,8 +90,7 @@ def _plausible_call(tool: ToolSpec, known: dict[str, Any], text: str) -> ToolCal
 
 
 def _summary(tool: ToolSpec) -> str:
-    description = tool.definition["function"].get("description") or ""
-    return f"{tool.name} {description} {' '.join(tool.parameters.get('properties', {}))}"
+    return f"{tool.name} {tool.description} {' '.join(tool.parameters.get('properties', {}))}"
 
 
 def _most_like(text: str, tools: list[ToolSpec]) -> ToolSpec:

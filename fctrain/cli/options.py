@@ -1,0 +1,80 @@
+"""The flags that several commands share, and what they stand for."""
+
+import sys
+import tempfile
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import Any
+
+from fctrain.chat import strict_json
+from fctrain.chat.dialect import Dialect
+from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.encoder import Encoder
+from fctrain.chat.qwen import QWEN
+from fctrain.data.rows import Reading
+from fctrain.data.toolfiles import load_tools
+from fctrain.files import read_json
+
+TOOLS_HELP = "a JSON or YAML file of schemas, or a Python file or module with @tool functions"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise ArgumentTypeError(f"{text} is not KEY=VALUE")
+    return key, value
+
+
+def add_reading_flags(parser: ArgumentParser) -> None:
+    many: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
+    parser.add_argument("--tools", metavar="T", help=f"for rows that list none: {TOOLS_HELP}")
+    parser.add_argument("--field", metavar="OURS=THEIRS", help="where a field is, as in messages=traj", **many)
+    parser.add_argument("--where", metavar="KEY=VALUE", help="read only such rows, as in reward=1", **many)
+    parser.add_argument("--split", default="train", help="of a data set (default: train)")
+    parser.add_argument("--reasoning", choices=["drop", "text"], default="drop", help="as data.reasoning in training")
+
+
+def reading_of(options: Namespace) -> Reading:
+    where: dict[str, list[Any]] = {}
+    for key, text in options.where:
+        where.setdefault(key, []).extend([text] if (value := strict_json.parsed(text, text)) == text else [value, text])
+    tools = load_tools(options.tools) if options.tools else ()
+    return Reading(options.split, tools, dict(options.field), where, reasoning_as_text=options.reasoning == "text")
+
+
+def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:
+    parser.add_argument("--model", required=required, metavar="M", help="a Hub name, a model folder or a run folder")
+    parser.add_argument("--dialect", choices=DIALECTS, help="default: a run folder's own, or else qwen")
+    parser.add_argument("--max-length", type=positive, default=sys.maxsize, metavar="N", help="the window, in tokens")
+
+
+def dialect_of(options: Namespace) -> Dialect:
+    if not options.dialect and options.model and (record := Path(options.model).expanduser() / "run.json").exists():
+        return DIALECTS[read_json(record)["config"]["model"]["dialect"]]
+    return DIALECTS[options.dialect or QWEN.name]
+
+
+def encoder_of(options: Namespace) -> Encoder:
+    import transformers
+
+    from fctrain.models.tiny import TINY_MODEL, save_tiny_model
+    from fctrain.models.tokenizer import open_tokenizer
+
+    transformers.logging.disable_progress_bar()
+    model, dialect = options.model, dialect_of(options)
+    with tempfile.TemporaryDirectory() as scratch:
+        if model == TINY_MODEL:
+            save_tiny_model(Path(model := scratch))
+        elif (final := Path(model).expanduser() / "final").is_dir():
+            model = str(final)
+        return Encoder(dialect, open_tokenizer(model, None, dialect)[0].backend_tokenizer)
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.buffer.write(f"{strict_json.dumps(value)}\n".encode())

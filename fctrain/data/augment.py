@@ -1,0 +1,159 @@
+"""Variations of training rows that teach a model to read its tools, and not to recite them.
+
+A changed tool list is a new prefix. So the rows of one step that have the same tools all get the same change.
+"""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from string import ascii_lowercase
+from typing import Any
+
+from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec, User
+from fctrain.config import AugmentConfig
+from fctrain.data.language import SENTENCES, joined, language_of
+from fctrain.tools.similarity import distractors, may_do_the_same
+
+_LOOKS_LIKE_CODE = re.compile(r"[_.]|[a-z][A-Z]")
+
+
+def parallel_rows(rows: Sequence[Conversation], share: float, chance: random.Random) -> list[Conversation]:
+    """New rows, each of two opening requests for one tool. They number `share` of the rows that can be joined."""
+    alike: dict[Any, dict[ToolCall, str]] = defaultdict(dict)
+    for row in rows:
+        match row.messages[len(row.preamble) :]:
+            case (User(request), Assistant("", (call,), True), *rest) if not _goes_on_calling(rest):
+                alike[row.preamble, row.tools, call.name].setdefault(call, request)
+    firsts = [(key, call) for key, requests in alike.items() if len(requests) > 1 for call in requests]
+    calls = {key: list(requests) for key, requests in alike.items()}
+    made = []
+    for key, first in chance.sample(firsts, round(share * len(firsts))):
+        second = next(call for call in chance.sample(calls[key], 2) if call != first)
+        (preamble, tools, _), requests = key, alike[key]
+        if requests[first] != requests[second]:
+            joiner = chance.choice(SENTENCES[language_of(requests[second])].joiners)
+            both = User(joined(requests[first], joiner, requests[second]))
+            made.append(Conversation((*preamble, both, Assistant("", (first, second))), tools))
+    return made
+
+
+def _goes_on_calling(rest: Sequence[Message]) -> bool:
+    return len(rest) > 1 and isinstance(rest[1], Assistant) and bool(rest[1].calls)
+
+
+def vary_step(
+    rows: Sequence[Conversation], settings: AugmentConfig, pool: Sequence[ToolSpec], chance: random.Random
+) -> list[Conversation]:
+    """One step's rows, in the same order. `pool` is where distractors come from."""
+    places: dict[tuple[ToolSpec, ...], list[int]] = defaultdict(list)
+    for place, row in enumerate(rows):
+        places[row.tools].append(place)
+    varied = dict(enumerate(rows))
+    for group in (group for tools, group in places.items() if tools):
+        varied |= zip(group, _vary([rows[place] for place in group], settings, pool, chance), strict=True)
+    return list(varied.values())
+
+
+def _vary(
+    rows: list[Conversation], settings: AugmentConfig, pool: Sequence[ToolSpec], chance: random.Random
+) -> list[Conversation]:
+    own, requests = rows[0].tools, [request for row in rows for request in row.requests()]
+    removed = [tool for tool in own if chance.random() < settings.refusals and _can_remove(tool, rows)]
+    count = max(chance.randint(0, settings.distractors), int(len(removed) == len(own)))
+    added = distractors(own, requests, pool, count, chance)
+    if len(removed) == len(own) and not added:  # a refusal teaches nothing unless some tool is offered
+        removed.pop(chance.randrange(len(removed)))
+    tools = [tool for tool in own if tool not in removed]
+    for tool in added:
+        tools.insert(chance.randint(0, len(tools)), tool)
+    if settings.shuffle_tools:
+        chance.shuffle(tools)
+    gone = {tool.name for tool in removed}
+    rows = [Conversation(_refusing(row, gone, chance), tuple(tools)) for row in rows]
+    return _masked(rows, chance) if chance.random() < settings.mask_names else rows
+
+
+def _can_remove(tool: ToolSpec, rows: Sequence[Conversation]) -> bool:
+    """Whether, in each of these rows, declining is the one right answer once the tool is gone."""
+    if any(other is not tool and may_do_the_same(tool, other) for other in rows[0].tools):
+        return False
+    for row in rows:
+        if first := _first_call(row, {tool.name}):
+            index, turn = first
+            asked = index and isinstance(row.messages[index - 1], User)
+            if not (asked and turn.trained and all(call.name == tool.name for call in turn.calls)):
+                return False
+    return True
+
+
+def _first_call(row: Conversation, names: set[str]) -> tuple[int, Assistant] | None:
+    turns = ((index, m) for index, m in enumerate(row.messages) if isinstance(m, Assistant))
+    return next(((index, turn) for index, turn in turns if any(call.name in names for call in turn.calls)), None)
+
+
+def _refusing(row: Conversation, gone: set[str], chance: random.Random) -> tuple[Message, ...]:
+    if not (first := _first_call(row, gone)):
+        return row.messages
+    # Words between the user and the assistant just before the call were about the tool, such as asking back.
+    cut = first[0]
+    while cut > 1 and _asks_back(row.messages[cut - 2]) and isinstance(row.messages[max(cut - 3, 0)], User):
+        cut -= 2
+    refusal = chance.choice(SENTENCES[language_of(row.messages[cut - 1].content)].refusals)
+    return (*row.messages[:cut], Assistant(refusal))
+
+
+def _asks_back(message: Message) -> bool:
+    return isinstance(message, Assistant) and not message.calls and bool(re.search("[?？]", message.content))
+
+
+def _masked(rows: list[Conversation], chance: random.Random) -> list[Conversation]:
+    """Names become random letters. One without a description stays, since nothing else would say what it means."""
+
+    def mask() -> str:
+        return "".join(chance.choices(ascii_lowercase, k=7))
+
+    tools = rows[0].tools
+    names = {tool.name: mask() for tool in tools if tool.description}
+    keys = {tool.name: {key: mask() for key in _maskable(tool.parameters)} for tool in tools}
+    in_text = [re.escape(name) for name in sorted(names, key=len, reverse=True) if _LOOKS_LIKE_CODE.search(name)]
+    mention = re.compile(rf"(?<!\w)({'|'.join(in_text) or '(?!)'})(?!\w)", re.ASCII)
+
+    def text(content: str) -> str:
+        return mention.sub(lambda match: names[match[0]], content)
+
+    def renamed(values: dict[str, Any], tool: str) -> dict[str, Any]:
+        return {keys.get(tool, {}).get(key, key): value for key, value in values.items()}
+
+    def masked_tool(tool: ToolSpec) -> ToolSpec:
+        definition = tool.definition
+        function = definition["function"]
+        if tool.description:
+            function |= {"name": names[tool.name], "description": text(tool.description)}
+        if keys[tool.name]:
+            schema = function["parameters"]
+            schema["properties"] = renamed(schema["properties"], tool.name)
+            if "required" in schema:
+                schema["required"] = list(renamed(dict.fromkeys(schema["required"]), tool.name))
+        return ToolSpec.of(definition)
+
+    def masked_message(message: Message) -> Message:
+        if isinstance(message, Assistant):
+            calls = (ToolCall.of(names.get(c.name, c.name), renamed(c.arguments, c.name)) for c in message.calls)
+            return replace(message, content=text(message.content), calls=tuple(calls))
+        return type(message)(text(message.content)) if isinstance(message, System | ToolResult) else message
+
+    masked_tools = tuple(map(masked_tool, tools))
+    return [Conversation(tuple(map(masked_message, row.messages)), masked_tools) for row in rows]
+
+
+def _maskable(schema: dict[str, Any]) -> list[str]:
+    """Other keywords, such as `dependentRequired`, may hold the parameters' names too."""
+    if not schema.keys() <= {"type", "properties", "required", "additionalProperties", "description", "title"}:
+        return []
+    return [
+        key
+        for key, inner in schema.get("properties", {}).items()
+        if isinstance(inner, dict) and inner.get("description")
+    ]

@@ -1,0 +1,42 @@
+"""What is probably wrong with a row that can still be trained on: the audit's warnings."""
+
+import re
+from collections.abc import Iterator
+
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import Conversation, ToolResult
+from fctrain.chat.mentions import mentions, scalars, searchable
+from fctrain.verify.matching import is_prose
+
+
+def doubts(conversation: Conversation) -> Iterator[tuple[str, str]]:
+    """At most one of each code, with its message."""
+    results = [(n, m.content) for n, m in enumerate(conversation.messages, 1) if isinstance(m, ToolResult)]
+    if prose := [str(number) for number, text in results if strict_json.parsed(text, ...) is ...]:
+        yield "result_not_json", f"the result in message {', '.join(prose)} is not JSON, as results at run time will be"
+    if invented := list(dict.fromkeys(ungrounded(conversation))):
+        yield "ungrounded_argument", f"nothing before the call mentions {', '.join(invented)}"
+    if any(turn.reasoning for _, turn in conversation.trained_turns()):
+        yield "reasoning", "the row has reasoning text, which is trained only with data.reasoning=text"
+
+
+def ungrounded(conversation: Conversation) -> Iterator[str]:
+    """The arguments whose values neither the history nor the tool's definition has. A model learns to invent those."""
+    definitions = {tool.name: tool.definition_json for tool in conversation.tools}
+    history, seen = "", 0
+    for index, turn in conversation.trained_turns():
+        if turn.calls:
+            history, seen = f"{history}\n{searchable(conversation.messages[seen:index])}", index
+        for call in turn.calls:
+            for name, value in ((name, v) for name, argument in call.arguments.items() for v in scalars(argument)):
+                known = mentions(history, value) or mentions(searchable((), definitions.get(call.name, "")), value)
+                # A model has to compose prose and formulas itself.
+                if not known and not is_prose(name, value) and not _is_made_of(value, history):
+                    yield f"{call.name}.{name}={strict_json.dumps(value)}"
+
+
+def _is_made_of(value: str, history: str) -> bool:
+    if date := re.fullmatch(r"(\d{4})-\d\d-0?(\d\d?)", value):  # the month may be a word
+        return mentions(history, date[1]) and (mentions(history, date[2]) or mentions(history, f"0{date[2]}"))
+    parts = "".join(letter if letter.isalnum() or letter == "." else " " for letter in value).split()
+    return all(mentions(history, part) for part in parts)

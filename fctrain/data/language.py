@@ -1,0 +1,59 @@
+"""Telling Chinese from English, and the few sentences that fctrain writes into data itself."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Language = Literal["en", "zh"]
+
+_HAN = re.compile(r"[\u4e00-\u9fff]")
+_WORD = re.compile(r"[A-Za-z]+")
+
+
+@dataclass(frozen=True)
+class Sentences:
+    refusals: tuple[str, ...]
+    joiners: tuple[str, ...]  # between two requests in one message
+    space: str  # between two sentences
+    apologies: tuple[str, ...]  # after a tool has failed for good
+    thought: str  # before a call to {tools}
+
+
+SENTENCES: dict[Language, Sentences] = {
+    "en": Sentences(
+        refusals=(
+            "Sorry, none of my tools can do that.",
+            "I don't have a tool for that, so I can't help with it.",
+            "That is outside what my tools can do.",
+        ),
+        joiners=(" ", " Also: ", " And one more thing: "),
+        space=" ",
+        apologies=(
+            "Sorry, the service is unavailable, so I could not do that. Please try again later.",
+            "That did not work: the service is unavailable at the moment.",
+        ),
+        thought="This needs {tools}.",
+    ),
+    "zh": Sentences(
+        refusals=(
+            "抱歉，我现有的工具做不到这件事。",
+            "我没有合适的工具，帮不了这个忙。",
+            "这超出了我的工具能处理的范围。",
+        ),
+        joiners=("", "另外，", "还有，"),
+        space="",
+        apologies=("抱歉，服务暂时不可用，这件事没有办成，请稍后再试。", "操作没有成功：服务目前不可用。"),
+        thought="这需要调用 {tools}。",
+    ),
+}
+
+
+def language_of(text: str) -> Language:
+    return "zh" if len(_HAN.findall(text)) > len(_WORD.findall(text)) else "en"
+
+
+def joined(first: str, joiner: str, second: str) -> str:
+    """Two requests as one message. The first gets a full stop if it ends in none."""
+    first = first.rstrip()
+    stop = "" if first.endswith(tuple(".?!。？！")) else "。" if language_of(first) == "zh" else "."
+    return first + stop + joiner + second

@@ -1,0 +1,31 @@
+"""The kinds of conversation that are synthesised, and what every one must pass."""
+
+from enum import StrEnum
+
+from fctrain.chat.conversation import Conversation
+from fctrain.chat.dialect import Dialect
+from fctrain.data.checks import check_content, check_structure
+from fctrain.tools.toolbox import error_result
+
+
+class Kind(StrEnum):
+    CALL = "call"
+    PARALLEL = "parallel"
+    FOLLOW_UP = "follow_up"
+    DEPENDENT = "dependent"
+    COMPUTE = "compute"
+    ASK_BACK = "ask_back"
+    DECLINE = "decline"
+    RECOVERY = "recovery"
+
+
+SHARES = dict.fromkeys(Kind, 1) | {Kind.CALL: 3, Kind.DECLINE: 2}
+
+TIMED_OUT = error_result("timeout", "the tool did not answer in time", retryable=True)
+UNAVAILABLE = error_result("tool_error", "the service is unavailable", retryable=False)
+
+
+def verify(conversation: Conversation, dialect: Dialect) -> None:
+    """Training's own checks. Raises RowError."""
+    check_structure(conversation)
+    check_content(conversation, dialect)

@@ -1,0 +1,61 @@
+"""What the teacher is asked, in each of its parts: the user, the assistant and the tools."""
+
+from fctrain.synth.kinds import Kind
+
+LANGUAGES = {"en": "English", "zh": "Simplified Chinese"}
+
+# One is drawn for each request, or a teacher would write the same few over and over.
+VOICES = (
+    "short and blunt",
+    "polite",
+    "casual, like a text message",
+    "formal, as at work",
+    "hurried",
+    "chatty, with a sentence of background",
+    "phrased as a question",
+    "phrased as an order",
+)
+
+USER = """An assistant has these tools:
+{tools}
+
+{task} Write the user's message in {language}, {voice}. Use specific, realistic and varied values, and spell out each \
+one. Do not name the tools. Answer with the user's message and nothing else."""
+
+OPENINGS = {
+    Kind.CALL: "Imagine a user whose request takes exactly one call to {tool}.",
+    Kind.PARALLEL: "Imagine a user who asks for two independent things at once. One takes {tool}, the other {other}.",
+    Kind.DEPENDENT: (
+        "Imagine a user whose request takes two steps: first {tool}, and then another call that needs a value from its "
+        "result. The user does not know that value."
+    ),
+    Kind.COMPUTE: "Imagine a user whose request takes {tool}, and then some arithmetic on a number in its result.",
+    Kind.ASK_BACK: "Imagine a user who wants what {tool} does, but forgets to say the {parameter}. Leave that out.",
+    Kind.DECLINE: "Imagine a user who asks for an action or for live information that none of these tools can provide.",
+}
+FOLLOW_UP = """The conversation so far:
+{transcript}
+
+Now the user asks for something more that takes a tool, and refers to what came before without repeating it."""
+SUPPLY = """The conversation so far:
+{transcript}
+
+Now the user answers, and gives the {parameter}."""
+
+ASSISTANT = """Answer in {language}, briefly. Call a tool when one fits, and make independent calls together. If a \
+required argument is missing, ask for it and do not guess. If no tool fits, say so. When a call fails: try again \
+if the error is retryable, correcting the arguments if they were at fault; otherwise use another tool that can do \
+the job, or tell the user."""
+
+RESULT = """This tool was called:
+{tool}
+
+The call: {call}
+
+Make up a realistic, successful result, with any text in {language}. Answer with just one short JSON object."""
+
+THOUGHT = """The conversation so far:
+{transcript}
+
+The assistant is about to call {calls}. In {language} and the first person, give its reason in one short sentence, \
+and nothing else."""

@@ -1,0 +1,195 @@
+"""Conversations from a teacher model and the tools' schemas alone.
+
+The teacher writes a request for a given kind and tool. Then, not told of either, it answers as the assistant in the
+agent's loop. A conversation is kept only if the answer is what the request was written for.
+"""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fctrain.agent.loop import StopReason, go_on
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec, User
+from fctrain.chat.dialect import Malformed
+from fctrain.chat.mentions import mentions, scalars, searchable
+from fctrain.chat.model import ChatModel, Request
+from fctrain.data.doubts import ungrounded
+from fctrain.data.language import Language, language_of
+from fctrain.errors import RowError
+from fctrain.synth import prompts
+from fctrain.synth.kinds import TIMED_OUT, UNAVAILABLE, Kind
+from fctrain.synth.offline import spoiled
+from fctrain.tools.schema import find_tool
+from fctrain.tools.toolbox import Toolbox
+from fctrain.verify.verdict import judge
+
+MOST_TOOLS = 20  # offered in one conversation
+MAX_TURNS = 5
+
+
+@dataclass(frozen=True)
+class Teacher:
+    model: ChatModel
+    tools: tuple[ToolSpec, ...]
+    language: Language
+    toolbox: Toolbox | None = None  # runs the tools for their results; otherwise the teacher makes them up
+    thoughts: bool = False
+    system: str = ""
+
+    def write(self, kind: Kind, seed: str) -> Conversation:
+        """Raises RowError for a conversation that did not come off."""
+        chance = random.Random(seed)
+        offered = chance.sample(self.tools, MOST_TOOLS) if len(self.tools) > MOST_TOOLS else self.tools
+        scene = _Scene(self, tuple(offered), chance)
+        conversation = Conversation(tuple(scene.play(kind)), scene.tools)
+        if invented := next(ungrounded(conversation), None):
+            raise RowError("ungrounded_argument", f"nothing before the call mentions {invented}")
+        return conversation
+
+
+@dataclass
+class _Scene:
+    teacher: Teacher
+    tools: tuple[ToolSpec, ...]
+    chance: random.Random
+
+    def play(self, kind: Kind) -> list[Message]:
+        fitting = [tool for tool in self.tools if kind != Kind.ASK_BACK or tool.parameters.get("required")]
+        _expect(fitting, "no tool has a required argument to ask for")
+        tool, other = self.chance.choice(fitting), self.chance.choice(self.tools)
+        parameter = self.chance.choice(tool.parameters.get("required") or [""])
+        task = prompts.OPENINGS.get(kind, prompts.OPENINGS[Kind.CALL])
+        messages: list[Message] = [self._user(task.format(tool=tool.name, other=other.name, parameter=parameter))]
+        if kind == Kind.RECOVERY:
+            return self._recovery(messages, tool)
+
+        messages += self._answer(messages)
+        rounds = _rounds(messages)
+        if kind in (Kind.DECLINE, Kind.ASK_BACK):
+            _expect(not rounds, "the teacher called a tool where words were due")
+        if kind == Kind.ASK_BACK:
+            _expect(re.search("[?？]|请|please", messages[-1].content, re.IGNORECASE), "the teacher did not ask back")
+            messages.append(self._user(prompts.SUPPLY.format(transcript=_transcript(messages), parameter=parameter)))
+            messages += self._answer(messages)
+            rounds = _rounds(messages)
+        if kind != Kind.DECLINE:
+            wanted = sorted([tool.name, other.name] if kind == Kind.PARALLEL else [tool.name])
+            _expect(rounds and sorted(call.name for call in rounds[0]) == wanted, f"the teacher did not call {wanted}")
+        if kind == Kind.DEPENDENT:
+            _expect(_leans_on_a_result(messages), "no later call uses a value from a result")
+        if kind == Kind.COMPUTE:
+            _expect(len(rounds) > 1 or _has_a_new_number(messages), "the answer computes nothing")
+        if kind == Kind.FOLLOW_UP:
+            messages.append(self._user(prompts.FOLLOW_UP.format(transcript=_transcript(messages))))
+            messages += self._answer(messages)
+            _expect(len(_rounds(messages)) > len(rounds), "the teacher called no tool for the follow-up")
+        calls = Conversation(tuple(messages)).calls()
+        _expect(len(set(calls)) == len(calls), "the teacher repeated a call")
+        return messages
+
+    def _recovery(self, messages: list[Message], tool: ToolSpec) -> list[Message]:
+        [reply] = self.teacher.model.reply([Request(self._briefed(messages))])
+        if isinstance(turn := reply.turn, Malformed):
+            raise RowError("malformed", turn.reason)
+        _expect([call.name for call in turn.calls] == [tool.name], f"the teacher did not call {tool.name} once")
+        [first], turn = turn.calls, self._tidied(messages, turn)
+        self._check(first)
+        trouble = self.chance.choice([TIMED_OUT, UNAVAILABLE, None])
+        mishap = (turn, ToolResult(trouble)) if trouble else spoiled(turn, self.tools, self.chance)
+        rest = self._answer([*messages, *mishap])
+        later = Conversation(tuple(rest)).calls()
+        if trouble == UNAVAILABLE:
+            _expect(all(call.name != tool.name for call in later), "the teacher retried a tool that is down")
+        else:
+            _expect(later == [first], "the teacher did not make the call again")
+        return [*messages, *mishap, *rest]
+
+    def _briefed(self, messages: Sequence[Message]) -> Conversation:
+        brief = prompts.ASSISTANT.format(language=prompts.LANGUAGES[self.teacher.language])
+        return Conversation((System(f"{self.teacher.system}\n\n{brief}".strip()), *messages), self.tools)
+
+    def _answer(self, messages: Sequence[Message]) -> list[Message]:
+        prompt = self._briefed(messages)
+        episode = go_on(self.teacher.model, prompt, self._run, MAX_TURNS)
+        if episode.stop_reason != StopReason.ANSWERED:
+            raise RowError(episode.stop_reason, f"the teacher's answer ended as {episode.stop_reason}")
+        made: list[Message] = []
+        for message in episode.conversation.messages[len(prompt.messages) :]:
+            made.append(self._tidied([*messages, *made], message) if isinstance(message, Assistant) else message)
+        return made
+
+    def _tidied(self, before: Sequence[Message], turn: Assistant) -> Assistant:
+        if not turn.calls:
+            return Assistant(self._in_language(turn.content.strip()))
+        calls = ", ".join(map(str, turn.calls))
+        thought = (
+            self._ask(prompts.THOUGHT, transcript=_transcript(before), calls=calls) if self.teacher.thoughts else ""
+        )
+        return Assistant(thought, turn.calls)
+
+    def _check(self, call: ToolCall) -> None:
+        if (verdict := judge(Assistant("", (call,)), self.tools)).failure:
+            raise RowError(verdict.failure, verdict.message)
+
+    def _run(self, call: ToolCall) -> str:
+        self._check(call)
+        if self.teacher.toolbox:
+            return self.teacher.toolbox.run(call.name, call.arguments)
+        tool = find_tool(self.tools, call.name)
+        text = self._ask(prompts.RESULT, tool=tool and tool.definition_json, call=call)
+        if not isinstance(result := strict_json.parsed(re.sub(r"^```\w*|```$", "", text)), dict | list):
+            raise RowError("result_not_json", "the result that the teacher made up is not a JSON object")
+        return strict_json.dumps(result)
+
+    def _user(self, task: str) -> User:
+        tools = "\n".join(tool.definition_json for tool in self.tools)
+        text = self._ask(prompts.USER, tools=tools, task=task, voice=self.chance.choice(prompts.VOICES))
+        text = re.sub(r"^(user|用户)\s*[:：]\s*", "", text, flags=re.IGNORECASE)
+        text = quoted[1] if (quoted := re.fullmatch('["“]([^"“”]*)["”]', text)) else text
+        named = (tool.name for tool in self.tools if re.search("[_.]|[a-z][A-Z]", tool.name) and tool.name in text)
+        _expect(text and not any(named), "the request is empty, or names a tool")
+        return User(self._in_language(text))
+
+    def _ask(self, template: str, **parts: object) -> str:
+        question = User(template.format(language=prompts.LANGUAGES[self.teacher.language], **parts))
+        [reply] = self.teacher.model.reply([Request(Conversation((question,)), 1.0, str(self.chance.random()))])
+        if isinstance(reply.turn, Malformed):
+            raise RowError("malformed", reply.turn.reason)
+        return reply.turn.content.strip()
+
+    def _in_language(self, text: str) -> str:
+        # An identifier alone, as in answer to a question, is in no language.
+        if len(text.split()) > 2 * text.isascii() and language_of(text) != self.teacher.language:
+            raise RowError("wrong_language", f"{text[:60]!r} is not in {prompts.LANGUAGES[self.teacher.language]}")
+        return text
+
+
+def _expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise RowError("off_script", otherwise)
+
+
+def _rounds(messages: Sequence[Message]) -> list[tuple[ToolCall, ...]]:
+    return [message.calls for message in messages if isinstance(message, Assistant) and message.calls]
+
+
+def _leans_on_a_result(messages: Sequence[Message]) -> bool:
+    request, results = searchable(messages[:1]), searchable([m for m in messages[:3] if isinstance(m, ToolResult)])
+    values = scalars([call.arguments for calls in _rounds(messages)[1:] for call in calls])
+    parts = (part for value in values for part in re.findall(r"\w+", value))
+    return any(mentions(results, part) and not mentions(request, part) for part in parts)
+
+
+def _has_a_new_number(messages: Sequence[Message]) -> bool:
+    before = searchable(messages[:-1])
+    return any(not mentions(before, number) for number in re.findall(r"\d+(?:\.\d+)?", searchable(messages[-1:])))
+
+
+def _transcript(messages: Sequence[Message]) -> str:
+    def line(message: Message) -> str:
+        calls = "; ".join(map(str, message.calls)) if isinstance(message, Assistant) else ""
+        return f"{type(message).__name__}: {calls or message.content}"
+
+    return "\n".join(map(line, messages))

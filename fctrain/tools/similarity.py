@@ -1,0 +1,76 @@
+"""How alike two tools are, judged by their words, in English and Chinese."""
+
+import random
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from fctrain.chat.conversation import ToolSpec
+
+SAME_JOB = 0.5  # the share of their words from which two tools may do one job
+TRIES = 20  # for each distractor
+
+_READING = "check fetch find get list look lookup obtain query read retrieve return search show"
+_GRAMMAR = """
+    a about all an and any api are as at based be by can current data detail do for from function given how i in info
+    information is it its latest me my of on one or please provide specific specified such that the this to tool up use
+    user what when which with you your
+"""
+READING_VERBS = frozenset(_READING.split())
+_FILLER = READING_VERBS | frozenset(_GRAMMAR.split())
+_CHINESE_FILLER = re.compile(
+    "查询|查看|查找|获取|搜索|读取|返回|检索|指定|给定|特定|当前|实时|根据|一个|某个|用于|用户|信息|数据|工具|函数"
+    "|[的和与或请我你在了是]"
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[\u4e00-\u9fff]+")
+_FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?:\s|$)|[。！？；\n]|$)")
+
+
+def split_words(text: str) -> list[str]:
+    """The words of prose, snake_case or camelCase. A run of Chinese characters is one."""
+    return [word.lower() for word in _WORD.findall(text)]
+
+
+@lru_cache(maxsize=16384)
+def content_words(text: str) -> frozenset[str]:
+    """The words that say what a text is about. Chinese has no spaces, so its pairs of characters stand for words."""
+    found: set[str] = set()
+    for word in split_words(_CHINESE_FILLER.sub(" ", text)):
+        if not word.isascii():
+            found |= {word[start : start + 2] for start in range(max(1, len(word) - 1))}
+        elif word not in _FILLER and word.removesuffix("s") not in _FILLER and len(word) > 1:
+            found.add(word.removesuffix("s"))
+    return frozenset(found)
+
+
+@lru_cache(maxsize=16384)
+def purpose(tool: ToolSpec) -> str:
+    """The description's first sentence. Later ones may well name other tools' jobs, to rule them out."""
+    return match[0] if (match := _FIRST_SENTENCE.match(tool.description.strip())) else ""
+
+
+def shared_share(first: frozenset[str], second: frozenset[str]) -> float:
+    return len(first & second) / len(first | second) if first and second else 0.0
+
+
+def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
+    names = shared_share(content_words(first.name), content_words(second.name))
+    return max(names, shared_share(content_words(purpose(first)), content_words(purpose(second)))) >= SAME_JOB
+
+
+def distractors(
+    offered: Sequence[ToolSpec], requests: Sequence[str], pool: Sequence[ToolSpec], count: int, chance: random.Random
+) -> list[ToolSpec]:
+    """Up to `count` tools that would be wrong to call: unlike those offered, and unrelated to the requests."""
+    asked = content_words(" ".join(requests))
+    chosen: list[ToolSpec] = []
+    for tool in chance.sample(pool, min(len(pool), TRIES * count)):
+        about = content_words(purpose(tool))
+        related = content_words(tool.name) & asked or len(about & asked) >= min(2, max(1, len(about) // 3))
+        if (
+            len(chosen) < count
+            and not related
+            and not any(tool.name == t.name or may_do_the_same(tool, t) for t in (*offered, *chosen))
+        ):
+            chosen.append(tool)
+    return chosen

@@ -1,0 +1,79 @@
+import json
+
+import pytest
+
+from tests.samples import write_rows
+
+CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "A city."}}, "required": ["city"]}
+
+
+def tool(name="get_weather", description="Get today's sky and temperature in a city. Not for past days.", **changes):
+    return {"name": name, "description": description, "parameters": CITY | changes}
+
+
+@pytest.fixture
+def lint(fctrain, tmp_path):
+    def run(*tools):
+        code, out, _ = fctrain("tools", "lint", write_rows(tmp_path / "tools.json", [list(tools)]), "--json")
+        codes = [problem["code"] for problem in json.loads(out)["problems"]]
+        assert code == bool(codes)
+        return codes
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("faulty", "codes"),
+    [
+        (tool(), []),
+        (tool(description="查询一个城市今天的天气和气温。不要用于历史天气。"), []),
+        (tool(type="text"), ["invalid_schema"]),
+        ({"name": "get_weather", "parameters": [1]}, ["invalid_schema"]),
+        (tool(required=["town"]), ["unknown_required"]),
+        (tool(properties={"city": {"description": "A city.", "properties": {"zip": {}}}}), ["undescribed_parameter"]),
+        (tool(properties={"arg1": {"description": "A city."}}, required=[]), ["vague_name"]),
+        *((tool(name), ["vague_name"]) for name in ("do_stuff", "func1", "getData", "process", "f")),
+        (tool("处理数据"), ["vague_name", "unportable_name"]),
+        (tool(description=""), ["vague_description"]),
+        *(
+            (tool(description=text), ["vague_description", "no_boundary"])
+            for text in (
+                "Gets the weather.",
+                "A useful helper that handles various things.",
+                "处理各种数据",
+                "查询天气",
+            )
+        ),
+        (tool(description="Only the sky. " + "It is blue. " * 50), ["long_description"]),
+        (tool(description="仅查天气。" + "天空是蓝色的。" * 50), ["long_description"]),
+        (tool(description="Get today's sky and temperature in a city."), ["no_boundary"]),
+        (tool(description="查询一个城市今天的天气和气温。"), ["no_boundary"]),
+    ],
+)
+def test_one_tools_faults(lint, faulty, codes):
+    assert lint(faulty) == codes
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "confusable"),
+    [
+        (("get_weather", "Get the sky in a city."), ("get_air_quality", "Get a city's pollution index."), True),
+        (("tianqi", "查询城市的天气情况"), ("kongqi", "查询城市的空气质量"), True),
+        (("find_user", "Find a customer by name."), ("lookup_user", "Look up a client account."), True),
+        (("get_weather", "Get the sky. For smog, use get_air."), ("get_air", "Get a city's pollution index."), False),
+        (("get_weather", "Get the sky in a city."), ("book_hotel", "Book a room in a city."), False),
+        (("get_order", "Get an order."), ("cancel_order", "Cancel an order."), False),
+        (("tianqi", "查询城市的天气情况"), ("huilv", "查询两种货币之间的汇率"), False),
+    ],
+)
+def test_pairs_that_a_model_will_confuse(lint, first, second, confusable):
+    assert ("confusable" in lint(tool(*first), tool(*second))) == confusable
+
+
+def test_a_repeated_name_is_an_error(lint):
+    assert lint(tool(), tool()) == ["duplicate_name"]
+
+
+def test_python_tools_are_linted_too(fctrain):
+    assert fctrain("tools", "lint", "fctrain.tools.demo_desk") == (0, "0 problem(s) in 3 tool(s).\n", "")
+    assert "get_weather: warning: may be taken for get_air_quality" in fctrain("tools", "lint", "fctrain.tools.demo")[1]

@@ -1,0 +1,73 @@
+import random
+
+import pytest
+
+from fctrain.chat.qwen import QWEN
+from fctrain.data.augment import parallel_rows, vary_step
+from fctrain.data.definitions import read_tools
+from fctrain.synth.demo import demo_conversations
+from fctrain.synth.kinds import verify
+from tests.samples import FEED, ONE_CALL, checked, feeds, result, row, says, user
+from tests.training import smoke
+
+STEP = demo_conversations(24, "train", 0)
+NAMES = ["feed_animal", "mow_lawn", "paint_barn", "sell_wool", "goat_census"]
+POOL = read_tools([{"name": name} for name in NAMES], "pool")
+
+
+def varied(rows, seed=0, pool=POOL, **settings):
+    return vary_step(rows, smoke().augment.model_copy(update=settings), pool, random.Random(seed))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_step_keeps_one_prefix_and_its_rows_stay_sound(seed):
+    rows = varied(STEP, seed, distractors=3, shuffle_tools=True, mask_names=0.5, refusals=0.3)
+    assert len(rows) == len(STEP) and len({found.tools for found in rows}) == 1 and rows[0].tools != STEP[0].tools
+    for found, plain in zip(rows, STEP, strict=True):
+        verify(found, QWEN)
+        assert found.requests()[0] == plain.requests()[0]
+
+
+def test_without_settings_nothing_changes():
+    assert varied(STEP) == STEP
+
+
+def test_a_distractor_is_never_a_second_right_answer():
+    seen = {tool.name for seed in range(20) for tool in varied([checked(ONE_CALL)], seed, distractors=5)[0].tools}
+    assert seen == {"feed", "mow_lawn", "paint_barn", "sell_wool"}
+
+
+def test_a_request_whose_tool_is_gone_is_declined_at_once_and_in_its_language():
+    asked = checked(
+        row(user("去喂一下吧"), says("喂哪个圈？"), user("山羊"), feeds("山羊"), result("{}"), says("好了"))
+    )
+    [refusal] = varied([asked], refusals=1.0)
+    assert refusal.tools and "feed" not in {tool.name for tool in refusal.tools}
+    assert len(refusal.messages) == 2 and "工具" in refusal.messages[1].content
+    assert varied([asked], pool=(), refusals=1.0) == [asked]
+
+
+def test_a_tool_stays_if_another_could_do_its_job():
+    twin = {"name": "feed_all"}
+    value = checked(row(*ONE_CALL["messages"], tools=[FEED, twin]))
+    assert varied([value], refusals=1.0) == [value]
+
+
+def test_masks_reach_calls_and_mentions_but_not_what_is_undescribed():
+    properties = {"pen": {"type": "string", "description": "Which pen."}, "kilos": {"type": "number"}}
+    tool = {"name": "feed_pen", "description": "Feed.", "parameters": {"properties": properties, "required": ["pen"]}}
+    turn = says("", tool_calls=[{"name": "feed_pen", "arguments": {"pen": "pen", "kilos": 2}}])
+    system = {"role": "system", "content": "请用feed_pen。"}
+    [masked] = varied([checked(row(system, user("Feed."), turn, tools=[tool]))], mask_names=1.0)
+    [call], [key] = masked.calls(), masked.tools[0].parameters["required"]
+    assert key != "pen" and call.arguments == {key: "pen", "kilos": 2}
+    assert "feed_pen" not in QWEN.render(masked).text and masked.messages[0].content == f"请用{call.name}。"
+
+
+def test_requests_for_one_tool_are_joined_in_the_order_of_their_calls():
+    rows = [checked(row(user(f"Feed the {pen}"), feeds(pen))) for pen in ("goats", "hens", "hens")]
+    made = parallel_rows(rows, 1.0, random.Random(0))
+    assert len(made) == 2
+    for joined in made:
+        first, second = (call.arguments["pen"] for call in joined.calls())
+        assert joined.requests()[0].startswith(f"Feed the {first}. ") and joined.requests()[0].endswith(second)

@@ -1,0 +1,122 @@
+"""`data synth` from a phrasebook."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from fctrain.chat.conversation import Assistant, ToolResult
+from fctrain.synth.kinds import Kind
+from tests.samples import FEED, checked, json_lines, write_rows
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+DESK = ["--tools", "fctrain.tools.demo_desk"]
+FEEDING = {"say": "Feed the {pen} {n} kilos.", "call": {"feed": {"pen": "{pen}", "kilos": "{n}"}}, "reply": "Fed."}
+BOOK = {"values": {"pen": ["goats", 7], "n": {"low": 1, "high": 10**9}}, "requests": {"feeding": FEEDING}}
+
+
+@pytest.fixture
+def synth(fctrain, tmp_path):
+    def run(*flags, book=None, tools=(FEED,)):
+        if book:
+            (tmp_path / "book.yaml").write_text(yaml.safe_dump(book))
+            flags += ("--phrasebook", tmp_path / "book.yaml")
+        flags += () if "--tools" in flags else ("--tools", write_rows(tmp_path / "tools.json", [list(tools)]))
+        (out := tmp_path / "out.jsonl").unlink(missing_ok=True)
+        code, report, err = fctrain("data", "synth", "--out", out, "--json", "--rows", 40, *flags)
+        rows = list(map(checked, json_lines(out.read_text(encoding="utf-8")))) if out.exists() else []
+        return code, json.loads(report or "null"), rows, err
+
+    return run
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+@pytest.mark.parametrize("flags", [(), ("--run-tools", "--thoughts")])
+def test_the_examples_make_every_kind_and_pass_the_audit(synth, fctrain, tmp_path, language, flags):
+    command = (*DESK, "--phrasebook", EXAMPLES / f"desk_{language}.yaml", "--rows", 120, *flags)
+    code, report, rows, _ = synth(*command)
+    assert (code, len(rows), set(report["kinds"])) == (0, 120, set(Kind)) and set(report["dropped"]) <= {"duplicate"}
+    assert {bool(turn.content) for r in rows for _, turn in r.trained_turns() if turn.calls} == {bool(flags)}
+    audit = json.loads(fctrain("data", "check", tmp_path / "out.jsonl", "--json")[1])
+    assert audit["problems"] == [] and all(audit["stages"].values())
+    assert synth(*command)[2] == rows != synth(*command, "--seed", 1)[2]
+
+
+def test_a_computed_reply_is_right(synth):
+    for made in synth(*DESK, "--phrasebook", EXAMPLES / "desk_en.yaml", "--kinds", "compute")[2]:
+        assert made.messages[-1].content.endswith(f" {json.loads(made.messages[-2].content)['days_left'] * 24} hours.")
+
+
+def test_values_take_the_schemas_types_and_no_result_is_invented(synth):
+    _, _, rows, _ = synth("--kinds", "call", book=BOOK)
+    assert {(c.arguments["pen"], type(c.arguments["kilos"])) for r in rows for c in r.calls()} == {
+        ("goats", int),
+        ("7", int),
+    }
+    assert {len(made.messages) for made in rows} == {2}
+
+
+def test_each_way_to_recover(synth):
+    by_hand = {"say": "Feed the {pen} by hand.", "call": {"hand": {"pen": "{pen}"}}, "reply": "Done by hand."}
+    book = BOOK | {"results": {"feed": {}, "hand": {}}, "requests": {"a": FEEDING | {"fallback": "b"}, "b": by_hand}}
+    ways = set()
+    for made in synth("--kinds", "recovery", book=book, tools=(FEED, FEED["function"] | {"name": "hand"}))[2]:
+        _, first, error, second, *_ = made.messages
+        then = "words" if not second.calls else "again" if second.calls[0].name == first.calls[0].name else "other"
+        ways.add((json.loads(error.content)["error"]["type"], first.trained, then))
+        assert isinstance(made.messages[-1], Assistant) and not made.messages[-1].calls
+    assert ways == {
+        ("timeout", True, "again"),
+        ("invalid_arguments", False, "again"),
+        ("tool_error", True, "other"),
+        ("tool_error", True, "words"),
+    }
+
+
+def test_python_tools_run_only_when_asked(synth, tmp_path):
+    body = f"    open({str(tmp_path / 'ran')!r}, 'w').close()\n    return 'really fed'\n"
+    (tmp_path / "t.py").write_text(f"from fctrain import tool\n@tool\ndef feed(pen: str, kilos: int):\n{body}")
+    assert synth("--tools", tmp_path / "t.py", book=BOOK)[0] == 0 and not (tmp_path / "ran").exists()
+    rows = synth("--tools", tmp_path / "t.py", "--run-tools", "--kinds", "call", book=BOOK)[2]
+    assert rows[0].messages[2] == ToolResult('"really fed"') and (tmp_path / "ran").exists()
+
+
+def test_rows_that_fail_the_verdict_are_dropped_and_counted(synth):
+    book = BOOK | {"values": {"pen": ["goats"], "n": [1, "lots"]}}
+    code, report, rows, err = synth("--kinds", "call", book=book)
+    assert (code, len(rows), set(report["dropped"])) == (0, 1, {"invalid_arguments", "duplicate"})
+    assert report["attempts"] == 200 and "kilos must be a number" in err and "only 1 different rows" in err
+
+
+def test_llama3_gets_no_parallel_calls(synth):
+    assert (
+        "parallel" in synth(book=BOOK)[1]["kinds"]
+        and "parallel" not in synth("--dialect", "llama3", book=BOOK)[1]["kinds"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "message"),
+    [
+        ({"say": "{who}"}, (), "there is no value 'who'"),
+        ({"say": [{"pen": None}]}, (), "in quotes"),
+        ({"call": {"starve": {}}}, (), "no tool named starve"),
+        ({"after": "other"}, (), "no request named other"),
+        ({"after": "feeding"}, (), "comes after itself"),
+        ({"replies": "a"}, (), "requests.feeding.replies"),
+        ({}, ("--split", "test"), "needs 7 entries"),
+        ({}, ("--kinds", "decline"), "no request that makes"),
+        ({}, ("--run-tools",), "only schemas"),
+    ],
+)
+def test_a_mistake_gets_a_clear_message(synth, change, flags, message):
+    code, _, rows, err = synth(*flags, book=BOOK | {"requests": {"feeding": FEEDING | change}})
+    assert (code, rows) == (2, []) and message in err
+
+
+def test_a_starter_is_written_once_and_must_be_filled_in(fctrain, tmp_path):
+    command = ["data", "synth", *DESK, "--out", book := tmp_path / "book.yaml"]
+    assert "--starter" in fctrain(*command)[2]
+    assert fctrain(*command, "--starter")[0] == 0 and "--overwrite" in fctrain(*command, "--starter")[2]
+    assert "requests.search_news.say" in fctrain(*command[:-1], tmp_path / "out", "--phrasebook", book)[2]

@@ -1,0 +1,100 @@
+"""`data synth` with a scripted teacher."""
+
+import json
+import re
+
+import pytest
+
+from fctrain.synth.kinds import Kind
+from tests.samples import FEED, checked, json_lines, write_rows
+from tests.servers import completion, serving
+
+REQUESTS = {
+    "Now the user answers": "Pen {n}.",
+    "something more": "And pen {n}.",
+    "two independent": "Feed pen {n} and pen {n}1.",
+    "two steps": "Feed pen {n} and its neighbour.",
+    "arithmetic": "Feed pen {n} and double what is left.",
+    "forgets": "Feed them, said farmer {n}.",
+    "none of these": "Sing song {n} for me.",
+    "exactly one": "Feed pen {n} now.",
+    "Make up": '```json\n{{"left": 21, "neighbour": "north"}}\n```',
+    "reason": "They are hungry.",
+}
+
+
+def able(body):
+    messages = body["messages"]
+    if "tools" not in body:
+        return completion(
+            next(text for cue, text in REQUESTS.items() if cue in messages[0]["content"]).format(n=body["seed"])
+        )
+    request, last = [m["content"] for m in messages if m["role"] == "user"][-1], messages[-1]["content"]
+    pens = re.findall(r"[Pp]en (\d+)", request)
+    if messages[-1]["role"] == "tool" and '"retryable": true' not in last:
+        pens = ["north"] if "neighbour" in request and len(messages) == 4 else []
+    if pens:
+        return completion("Let me see.", *(("feed", json.dumps({"pen": pen})) for pen in pens))
+    return completion("Which pen?" if "farmer" in last else "That makes 42." if "double" in request else "That is all.")
+
+
+@pytest.fixture
+def synth(fctrain, tmp_path):
+    def run(teacher, *flags):
+        tools, out = write_rows(tmp_path / "tools.json", [FEED]), tmp_path / "out.jsonl"
+        with serving(teacher) as (url, seen):
+            command = ["data", "synth", "--tools", tools, "--out", out, "--teacher", "openai:t", "--base-url", url]
+            code, report, err = fctrain(*command, "--json", *flags)
+        rows = list(map(checked, json_lines(out.read_text()))) if out.exists() else []
+        return code, json.loads(report or "null"), rows, err, seen
+
+    return run
+
+
+def test_an_able_teacher_makes_every_kind(synth):
+    code, report, rows, err, _ = synth(able, "--rows", 22, "--system", "You run a farm.", "--thoughts")
+    assert (code, report["dropped"], len(rows), set(report["kinds"])) == (0, {}, 22, set(Kind)), err
+    assert {made.messages[0].content for made in rows} == {"You run a farm."}
+    assert {turn.content for made in rows for _, turn in made.trained_turns() if turn.calls} == {"They are hungry."}
+
+
+@pytest.mark.parametrize(
+    ("answer", "flags", "code"),
+    [
+        (completion(None, ("feed", '{"pen": 1}')), ["--kinds", "call"], "invalid_arguments"),
+        (completion(None, ("starve", "{}")), ["--kinds", "call"], "unknown_tool"),
+        (completion(None, ("feed", "{")), ["--kinds", "call"], "malformed"),
+        (completion(None, ("feed", '{"pen": "x"}')), ["--kinds", "call"], "ungrounded_argument"),
+        (completion(None, ("feed", '{"pen": "x"}')), ["--kinds", "decline"], "off_script"),
+        (completion("I will not."), ["--kinds", "call"], "off_script"),
+        (completion("I will not."), ["--kinds", "decline", "--language", "zh"], "wrong_language"),
+        ((400, {"error": "too long"}), [], "request_failed"),
+    ],
+)
+def test_a_conversation_that_is_not_what_was_asked_for_is_dropped(synth, answer, flags, code):
+    def teacher(body):
+        return answer if "tools" in body and len(body["messages"]) == 2 else able(body)
+
+    assert synth(teacher, "--rows", 3, *flags)[:3] == (
+        1,
+        {"attempts": 3, "rows": 0, "kinds": {}, "dropped": {code: 3}},
+        [],
+    )
+
+
+def test_an_interrupted_run_goes_on_to_the_same_rows(synth, tmp_path):
+    *_, whole, _, all_requests = synth(able, "--rows", 11)
+    for path in tmp_path.glob("out.*"):
+        path.unlink()
+    budget = iter(range(25))
+    code, _, rows, err, _ = synth(
+        lambda body: (402, {}) if next(budget, None) is None else able(body), "--rows", 11, "--concurrency", 1
+    )
+    assert (code, rows) == (2, []) and "HTTP 402" in err
+    with (tmp_path / "out.jsonl.progress").open("ab") as journal:
+        journal.write('\n{"number": 9, "row": "长'.encode()[:-1])
+
+    code, _, rows, _, later_requests = synth(able, "--rows", 11)
+    assert (code, rows) == (0, whole) and len(later_requests) <= len(all_requests) - 15
+    assert synth(able, "--rows", 12)[2][:11] == whole
+    assert "begun with another seed" in synth(able, "--seed", 1)[3]
