@@ -6,14 +6,19 @@ defaults:
   - override /model: smollm2_135m
   - _self_
 
+adapter: {rank: 64, alpha: 128}
 data:
-  train: [{path: demo, rows: 520}]
-  validation_size: 0.07
-  test_size: 0.16
-sft: {epochs: 1, rows_per_step: 16, learning_rate: 1.5e-3, scheduler: linear}
+  train: [{path: demo, rows: 480}]
+  validation_size: 32
+  test_size: 90
+curriculum:
+  multi_turn: {replay: 0.3}
+  multi_step: {replay: 0.35, learning_rate: 3.0e-4}
+# The tight clipping keeps the first steps' large gradients from damping Adam for the rest of so short a stage.
+sft: {epochs: 1, rows_per_step: 12, learning_rate: 6.0e-4, scheduler: linear, max_grad_norm: 0.1}
 dpo:
   rows_per_step: 8
-  learning_rate: 5.0e-5
-  mining: {share: 0.1, max_prompts: 40, samples: 3, min_pairs: 24}
+  learning_rate: 2.0e-5
+  mining: {share: 0.08, max_prompts: 32, samples: 3, min_pairs: 16}
 eval: {max_new_tokens: 96}
 runtime: {tokens_per_pass: 4096, activation_checkpointing: false, generation_tokens: 65536, save_steps: 5}

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -27,7 +27,8 @@ def serving(answer):
             for name, value in {"Content-Length": len(data), **(headers[0] if headers else {})}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(data)
+            with suppress(ConnectionError):  # the client has timed out
+                self.wfile.write(data)
 
         def log_message(self, *_):
             pass

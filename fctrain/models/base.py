@@ -49,12 +49,12 @@ class BaseModel:
         """Try the adapter on a model that has no weights, which takes no time."""
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder))
-            if (untrained := self._untrained_markers(model)) and not adapter.train_markers:
-                raise FctrainError(
-                    f"{self.name} was never trained on {', '.join(untrained)}, and LoRA cannot teach it to write them. "
-                    "Set adapter.train_markers=true to train their rows, or use the model's instruct version."
-                )
             self._adapted(model, adapter, [])
+        if not adapter.train_markers and (untrained := self._untrained_markers(model)):
+            raise FctrainError(
+                f"{self.name} was never trained on {', '.join(untrained)}, and LoRA cannot teach it to write them. "
+                "Set adapter.train_markers=true to train their rows, or use the model's instruct version."
+            )
 
     def _untrained_markers(self, model: PreTrainedModel) -> list[str]:
         ids = markers.marker_ids(self.tokenizer, self.encoder.dialect)

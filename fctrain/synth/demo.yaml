@@ -9,7 +9,7 @@ plots:
   - {requests: [multiply], weight: 1}
   - {requests: [formula], weight: 1}
   - {requests: [translate], weight: 3}
-  - {requests: [mail], weight: 2}
+  - {requests: [mail], weight: 3}
   - {requests: [event], weight: 3}
   - {requests: [two_cities], weight: 2}
   - {requests: [out_of_scope], weight: 6}
@@ -99,6 +99,13 @@ requests:
       - I need the fahrenheit temperature for {city}.
       - Is it warm in {city}? Fahrenheit, not celsius.
       - Can I get the forecast for {city} in Fahrenheit?
+      - Tell me the temperature of {city} in fahrenheit.
+      - Show me {city}'s weather in fahrenheit.
+      - With fahrenheit as the unit, how warm is {city}?
+      - What does the thermometer say in {city}, in fahrenheit?
+      - Look up {city} weather in Fahrenheit.
+      - How cold is {city} in fahrenheit?
+      - Report the weather in {city} in degrees Fahrenheit.
     steps: [[get_weather: {city: "{city}", unit: fahrenheit}]]
     reply: *weather_reply
 
@@ -199,6 +206,13 @@ requests:
       - I'm expecting a message from {person}. Has it come?
       - Pull up the most recent email by {person}.
       - I'd like to see the last mail {person} wrote.
+      - What is in the email from {person}?
+      - Tell me what {person}'s mail says.
+      - Has {person} written to me lately?
+      - Bring up the message {person} sent.
+      - Read me {person}'s email.
+      - What was the last mail from {person} about?
+      - Is there anything from {person} in my inbox?
     steps: [&mail [read_mail: {sender: "{person}"}]]
     reply: "{person} wrote about {result[subject]} on {result[date]}."
 
@@ -218,6 +232,13 @@ requests:
       - Block {date} for "{title}".
       - Set up "{title}" on {date}, please.
       - For {date}, add the event "{title}".
+      - Book "{title}" for {date}.
+      - I have "{title}" on {date}, so put it on my schedule.
+      - Save "{title}" for {date} in my diary.
+      - Pencil in "{title}" on {date}.
+      - My calendar needs "{title}" on {date}.
+      - Could you enter "{title}" for {date}?
+      - Plan "{title}" for me on {date}.
     steps: [[add_event: {title: "{title}", date: "{date}"}]]
     reply: &saved It is in your calendar.
 
@@ -270,6 +291,20 @@ requests:
       - Check my bank balance.
       - Tell me today's news.
       - Start a video chat with {person}.
+      - Find a good restaurant in {city}.
+      - What are the top sights in {city}?
+      - How many people live in {city}?
+      - Which shops are open in {city} today?
+      - Look up apartments for rent in {city}.
+      - Is there a pharmacy near me in {city}?
+      - What time is it in {city}?
+      - Get me {n} portions of {food}.
+      - Where can I park in {city}?
+      - Find cheap {food} in {city}.
+      - Text {person} that I am late.
+      - Which films are showing in {city}?
+      - Search for jobs in {city}.
+      - Wake me up in {n} minutes.
     reply: Sorry, I have no tool for that.
 
   weather_nowhere:
@@ -288,6 +323,13 @@ requests:
       - Can you look up the weather for me?
       - Should I wear a coat?
       - I'd like to know the temperature.
+      - What's it like outside?
+      - Tell me the forecast.
+      - Will it be warm this afternoon?
+      - Is the sky cloudy now?
+      - Give me the current conditions.
+      - How hot is it at the moment?
+      - Any rain on the way?
     reply: Which city do you mean?
 
   city_given:

@@ -19,7 +19,7 @@ LONGEST_DESCRIPTION = 120  # in words; two Chinese characters count as one
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _EMPTY_WORDS = content_words(
     "action arg argument bar call common doe execute foo func fn general generic handle handler helper it item job "
-    "main manage method misc new obj object op operation param parameter perform process request run some something "
+    "main manage method misc obj object op operation param parameter perform process request run some something "
     "stuff task temp test thing tmp useful util utility val variou work "
     "处理 执行 操作 通用 相关 各种 一些 东西 事情 任务 功能 方法 接口 调用 进行 请求 内容 助手 测试 参数"
 )

@@ -14,12 +14,12 @@ _READING = "check fetch find get list look lookup obtain query read retrieve ret
 _GRAMMAR = """
     a about all an and any api are as at based be by can current data detail do for from function given how i in info
     information is it its latest me my of on one or please provide specific specified such that the this to tool up use
-    user what when which with you your
+    what when which with you your
 """
 READING_VERBS = frozenset(_READING.split())
 _FILLER = READING_VERBS | frozenset(_GRAMMAR.split())
 _CHINESE_FILLER = re.compile(
-    "查询|查看|查找|获取|搜索|读取|返回|检索|指定|给定|特定|当前|实时|根据|一个|某个|用于|用户|信息|数据|工具|函数"
+    "查询|查看|查找|获取|搜索|读取|返回|检索|指定|给定|特定|当前|实时|根据|一个|某个|用于|信息|数据|工具|函数"
     "|[的和与或请我你在了是]"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[\u4e00-\u9fff]+")

@@ -55,7 +55,7 @@ HERMES_SYSTEM = (
     '<tool_call>\n{"name": <name>, "arguments": <args>}\n</tool_call>'
 )
 TOOLACE_SYSTEM = (
-    f"You run a farm.\nHere is a list of functions in JSON format that you can invoke:\n{json.dumps([FEED['function']])}"
+    f"You run a farm.\nHere is a list of functions that you can invoke:\n{json.dumps([FEED['function']])}"
     ". \nShould you decide to return the function call(s). \nPut it in the format of [func1(a=b), func2(c)]\n"
 )
 THINKS = row(ASK, feeds("goats", reasoning_content="They are hungry."))
@@ -120,7 +120,8 @@ SAME = {
     "glaive": (
         {
             "system": f"SYSTEM: You have functions -\n{json.dumps(FEED['function'], indent=4)}\n\n",
-            "chat": 'USER: Feed them.\n\n\nASSISTANT: <functioncall> {"name": "feed", "arguments": \'{"pen": "Ann\\\'s"}\'}'
+            "chat": "USER: Feed them.\n\n\n"
+            'ASSISTANT: <functioncall> {"name": "feed", "arguments": \'{"pen": "Ann\\\'s"}\'}'
             " <|endoftext|>\n\n\nFUNCTION RESPONSE: ok\n\n\nASSISTANT: Fed.\nAll of them. <|endoftext|>\n\n\n",
         },
         row(system("You have functions"), user("Feed them."), feeds("Ann's"), result("ok"), says("Fed.\nAll of them.")),
@@ -133,7 +134,7 @@ SAME = {
             ("tool", responses(("feed", "trough full"), ("feed", "tray full"))),
             ("gpt", "Both are fed."),
         ),
-        row(system("You run a farm.\nBe brief."), *PARALLEL["messages"]),
+        row(system("You run a farm. Be brief."), *PARALLEL["messages"]),
     ),
     "hermes tag in a string": (
         turns(("human", "Go."), ("gpt", call_text("</tool_call> }")), tools=[FEED]),

@@ -66,7 +66,7 @@ def test_a_bad_line_is_named_and_the_rest_are_read(tmp_path):
 def test_an_unreadable_file_names_the_cause(tmp_path, content, message):
     (tmp_path / "rows.json").write_bytes(content)
     with pytest.raises(FctrainError, match=message):
-        items(tmp_path / "rows.json")
+        list(read_rows(str(tmp_path / "rows.json")))
 
 
 def test_a_data_set_is_read_by_split(tmp_path):
