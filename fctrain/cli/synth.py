@@ -136,6 +136,8 @@ def _from_teacher(
     model = OpenAiModel(options.teacher.removeprefix("openai:"), service, options.max_new_tokens)
     teacher = Teacher(model, tools, settings["language"], toolbox, options.thoughts, options.system)
     with closing(service), open_journal(_journal_of(options.out), settings) as journal:
+        if options.out.exists() and not options.overwrite and not journal.made(options.out):
+            raise FctrainError(f"{options.out} has been edited. Choose another --out, or add --overwrite.")
         dialect = DIALECTS[options.dialect]
         return from_teacher(teacher, kinds, options.rows, options.seed, dialect, journal, options.concurrency)
 

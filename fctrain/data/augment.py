@@ -8,13 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from string import ascii_lowercase
 from typing import Any
 
-from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec, User
+from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall, ToolSpec, User
 from fctrain.config import AugmentConfig
 from fctrain.data.language import SENTENCES, joined, language_of
-from fctrain.tools.similarity import distractors, may_do_the_same
+from fctrain.tools.similarity import distractors, may_do_the_same, purpose
 
 _LOOKS_LIKE_CODE = re.compile(r"[_.]|[a-z][A-Z]")
 
@@ -63,6 +64,9 @@ def _vary(
     removed = [tool for tool in own if chance.random() < settings.refusals and _can_remove(tool, rows)]
     count = max(chance.randint(0, settings.distractors), int(len(removed) == len(own)))
     added = distractors(own, requests, pool, count, chance)
+    # Only its words keep a distractor from being the very tool that a declined request needs.
+    declined = {language_of(text) for row in rows for text in _declined(row, bool(removed))}
+    added = [tool for tool in added if declined <= {language_of(purpose(tool) or tool.name)}]
     if len(removed) == len(own) and not added:  # a refusal teaches nothing unless some tool is offered
         removed.pop(chance.randrange(len(removed)))
     tools = [tool for tool in own if tool not in removed]
@@ -80,12 +84,23 @@ def _can_remove(tool: ToolSpec, rows: Sequence[Conversation]) -> bool:
     if any(other is not tool and may_do_the_same(tool, other) for other in rows[0].tools):
         return False
     for row in rows:
-        if first := _first_call(row, {tool.name}):
-            index, turn = first
-            asked = index and isinstance(row.messages[index - 1], User)
-            if not (asked and turn.trained and all(call.name == tool.name for call in turn.calls)):
-                return False
+        index, turn = _first_call(row, {tool.name}) or (len(row.messages), None)
+        if turn and not (turn.trained and _answers_user(row, index) and {c.name for c in turn.calls} == {tool.name}):
+            return False
+        # A question that no call to another tool has settled may be asking for this tool's arguments.
+        turns = [(place, m) for place, m in enumerate(row.messages[:index]) if isinstance(m, Assistant)]
+        unsettled = takewhile(lambda found: not found[1].calls, reversed(turns))
+        if any(_answers_user(row, place) and re.search("[?？]", m.content) for place, m in unsettled):
+            return False
     return True
+
+
+def _answers_user(row: Conversation, index: int) -> bool:
+    return bool(index) and isinstance(row.messages[index - 1], User)
+
+
+def _declined(row: Conversation, may_refuse: bool) -> list[str]:
+    return row.requests() if may_refuse or not row.calls() else []
 
 
 def _first_call(row: Conversation, names: set[str]) -> tuple[int, Assistant] | None:
@@ -96,16 +111,8 @@ def _first_call(row: Conversation, names: set[str]) -> tuple[int, Assistant] | N
 def _refusing(row: Conversation, gone: set[str], chance: random.Random) -> tuple[Message, ...]:
     if not (first := _first_call(row, gone)):
         return row.messages
-    # Words between the user and the assistant just before the call were about the tool, such as asking back.
-    cut = first[0]
-    while cut > 1 and _asks_back(row.messages[cut - 2]) and isinstance(row.messages[max(cut - 3, 0)], User):
-        cut -= 2
-    refusal = chance.choice(SENTENCES[language_of(row.messages[cut - 1].content)].refusals)
-    return (*row.messages[:cut], Assistant(refusal))
-
-
-def _asks_back(message: Message) -> bool:
-    return isinstance(message, Assistant) and not message.calls and bool(re.search("[?？]", message.content))
+    refusal = chance.choice(SENTENCES[language_of(row.messages[first[0] - 1].content)].refusals)
+    return (*row.messages[: first[0]], Assistant(refusal))
 
 
 def _masked(rows: list[Conversation], chance: random.Random) -> list[Conversation]:
@@ -116,6 +123,9 @@ def _masked(rows: list[Conversation], chance: random.Random) -> list[Conversatio
 
     tools = rows[0].tools
     names = {tool.name: mask() for tool in tools if tool.description}
+    # The result of a call that is wrong on purpose names the tool and its parameters, in words that we cannot mend.
+    if any(isinstance(m, Assistant) and m.calls and not m.trained for row in rows for m in row.messages):
+        return rows
     keys = {tool.name: {key: mask() for key in _maskable(tool.parameters)} for tool in tools}
     in_text = [re.escape(name) for name in sorted(names, key=len, reverse=True) if _LOOKS_LIKE_CODE.search(name)]
     mention = re.compile(rf"(?<!\w)({'|'.join(in_text) or '(?!)'})(?!\w)", re.ASCII)
@@ -142,7 +152,7 @@ def _masked(rows: list[Conversation], chance: random.Random) -> list[Conversatio
         if isinstance(message, Assistant):
             calls = (ToolCall.of(names.get(c.name, c.name), renamed(c.arguments, c.name)) for c in message.calls)
             return replace(message, content=text(message.content), calls=tuple(calls))
-        return type(message)(text(message.content)) if isinstance(message, System | ToolResult) else message
+        return type(message)(text(message.content))
 
     masked_tools = tuple(map(masked_tool, tools))
     return [Conversation(tuple(map(masked_message, row.messages)), masked_tools) for row in rows]

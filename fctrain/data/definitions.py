@@ -49,14 +49,14 @@ def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:
     if not isinstance(function := entry["function"], dict):
         raise invalid(f"{field}.function", "must be an object")
 
-    parameters = decoded(function.get("parameters") or {}, f"{field}.parameters")
+    parameters = decoded(function.get("parameters") or {}, f"{field}.parameters") or {}
     if not isinstance(parameters, dict):
         raise invalid(f"{field}.parameters", "must be a JSON Schema object")
     if parameters.get("type") == "dict":
         parameters = _with_json_types(parameters)
     elif _is_flat(parameters):
         parameters = _from_flat(parameters, function.get("required"))
-    if parameters and parameters is not function["parameters"]:
+    if function.get("parameters") not in (None, parameters):
         function = {key: value for key, value in function.items() if key != "required"} | {"parameters": parameters}
     return ToolSpec(read_name(function, field), encoded(entry | {"function": function}, field))
 

@@ -1,5 +1,6 @@
 """What is probably wrong with a row that can still be trained on: the audit's warnings."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -7,6 +8,10 @@ from fctrain.chat import strict_json
 from fctrain.chat.conversation import Conversation, ToolResult
 from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.verify.matching import is_prose
+
+_NAMED = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_SCALES = (1, 0.01, 1e3, 1e4, 1e6, 1e8)  # as in 12.50, 15%, 3k, 50万 and 2 million
 
 
 def doubts(conversation: Conversation) -> Iterator[tuple[str, str]]:
@@ -16,8 +21,25 @@ def doubts(conversation: Conversation) -> Iterator[tuple[str, str]]:
         yield "result_not_json", f"the result in message {', '.join(prose)} is not JSON, as results at run time will be"
     if invented := list(dict.fromkeys(ungrounded(conversation))):
         yield "ungrounded_argument", f"nothing before the call mentions {', '.join(invented)}"
+    if numbers := calls_as_text(conversation):
+        yield "call_as_text", f"message {numbers[0]} seems to hold a call as text, and would be trained as a reply"
     if any(turn.reasoning for _, turn in conversation.trained_turns()):
         yield "reasoning", "the row has reasoning text, which is trained only with data.reasoning=text"
+
+
+def calls_as_text(conversation: Conversation) -> list[int]:
+    """The numbers of the replies that spell out a call to one of the tools."""
+
+    def spells_a_call(text: str) -> bool:
+        forms = (form.format(t.name) for t in conversation.tools for form in ("[{}(", "Action: {}", "<function={}"))
+        named = _NAMED.findall(text) if "{" in text else ()
+        return (
+            "<functioncall>" in text
+            or any(form in text for form in forms)
+            or any(t.name in named for t in conversation.tools)
+        )
+
+    return [index + 1 for index, turn in conversation.trained_turns() if not turn.calls and spells_a_call(turn.content)]
 
 
 def ungrounded(conversation: Conversation) -> Iterator[str]:
@@ -36,6 +58,8 @@ def ungrounded(conversation: Conversation) -> Iterator[str]:
 
 
 def _is_made_of(value: str, history: str) -> bool:
+    if _NUMBER.fullmatch(value):
+        return any(math.isclose(float(value), float(n) * scale) for n in _NUMBER.findall(history) for scale in _SCALES)
     if date := re.fullmatch(r"(\d{4})-\d\d-0?(\d\d?)", value):  # the month may be a word
         return mentions(history, date[1]) and (mentions(history, date[2]) or mentions(history, f"0{date[2]}"))
     parts = "".join(letter if letter.isalnum() or letter == "." else " " for letter in value).split()

@@ -12,6 +12,7 @@ Entry = tuple[dict[str, Any], str]  # an object and its field name
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
 _OTHER_PARTS = ("image", "image_url", "input_image", "input_audio", "audio", "video", "file")
+_WEIGHT_KEYS = ("weight", "loss", "train", "training")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
@@ -81,10 +82,10 @@ def read_result(value: Any, field: str) -> str:
 
 
 def is_trained(entry: dict[str, Any], field: str) -> bool:
-    for key in ("weight", "loss"):
+    for key in _WEIGHT_KEYS:
         if entry.get(key) not in (None, 0, 1):
             raise invalid(f"{field}.{key}", "must be 0 or 1")
-    return entry.get("weight") != 0 and entry.get("loss") != 0
+    return all(entry.get(key) != 0 for key in _WEIGHT_KEYS)
 
 
 def read_call(value: Any, field: str) -> ToolCall:

@@ -13,7 +13,7 @@ from fctrain.files import open_text
 MAX_ROW_BYTES = 16 << 20
 CHUNK = 1 << 20
 
-_INDENTED = re.compile(r"\s*\{(?:[^\n]*[\[{,])?[ \t]*\n\s*[^\s{]|\s*\{[^\n]*\[[ \t]*\n\s+\{")
+_LONE_BRACE = re.compile(r"\{[ \t]*\n")
 _NEXT_ROW = re.compile(r"[^\s,]")
 _STRUCTURE = re.compile(r'["\[\]{}]')
 _END_OF_STRING = re.compile(r'["\\]')
@@ -27,10 +27,20 @@ def json_rows(path: Path) -> Iterator[tuple[int | None, Any | RowError]]:
         stream = _Stream(file)
         if "\0" in stream.text[:4]:
             raise FctrainError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-        if stream.text.lstrip().startswith("[") or _INDENTED.match(stream.text):
+        if _spans_lines(stream.text.lstrip()):
             yield from ((None, value) for value in _values(path, stream))
         else:
             yield from _lines(stream)
+
+
+def _spans_lines(start: str) -> bool:
+    """Whether a file that starts so has more than a line to a row."""
+    if start.startswith("[") or _LONE_BRACE.match(start):
+        return True
+    try:
+        return "\n" in start[: strict_json.decode(start)[1]]
+    except ValueError:
+        return False
 
 
 class _Stream:
@@ -111,7 +121,7 @@ def _parse(text: str | None) -> Any:
     if text is None:
         return RowError("too_large", f"the row is larger than {MAX_ROW_BYTES >> 20} MiB")
     try:
-        value, end = strict_json.decode(text := text.strip())
+        value, end = strict_json.decode(text := text.removeprefix("\ufeff").strip())  # `cat` leaves a BOM
     except json.JSONDecodeError as error:
         return RowError("invalid_json", f"not valid JSON at character {error.pos + 1} of the row: {error.msg}")
     except ValueError as error:

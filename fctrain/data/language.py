@@ -49,7 +49,9 @@ SENTENCES: dict[Language, Sentences] = {
 
 
 def language_of(text: str) -> Language:
-    return "zh" if len(_HAN.findall(text)) > len(_WORD.findall(text)) else "en"
+    """Either language may quote a few names in the other."""
+    characters, words = len(_HAN.findall(text)), len(_WORD.findall(text))
+    return "zh" if characters > (words / 2 if characters >= 4 else words) else "en"
 
 
 def joined(first: str, joiner: str, second: str) -> str:

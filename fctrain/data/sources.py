@@ -23,7 +23,9 @@ class RawRow:
 
 def read_source(name: str, split: str = "train") -> Iterator[RawRow]:
     for label, file in files_of(name, split):
-        rows = _parquet_rows(file) if label.lower().endswith(".parquet") else json_rows(file)
+        if label.lower().endswith((".gz", ".zip", ".zst")):
+            raise FctrainError(f"{label} is compressed. Unpack it first.")
+        rows = _parquet_rows(file) if label.lower().endswith((".parquet", ".parq", ".pq")) else json_rows(file)
         number = 0
         for number, (line, value) in enumerate(rows, 1):
             yield RawRow(label, number, line, value)
@@ -48,7 +50,7 @@ def _parquet_rows(path: Path) -> Iterator[tuple[None, Any]]:
     except ArrowInvalid as error:
         raise FctrainError(f"{path} is not a Parquet file: {error}") from error
     columns = "\n".join(f"{field.name}: {field.type}" for field in file.schema_arrow)
-    if nested := re.search(r"\b(arguments|parameters): struct<", columns):
+    if nested := re.search(r"\b(arguments|parameters|args|input_schema|inputSchema): struct<", columns):
         raise FctrainError(
             f"{path} stores `{nested[1]}` as a struct, which cannot tell a missing key from null or 1 from 1.0. "
             "Store it as a JSON string, or use JSON Lines."

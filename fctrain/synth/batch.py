@@ -116,6 +116,11 @@ class Journal:
     path: Path
     saved: dict[int, Outcome] = field(default_factory=dict)
 
+    def made(self, path: Path) -> bool:
+        """Whether every row of this file is saved here too, so that writing it again loses nothing."""
+        saved = {strict_json.dumps(outcome["row"]).encode() for outcome in self.saved.values() if "row" in outcome}
+        return saved.issuperset(path.read_bytes().splitlines())
+
     def save(self, number: int, outcome: Outcome) -> None:
         with self.path.open("ab", buffering=0) as file:  # one appending write, so threads do not interleave
             file.write(f"\n{json.dumps({'number': number, **outcome}, ensure_ascii=False)}".encode())

@@ -120,11 +120,16 @@ class Author:
             yield Assistant(slots.text(self._any_of(request.reply)))
 
     def _turn(self, request: Request, step: Step, slots: Slots, *, is_first: bool) -> Assistant:
+        known = set(slots)
         calls = tuple(
             ToolCall.of(name, respelled(slots.fill(arguments or {}), self.schemas[name]))
             for call in step
             for name, arguments in call.items()
         )
+        if unsaid := slots.keys() - known:
+            raise RowError(
+                "ungrounded_argument", f"{calls[0]} uses {{{min(unsaid)}}}, which one of its phrasings lacks"
+            )
         if self.thoughts and request.thought and is_first:
             return Assistant(slots.text(request.thought), calls)
         return self._with_thought(calls)

@@ -4,6 +4,7 @@ The teacher writes a request for a given kind and tool. Then, not told of either
 agent's loop. A conversation is kept only if the answer is what the request was written for.
 """
 
+import math
 import random
 import re
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, System, 
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.chat.model import ChatModel, Request
-from fctrain.data.doubts import ungrounded
+from fctrain.data.doubts import calls_as_text, ungrounded
 from fctrain.data.language import Language, language_of
 from fctrain.errors import RowError
 from fctrain.synth import prompts
@@ -27,6 +28,11 @@ from fctrain.verify.verdict import judge
 
 MOST_TOOLS = 20  # offered in one conversation
 MAX_TURNS = 5
+
+_DECLINING = re.compile(
+    r"sorry|unable|cannot|not able|no tool|n['’]t\b|do not have|抱歉|无法|不能|没有|不支持", re.IGNORECASE
+)
+_FACTORS = (2, 3, 4, 7, 10, 12, 24, 60, 100, 1000)  # that a request can give in words, or by its units
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Teacher:
         conversation = Conversation(tuple(scene.play(kind)), scene.tools)
         if invented := next(ungrounded(conversation), None):
             raise RowError("ungrounded_argument", f"nothing before the call mentions {invented}")
+        if calls_as_text(conversation):
+            raise RowError("call_as_text", "the teacher wrote a call as text; does its server parse tool calls?")
         return conversation
 
 
@@ -69,6 +77,8 @@ class _Scene:
         rounds = _rounds(messages)
         if kind in (Kind.DECLINE, Kind.ASK_BACK):
             _expect(not rounds, "the teacher called a tool where words were due")
+        if kind == Kind.DECLINE:
+            _expect(_DECLINING.search(messages[-1].content), "the teacher did not say that it cannot help")
         if kind == Kind.ASK_BACK:
             _expect(re.search("[?？]|请|please", messages[-1].content, re.IGNORECASE), "the teacher did not ask back")
             messages.append(self._user(prompts.SUPPLY.format(transcript=_transcript(messages), parameter=parameter)))
@@ -80,7 +90,7 @@ class _Scene:
         if kind == Kind.DEPENDENT:
             _expect(_leans_on_a_result(messages), "no later call uses a value from a result")
         if kind == Kind.COMPUTE:
-            _expect(len(rounds) > 1 or _has_a_new_number(messages), "the answer computes nothing")
+            _expect(len(rounds) > 1 or _computes(messages), "the answer has no number that one sum on the result gives")
         if kind == Kind.FOLLOW_UP:
             messages.append(self._user(prompts.FOLLOW_UP.format(transcript=_transcript(messages))))
             messages += self._answer(messages)
@@ -182,9 +192,17 @@ def _leans_on_a_result(messages: Sequence[Message]) -> bool:
     return any(mentions(results, part) and not mentions(request, part) for part in parts)
 
 
-def _has_a_new_number(messages: Sequence[Message]) -> bool:
-    before = searchable(messages[:-1])
-    return any(not mentions(before, number) for number in re.findall(r"\d+(?:\.\d+)?", searchable(messages[-1:])))
+def _computes(messages: Sequence[Message]) -> bool:
+    """Whether the answer has new numbers, and each follows from known ones by one operation."""
+
+    def numbers(found: Sequence[Message]) -> set[float]:
+        return set(map(float, re.findall(r"\d+(?:\.\d+)?", searchable(found))))
+
+    known = numbers(messages[:-1])
+    pairs = [(a, b) for a in numbers([m for m in messages if isinstance(m, ToolResult)]) for b in (*known, *_FACTORS)]
+    right = [x for a, b in pairs for x in (a + b, abs(a - b), a * b, a * b / 100, a / b if b else 0, b / a if a else 0)]
+    new = numbers(messages[-1:]) - known - set(_FACTORS)
+    return bool(new) and all(any(math.isclose(n, x, rel_tol=0.005) for x in right) for n in new)
 
 
 def _transcript(messages: Sequence[Message]) -> str:

@@ -3,6 +3,7 @@
 All but the schema checks are rules of thumb over English and Chinese words.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,35 +13,28 @@ from typing import Any, Literal
 
 from fctrain.chat.conversation import ToolSpec
 from fctrain.tools.schema import schema_fault
-from fctrain.tools.similarity import READING_VERBS, SAME_JOB, content_words, purpose, shared_share, split_words
+from fctrain.tools.similarity import NEIGHBOURS, SAME_JOB, content_words, purpose, shared_share, split_words, subject
 
 LONGEST_DESCRIPTION = 120  # in words; two Chinese characters count as one
 
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _EMPTY_WORDS = content_words(
-    "action arg argument bar call common doe execute foo func fn general generic handle handler helper it item job "
+    "action arg argument bar call common doe execute foo func fn general generic handle handler helper it item "
     "main manage method misc obj object op operation param parameter perform process request run some something "
-    "stuff task temp test thing tmp useful util utility val variou work "
-    "处理 执行 操作 通用 相关 各种 一些 东西 事情 任务 功能 方法 接口 调用 进行 请求 内容 助手 测试 参数"
+    "stuff temp thing tmp useful util utility val variou work "
+    "处理 执行 操作 通用 相关 各种 一些 东西 事情 功能 方法 接口 调用 进行 请求 内容 助手 参数"
 )
 _EMPTY_CHINESE = re.compile("|".join(sorted(word for word in _EMPTY_WORDS if not word.isascii())))
 _BOUNDARY = re.compile(
-    r"\b(not|never|only|instead|unless|except|cannot|avoid|rather than)\b|n['’]t\b|\bfor\b[^.]*, (use|call)\b"
-    r"|不要|不用|不能|不可|不适|不支持|不包|不含|不提供|不负责|不返回|不查|请勿|切勿|禁止|仅|只|改用|而非|而不|除非",
+    r"\b(not(?! only)|never|(?<!not )only|instead|unless|except|cannot|avoid|rather than)\b|n['’]t\b"
+    r"|\bfor\b[^.]*, (use|call)\b|不要|不用|不能|不可|不适|不支持|不包|不含|不提供|不负责|不返回|不查|请勿|切勿|禁止"
+    r"|(?<!不)[仅只][用在限供查能支返适当]|改用|而非|而不|除非",
     re.IGNORECASE,
 )
-_READS = re.compile("查|获取|搜索|读取|返回|检索")
-# Subjects that users ask about in the same words, though the tools' descriptions have none in common.
-_NEIGHBOURS = [
-    content_words(words)
-    for words in (
-        "weather forecast temperature climate humidity air aqi pollution smog pollen uv 天气 气温 预报 空气 污染 雾霾",
-        "shipment shipping parcel package delivery order 物流 快递 包裹 运单 配送 订单",
-        "mail email inbox message sms 邮件 消息 短信",
-        "calendar event meeting reminder appointment alarm 日历 日程 会议 提醒 闹钟",
-        "news article headline web 新闻 资讯 网页",
-    )
-]
+_WRITES = re.compile(
+    r"^(add|book|buy|cancel|create|delete|edit|make|modify|place|post|put|remove|schedule|send|set|update|write)s?$"
+    "|添加|新增|创建|预订|购买|取消|删除|修改|更新|设置|发送|提交"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,13 +81,16 @@ def _objects(schema: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
         yield path, schema
         for name, inner in properties.items():
             yield from _objects(inner, f"{path}{name}.")
+    for key in ("$defs", "definitions"):
+        for name, inner in schema[key].items() if isinstance(schema.get(key), dict) else ():
+            yield from _objects(inner, f"{path}{name}.")
     options = [schema[key] for key in ("anyOf", "oneOf", "allOf") if isinstance(schema.get(key), list)]
     for inner in [schema.get("items"), *(option for listed in options for option in listed)]:
         yield from _objects(inner, path)
 
 
 def _wording_findings(tool: ToolSpec) -> Iterator[tuple[str, str]]:
-    if not _meaning(tool.name):
+    if not _meaning(tool.name) or re.fullmatch(r"(do_?)?(test|task|job)_?\d*", tool.name, re.IGNORECASE):
         yield "vague_name", "the name says nothing of what the tool does; use a verb and its object, as in track_parcel"
     if not _PORTABLE_NAME.fullmatch(tool.name):
         yield "unportable_name", "hosted APIs take only 1 to 64 letters, digits, _ and - in a name"
@@ -114,7 +111,7 @@ def _meaning(text: str) -> frozenset[str]:
 
 
 def _subject(tool: ToolSpec) -> frozenset[str]:
-    return _meaning(f"{tool.name} {purpose(tool)}")
+    return subject(tool) - _EMPTY_WORDS
 
 
 def _candidate_pairs(tools: Sequence[ToolSpec]) -> list[tuple[ToolSpec, ToolSpec]]:
@@ -122,7 +119,7 @@ def _candidate_pairs(tools: Sequence[ToolSpec]) -> list[tuple[ToolSpec, ToolSpec
     having: dict[object, list[int]] = defaultdict(list)
     for index, tool in enumerate(tools):
         words = _subject(tool)
-        for key in [*words, *(group for group in _NEIGHBOURS if group & words)]:
+        for key in [*words, *(group for group in NEIGHBOURS if group & words)]:
             having[key].append(index)
     places = sorted({pair for indices in having.values() for pair in combinations(indices, 2)})
     return [(tools[first], tools[second]) for first, second in places]
@@ -131,20 +128,29 @@ def _candidate_pairs(tools: Sequence[ToolSpec]) -> list[tuple[ToolSpec, ToolSpec
 def _why_confusable(first: ToolSpec, second: ToolSpec) -> str | None:
     if first.name == second.name or first.name in second.description or second.name in first.description:
         return None
-    if _reads(first) != _reads(second):
+    if _writes(first) != _writes(second):
         return None
     if _meaning(first.name) == _meaning(second.name) != frozenset():
         return "their names mean the same"
-    if _BOUNDARY.search(first.description) and _BOUNDARY.search(second.description):
+    if _rules_out(first, second) and _rules_out(second, first):
         return None
     if shared_share(_meaning(purpose(first)), _meaning(purpose(second))) >= SAME_JOB:
         return "their descriptions say nearly the same"
-    if _reads(first) and any(group & _subject(first) and group & _subject(second) for group in _NEIGHBOURS):
+    if not _writes(first) and any(group & _subject(first) and group & _subject(second) for group in NEIGHBOURS):
         return "users ask about their subjects in the same words"
     return None
 
 
-def _reads(tool: ToolSpec) -> bool:
-    """Whether the tool looks something up, and so changes nothing."""
-    opening = [*split_words(tool.name), *split_words(purpose(tool))[:1]]
-    return any(word in READING_VERBS or word[:-1] in READING_VERBS or _READS.search(word) for word in opening)
+def _rules_out(tool: ToolSpec, other: ToolSpec) -> bool:
+    """Whether a sentence on when not to use the tool is about the other's subject."""
+    limits = " ".join(filter(_BOUNDARY.search, re.split(r"[.;。；，]", tool.description)))
+    return bool(_meaning(limits) & _subject(other) - _meaning(tool.name) - _parameter_words(other))
+
+
+def _parameter_words(tool: ToolSpec) -> frozenset[str]:
+    return content_words(json.dumps(tool.parameters, ensure_ascii=False))
+
+
+def _writes(tool: ToolSpec) -> bool:
+    opening = [word if word.isascii() else word[:3] for word in split_words(purpose(tool))[:1]]
+    return any(map(_WRITES.search, split_words(tool.name) + opening))

@@ -1,6 +1,7 @@
 """Checking a call against its tool's JSON Schema, with messages that a model can act on."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from fctrain.chat.conversation import ToolCall, ToolSpec
 
@@ -18,6 +20,7 @@ JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null
 
 # Named, so that a verdict does not depend on which optional format packages are installed.
 _FORMATS = FormatChecker(["date"])
+_LOCAL_REF = re.compile(r'"\$ref": "#(/[^"\\]*)"')
 _OPEN_ENDED = {"additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if"}
 _TYPE_NAMES = {"integer": "an integer", "array": "an array", "object": "an object", "null": "null"}
 
@@ -33,7 +36,10 @@ def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def schema_fault(tool: ToolSpec) -> str | None:
-    if is_plainly_valid(schema := tool.parameters):
+    schema = tool.parameters
+    if schema.get("type") in JSON_TYPES and schema["type"] != "object":
+        return f"the schema of {tool.name} must have the type object, since arguments have names"
+    if is_plainly_valid(schema):
         return None
     try:
         checker = validator_for(schema, Draft202012Validator) if isinstance(schema.get("$schema"), str) else None
@@ -43,7 +49,18 @@ def schema_fault(tool: ToolSpec) -> str | None:
         return f"the schema of {tool.name} is invalid at {where}: {error.message}"
     except RecursionError:
         return f"the schema of {tool.name} is nested too deeply"
-    return None
+    dangling = next(
+        (ref for ref in _LOCAL_REF.findall(tool.definition_json) if not _points_at_schema(ref, schema)), None
+    )
+    return f"the schema of {tool.name} refers to #{dangling}, which is no schema inside it" if dangling else None
+
+
+def _points_at_schema(pointer: str, schema: dict[str, Any]) -> bool:
+    try:
+        found = Registry().resolver_with_root(DRAFT202012.create_resource(schema)).lookup(f"#{pointer}")
+    except (Unresolvable, TypeError, ValueError):
+        return False
+    return isinstance(found.contents, dict | bool)
 
 
 def is_plainly_valid(schema: Any) -> bool:

@@ -16,8 +16,7 @@ _GRAMMAR = """
     information is it its latest me my of on one or please provide specific specified such that the this to tool up use
     what when which with you your
 """
-READING_VERBS = frozenset(_READING.split())
-_FILLER = READING_VERBS | frozenset(_GRAMMAR.split())
+_FILLER = frozenset(f"{_READING} {_GRAMMAR}".split())
 _CHINESE_FILLER = re.compile(
     "查询|查看|查找|获取|搜索|读取|返回|检索|指定|给定|特定|当前|实时|根据|一个|某个|用于|信息|数据|工具|函数"
     "|[的和与或请我你在了是]"
@@ -43,6 +42,24 @@ def content_words(text: str) -> frozenset[str]:
     return frozenset(found)
 
 
+# Subjects that users ask about in the same words, though the tools' descriptions have none in common.
+NEIGHBOURS = [
+    content_words(words)
+    for words in (
+        "weather forecast temperature rain snow sunny humidity air aqi pollution smog "
+        "天气 气温 下雨 预报 空气 污染 雾霾",
+        "shipment shipping parcel package delivery order 物流 快递 包裹 运单 配送 订单",
+        "mail email inbox message sms 邮件 消息 短信",
+        "calendar event meeting reminder appointment alarm 日历 日程 会议 提醒 闹钟",
+        "news article headline web 新闻 资讯 网页",
+    )
+]
+
+
+def with_neighbours(words: frozenset[str]) -> frozenset[str]:
+    return words.union(*(group for group in NEIGHBOURS if group & words))
+
+
 @lru_cache(maxsize=16384)
 def purpose(tool: ToolSpec) -> str:
     """The description's first sentence. Later ones may well name other tools' jobs, to rule them out."""
@@ -53,24 +70,27 @@ def shared_share(first: frozenset[str], second: frozenset[str]) -> float:
     return len(first & second) / len(first | second) if first and second else 0.0
 
 
+def subject(tool: ToolSpec) -> frozenset[str]:
+    return content_words(f"{tool.name} {purpose(tool)}")
+
+
 def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
     names = shared_share(content_words(first.name), content_words(second.name))
-    return max(names, shared_share(content_words(purpose(first)), content_words(purpose(second)))) >= SAME_JOB
+    purposes = shared_share(content_words(purpose(first)), content_words(purpose(second)))
+    return max(names, purposes) >= SAME_JOB or any(g & subject(first) and g & subject(second) for g in NEIGHBOURS)
 
 
 def distractors(
     offered: Sequence[ToolSpec], requests: Sequence[str], pool: Sequence[ToolSpec], count: int, chance: random.Random
 ) -> list[ToolSpec]:
-    """Up to `count` tools that would be wrong to call: unlike those offered, and unrelated to the requests."""
-    asked = content_words(" ".join(requests))
+    """Up to `count` tools that would be wrong to call: unlike those offered, and with no word of the requests."""
+    asked = with_neighbours(content_words(" ".join(requests)))
     chosen: list[ToolSpec] = []
     for tool in chance.sample(pool, min(len(pool), TRIES * count)):
-        about = content_words(purpose(tool))
-        related = content_words(tool.name) & asked or len(about & asked) >= min(2, max(1, len(about) // 3))
-        if (
-            len(chosen) < count
-            and not related
-            and not any(tool.name == t.name or may_do_the_same(tool, t) for t in (*offered, *chosen))
+        if len(chosen) == count:
+            break
+        if not subject(tool) & asked and not any(
+            tool.name == t.name or may_do_the_same(tool, t) for t in (*offered, *chosen)
         ):
             chosen.append(tool)
     return chosen

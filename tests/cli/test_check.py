@@ -62,12 +62,20 @@ def test_every_fault_has_its_row_and_cause(check):
 @pytest.mark.parametrize(
     ("request_", "arguments"),
     [
+        ("2.50 for pen 50万", {"pen": "500000", "kilos": 2.5}),
         ("给山羊喂两公斤", {"pen": "山羊", "kilos": 2}),
         ("1,200kg for pen A-7, May 4 2031", {"pen": "2031-05-04", "kilos": 1200}),
     ],
 )
 def test_a_value_is_found_in_its_other_spellings(check, request_, arguments):
     assert check([calling(arguments, request=request_), DECLINE])[2] == []
+
+
+@pytest.mark.parametrize(
+    "text", ['<functioncall> {"name"', '{"name": "feed", "arguments": {}}', 'Sure.\n[feed(pen="a")]']
+)
+def test_a_call_that_is_only_text_is_doubted(check, text):
+    assert check([row(user("Feed a."), says(text))])[2] == [(1, "warning", "call_as_text")]
 
 
 def test_a_request_that_is_in_two_files_is_an_overlap(check):

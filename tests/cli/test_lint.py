@@ -25,7 +25,9 @@ def lint(fctrain, tmp_path):
 @pytest.mark.parametrize(
     ("faulty", "codes"),
     [
-        (tool(), []),
+        *((tool(name), []) for name in ("get_weather", "get_job", "run_tests")),
+        (tool(description="查询一只股票的价格，不仅支持沪市。"), ["no_boundary"]),
+        (tool(**{"$defs": {"A": {"type": "object", "required": ["b"]}}}), ["unknown_required"]),
         (tool(description="查询一个城市今天的天气和气温。不要用于历史天气。"), []),
         (tool(type="text"), ["invalid_schema"]),
         ({"name": "get_weather", "parameters": [1]}, ["invalid_schema"]),
@@ -58,6 +60,8 @@ def test_one_tools_faults(lint, faulty, codes):
     ("first", "second", "confusable"),
     [
         (("get_weather", "Get the sky in a city."), ("get_air_quality", "Get a city's pollution index."), True),
+        (("weather", "The sky in a city. Only for big cities."), ("air", "A city's smog. Only for big cities."), True),
+        (("weather", "The sky in a city. Not for smog."), ("air", "A city's smog. Not for the sky."), False),
         (("tianqi", "查询城市的天气情况"), ("kongqi", "查询城市的空气质量"), True),
         (("find_user", "Find a customer by name."), ("lookup_user", "Look up a client account."), True),
         (("get_weather", "Get the sky. For smog, use get_air."), ("get_air", "Get a city's pollution index."), False),

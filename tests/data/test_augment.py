@@ -37,14 +37,24 @@ def test_a_distractor_is_never_a_second_right_answer():
     assert seen == {"feed", "mow_lawn", "paint_barn", "sell_wool"}
 
 
-def test_a_request_whose_tool_is_gone_is_declined_at_once_and_in_its_language():
-    asked = checked(
-        row(user("去喂一下吧"), says("喂哪个圈？"), user("山羊"), feeds("山羊"), result("{}"), says("好了"))
-    )
-    [refusal] = varied([asked], refusals=1.0)
-    assert refusal.tools and "feed" not in {tool.name for tool in refusal.tools}
-    assert len(refusal.messages) == 2 and "工具" in refusal.messages[1].content
-    assert varied([asked], pool=(), refusals=1.0) == [asked]
+def test_a_request_whose_tool_is_gone_is_declined_in_its_language():
+    asked = checked(row(user("你好"), says("你好！"), user("去喂山羊"), feeds("山羊"), result("{}"), says("好了")))
+    [refusal] = varied([asked], pool=read_tools([{"name": "mow", "description": "修剪草坪"}], "pool"), refusals=1.0)
+    assert [tool.name for tool in refusal.tools] == ["mow"]
+    assert refusal.messages[:3] == asked.messages[:3] and "工具" in refusal.messages[-1].content
+    assert varied([asked], refusals=1.0) == [asked]  # no word tells whether an English tool would fit
+
+
+@pytest.mark.parametrize("rest", [(), (user("Goats."), feeds("goats"))])
+def test_a_tool_stays_if_a_row_may_be_asking_for_its_arguments(rest):
+    rows = [checked(ONE_CALL), checked(row(user("Dinner time."), says("Which pen?"), *rest))]
+    assert varied(rows, refusals=1.0) == rows
+
+
+def test_a_declined_request_is_not_offered_its_tool():
+    rows = [checked(row(user("Will it rain?"), says("I cannot tell.")))]
+    pool = read_tools([{"name": "get_weather"}], "pool")
+    assert all(varied(rows, seed, pool, distractors=3) == rows for seed in range(5))
 
 
 def test_a_tool_stays_if_another_could_do_its_job():

@@ -59,6 +59,11 @@ TOOLACE_SYSTEM = (
     ". \nShould you decide to return the function call(s). \nPut it in the format of [func1(a=b), func2(c)]\n"
 )
 THINKS = row(ASK, feeds("goats", reasoning_content="They are hungry."))
+TWO_TOOLS = [FEED, {"name": "tank", "parameters": "{}"}]
+SWAPPED = [{"role": "tool", "name": name, "content": f"from {name}"} for name in ("tank", "feed")]
+IN_ORDER = row(
+    ASK, says("", tool_calls=[GOATS, {"name": "tank"}]), result("from feed"), result("from tank"), tools=TWO_TOOLS
+)
 
 SAME = {
     "responses": (
@@ -155,6 +160,41 @@ SAME = {
         row(system("You run a farm."), *PARALLEL["messages"]),
     ),
     "xlam": ({"query": "Feed the goats.", "tools": json.dumps([FEED]), "answers": json.dumps([GOATS])}, ONE_CALL),
+    "responses output": (
+        {
+            "instructions": "Be brief.",
+            "input": "Feed the goats.",
+            "output": [{"type": "function_call", **GOATS}],
+            "tools": [FLAT],
+        },
+        row(system("Be brief."), *ONE_CALL["messages"]),
+    ),
+    "pair of json strings": ({key: json.dumps(value) for key, value in GOATS_OVER_HENS.items()}, GOATS_OVER_HENS),
+    "thinking call": (
+        turns(
+            ("human", ASK["content"]),
+            ("function_call", f"<think>They are hungry.</think>{json.dumps(GOATS)}"),
+            tools=[FEED],
+        ),
+        THINKS,
+    ),
+    "train mark": (
+        row(ASK, says("No.", train=False), ASK, feeds("goats")),
+        row(ASK, says("No.", weight=0), ASK, feeds("goats")),
+    ),
+    "ipython": (row(ASK, feeds("goats"), {"role": "ipython", "content": "ok"}), row(ASK, feeds("goats"), result("ok"))),
+    "named results": (
+        row(ASK, {"role": "tool_call", "content": json.dumps([GOATS, {"name": "tank"}])}, *SWAPPED, tools=TWO_TOOLS),
+        IN_ORDER,
+    ),
+    "hermes named results": (
+        row(ASK, says(call_text("goats") + '<tool_call>{"name": "tank"}</tool_call>'), *SWAPPED, tools=TWO_TOOLS),
+        IN_ORDER,
+    ),
+    "inline tools beside real calls": (
+        {"messages": [system(f"<tools>{json.dumps(FEED)}</tools>"), *ONE_CALL["messages"]]},
+        ONE_CALL,
+    ),
     "xlam messages": ({"query": [ASK], "tools": [FEED["function"]], "answers": [GOATS]}, ONE_CALL),
 }
 
@@ -228,6 +268,11 @@ def test_seal_rows_join_their_catalogue_and_get_distractors():
         (row(ASK, says('[feed("goats")]')), "without a name"),
         (row(ASK, says("", tool_calls=[call("[" * 101 + "]" * 101)])), "nested more than 100"),
         (row(ASK, says("", tool_calls=[call({}, "f")]), tools=[tool_of("f", {"a": {"type": "dict"}})]), "is invalid"),
+        (ONE_CALL | {"label": False}, "bad example"),
+        (row(ASK, says("a", function_calls=[GOATS])), "move it to tool_calls"),
+        (row(ASK, says("a"), tools=[{"name": "f", "parameters": {"type": "string"}}]), "must have the type object"),
+        (row(ASK, says("a"), tools=[tool_of("f", {"a": {"$ref": "#/type"}})]), "no schema inside it"),
+        (row(ASK, says("a"), tools=[tool_of("f", {"a": {"$ref": "#/$defs/A"}})]), "no schema inside it"),
         ({"system": "", "chat": "Hello"}, "must begin with USER"),
     ],
 )

@@ -23,6 +23,8 @@ def items(source, **options):
         "\n".join(LINES),
         "\ufeff" + "\r\n".join(LINES) + "\r\n",
         "\n\n" + "\n  \n".join(LINES) + "\n\n",
+        "\n".join(f"\ufeff{line}" for line in LINES),
+        "\n".join(line.replace(": ", ":\n", 1) for line in LINES),
         json.dumps(ROWS),
         "\ufeff\n" + json.dumps(ROWS, indent=2).replace("\n", "\r\n") + "\n",
         "\n".join(json.dumps(value, indent=2) for value in ROWS),

@@ -89,6 +89,11 @@ def test_rows_that_fail_the_verdict_are_dropped_and_counted(synth):
     assert report["attempts"] == 200 and "kilos must be a number" in err and "only 1 different rows" in err
 
 
+def test_a_phrasing_that_lacks_a_slot_of_its_call_is_dropped(synth):
+    _, report, rows, err = synth("--kinds", "call", book=BOOK | {"requests": {"a": FEEDING | {"say": "Feed {pen}."}}})
+    assert (rows, set(report["dropped"])) == ([], {"ungrounded_argument"}) and "uses {n}" in err
+
+
 def test_llama3_gets_no_parallel_calls(synth):
     assert (
         "parallel" in synth(book=BOOK)[1]["kinds"]

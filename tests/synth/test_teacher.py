@@ -6,7 +6,7 @@ import re
 import pytest
 
 from fctrain.synth.kinds import Kind
-from tests.samples import FEED, checked, json_lines, write_rows
+from tests.samples import FEED, ONE_CALL, checked, json_lines, write_rows
 from tests.servers import completion, serving
 
 REQUESTS = {
@@ -35,7 +35,9 @@ def able(body):
         pens = ["north"] if "neighbour" in request and len(messages) == 4 else []
     if pens:
         return completion("Let me see.", *(("feed", json.dumps({"pen": pen})) for pen in pens))
-    return completion("Which pen?" if "farmer" in last else "That makes 42." if "double" in request else "That is all.")
+    return completion(
+        "Which pen?" if "farmer" in last else "That makes 42." if "double" in request else "Sorry, that is all."
+    )
 
 
 @pytest.fixture
@@ -66,6 +68,8 @@ def test_an_able_teacher_makes_every_kind(synth):
         (completion(None, ("feed", "{")), ["--kinds", "call"], "malformed"),
         (completion(None, ("feed", '{"pen": "x"}')), ["--kinds", "call"], "ungrounded_argument"),
         (completion(None, ("feed", '{"pen": "x"}')), ["--kinds", "decline"], "off_script"),
+        (completion("Done, it is booked!"), ["--kinds", "decline"], "off_script"),
+        (completion('Sorry. {"name": "feed"}'), ["--kinds", "decline"], "call_as_text"),
         (completion("I will not."), ["--kinds", "call"], "off_script"),
         (completion("I will not."), ["--kinds", "decline", "--language", "zh"], "wrong_language"),
         ((400, {"error": "too long"}), [], "request_failed"),
@@ -80,6 +84,13 @@ def test_a_conversation_that_is_not_what_was_asked_for_is_dropped(synth, answer,
         {"attempts": 3, "rows": 0, "kinds": {}, "dropped": {code: 3}},
         [],
     )
+
+
+def test_a_wrong_sum_is_dropped(synth):
+    def careless(body):
+        return json.loads(json.dumps(able(body)).replace("makes 42", "makes 71"))
+
+    assert synth(careless, "--rows", 2, "--kinds", "compute")[1]["dropped"] == {"off_script": 2}
 
 
 def test_an_interrupted_run_goes_on_to_the_same_rows(synth, tmp_path):
@@ -97,4 +108,6 @@ def test_an_interrupted_run_goes_on_to_the_same_rows(synth, tmp_path):
     code, _, rows, _, later_requests = synth(able, "--rows", 11)
     assert (code, rows) == (0, whole) and len(later_requests) <= len(all_requests) - 15
     assert synth(able, "--rows", 12)[2][:11] == whole
+    write_rows(tmp_path / "out.jsonl", [ONE_CALL])
+    assert "has been edited" in synth(able, "--rows", 12)[3]
     assert "begun with another seed" in synth(able, "--seed", 1)[3]

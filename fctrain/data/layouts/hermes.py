@@ -20,10 +20,10 @@ _ABOUT_FORMAT = re.compile(r"</?tool(s|_call|_response)>")
 
 
 def matches(conversation: Conversation) -> bool:
-    return any(
-        _TOOLS.search(m.content) if isinstance(m, System) else isinstance(m, Assistant) and "<tool_call>" in m.content
-        for m in conversation.messages
-    )
+    if any(_TOOLS.search(m.content) for m in conversation.messages if isinstance(m, System)):
+        return True
+    replies = (m.content for m in conversation.messages if isinstance(m, Assistant))
+    return any("<tool_call>" in reply for reply in replies) and not conversation.calls()
 
 
 def unwrap(conversation: Conversation) -> Conversation:
@@ -70,6 +70,8 @@ def _turn(turn: Assistant, field: str) -> Assistant:
     pieces = list(_blocks(turn.content, "tool_call", field))
     if not (calls := tuple(read_call(_literal(text, field), field) for text, inside in pieces if inside)):
         return turn
+    if turn.calls not in ((), calls):
+        raise invalid(field, "has some calls in its text, and others beside it")
     text = "\n".join(text.strip() for text, inside in pieces if not inside and text.strip())
     return replace(turn, content=text, calls=calls)
 

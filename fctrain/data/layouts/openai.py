@@ -1,5 +1,6 @@
 """OpenAI's messages: current, with the legacy `function_call`, or as the Responses API's items."""
 
+import re
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +21,9 @@ from fctrain.errors import RowError
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
+# Hermes's calls are read later, when the results no longer have names to be put in order by.
+_NAME_IN_TEXT = re.compile(r"""<tool_call>\s*\{\s*["']name["']:\s*["']([^"']+)""")
+
 
 def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
     messages: list[Message] = []
@@ -31,7 +35,8 @@ def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
             messages += [ToolResult(read_result(entry.get("content"), f"{at}.content")) for entry, at in ordered]
         else:
             messages += [_message(entry, at) for entry, at in entries]
-            calls = [call for call, _ in _calls(*entries[-1])]
+            in_text = [{"name": name} for name in _NAME_IN_TEXT.findall(messages[-1].content)]
+            calls = [call for call, _ in calls_of(*entries[-1])] or in_text
     return tuple(messages)
 
 
@@ -46,7 +51,7 @@ def _from_items(entries: list[Entry]) -> list[Entry]:
         elif kind == "reasoning":
             entry = {"role": "assistant", "type": kind, "reasoning_content": read_reasoning(entry, at)}
         elif kind == "function_call":
-            earlier = [call for call, _ in _calls(turn, at)]
+            earlier = [call for call, _ in calls_of(turn, at)]
             entry = turn | {"type": None, "tool_calls": [*earlier, entry | {"id": entry.get("call_id")}]}
             messages = messages[:-1] if turn is last else messages
         elif last.get("type") == "reasoning" and entry.get("role") == "assistant":
@@ -58,7 +63,14 @@ def _from_items(entries: list[Entry]) -> list[Entry]:
 def _message(entry: dict[str, Any], field: str) -> Message:
     if (role := entry.get("role")) not in ROLES:
         raise invalid(f"{field}.role", f"must be system, user, assistant or tool, not {role!r}")
-    calls = _calls(entry, field)
+    for key, place in (
+        ("function_calls", "tool_calls"),
+        ("tools", "the row's tools"),
+        ("functions", "the row's tools"),
+    ):
+        if entry.get(key):
+            raise invalid(f"{field}.{key}", f"is not read there; move it to {place}")
+    calls = calls_of(entry, field)
     if role != "assistant":
         if calls:
             raise invalid(field, f"has calls, but its role is {role}")
@@ -67,7 +79,7 @@ def _message(entry: dict[str, Any], field: str) -> Message:
     return Assistant(text, tuple(read_call(*call) for call in calls), is_trained(entry, field), reasoning)
 
 
-def _calls(entry: dict[str, Any], field: str) -> list[Entry]:
+def calls_of(entry: dict[str, Any], field: str) -> list[Entry]:
     at = f"{field}.tool_calls"
     calls = objects(decoded(entry.get("tool_calls") or [], at) or [], at)
     if not entry.get("function_call"):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolSpec, User
 from fctrain.data.definitions import read_tools
 from fctrain.data.fields import decoded, invalid, objects, with_system
@@ -11,6 +12,7 @@ from fctrain.data.layouts import glaive, hermes, openai, seal, sharegpt, toolace
 from fctrain.errors import RowError
 
 _MESSAGES = ("conversations", "conversation", "messages")
+_BODIES = {"content", "tool_calls", "function_call"}
 _MEDIA = ("images", "image", "audios", "videos")
 
 
@@ -19,12 +21,18 @@ def read_layout(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversatio
     row = {key: value for key, value in row.items() if value is not None}
     if media := next((key for key in _MEDIA if row.get(key)), None):
         raise RowError("not_text", f"the row has {media}, and only text can be trained")
+    if row.get("label") is False:
+        raise RowError("nothing_to_train", "the row is labelled as a bad example; make it the rejected side of a pair")
+
+    def or_given(own: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+        return own or read_tools(row.get("tools"), "tools") or tools
+
     if pair := _preference(row):
-        return replace(pair, prompt=replace(pair.prompt, tools=pair.prompt.tools or tools))
+        return replace(pair, prompt=replace(pair.prompt, tools=or_given(pair.prompt.tools)))
     if key := _first(row, _MESSAGES):
         conversation = _unwrapped(_conversation(row, key))
-    elif isinstance(row.get("input"), list):
-        conversation = _conversation(row, "input")
+    elif isinstance(row.get("input"), list) or isinstance(row.get("output"), list):  # the Responses API
+        conversation = _conversation({"system": row.get("instructions")} | row | {"input": _items(row)}, "input")
     elif "chat" in row:
         conversation = glaive.read_conversation(row)
     elif row.keys() >= {"query", "answers"}:
@@ -34,7 +42,12 @@ def read_layout(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversatio
     else:
         advice = "If one of them holds the messages, name it: --field messages=KEY, or `fields` in a source"
         raise RowError("unknown_layout", f"the row's layout is unknown: it has {', '.join(row) or 'no keys'}. {advice}")
-    return replace(conversation, tools=conversation.tools or tools)
+    return replace(conversation, tools=or_given(conversation.tools))
+
+
+def _items(row: dict[str, Any]) -> list[Any]:
+    parts = [(row.get("input", []), "user"), (row.get("output", []), "assistant")]
+    return [item for v, role in parts for item in (v if isinstance(v, list) else [{"role": role, "content": v}])]
 
 
 def _first(row: dict[str, Any], keys: tuple[str, ...]) -> str | None:
@@ -50,8 +63,12 @@ def _conversation(row: dict[str, Any], key: str) -> Conversation:
 
 
 def _messages(value: Any, field: str, role: str) -> tuple[Message, ...]:
-    """A list of messages, one message, or the text of one in `role`."""
-    value = {"role": role, "content": value} if isinstance(value, str) else value
+    """A list of messages or one message, either of which may be a JSON string; or the text of one in `role`."""
+    if isinstance(text := value, str):
+        listed = value if isinstance(value := strict_json.parsed(text), list) else [value]
+        keys = [entry.keys() if isinstance(entry, dict) else set() for entry in listed]
+        if not keys or not all(own >= {"from", "value"} or ("role" in own and own & _BODIES) for own in keys):
+            value = {"role": role, "content": text}
     entries = objects([value] if isinstance(value, dict) else value, field)
     is_openai = all(entry.get("role") in openai.ROLES or "role" not in entry for entry, _ in entries)
     is_openai = is_openai and not any("from" in entry or "value" in entry for entry, _ in entries)
@@ -60,8 +77,7 @@ def _messages(value: Any, field: str, role: str) -> tuple[Message, ...]:
 
 def _inline_layout(conversation: Conversation) -> Any:
     """The layout of a conversation whose tools or calls are inside its text."""
-    layouts = () if conversation.calls() else (hermes, toolace)
-    return next((layout for layout in layouts if layout.matches(conversation)), None)
+    return next((layout for layout in (hermes, toolace) if layout.matches(conversation)), None)
 
 
 def _unwrapped(conversation: Conversation) -> Conversation:

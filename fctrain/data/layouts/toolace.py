@@ -18,8 +18,11 @@ _ABOUT_FORMAT = re.compile(r"func(_name)?1\(|Should you decide|(NO|any) other te
 
 
 def matches(conversation: Conversation) -> bool:
-    if not conversation.tools:
-        return any(_tool_list(message.content) for message in conversation.preamble)
+    if conversation.calls():
+        return False
+    listing = [message.content for message in conversation.preamble if _tool_list(message.content)]
+    if listing and (not conversation.tools or _ABOUT_FORMAT.search(listing[0])):
+        return True
     openings = tuple(f"[{tool.name}(" for tool in conversation.tools)
     return any(isinstance(m, Assistant) and m.content.lstrip().startswith(openings) for m in conversation.messages)
 
