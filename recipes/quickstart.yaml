@@ -8,9 +8,9 @@ defaults:
 
 adapter: {rank: 64, alpha: 128}
 data:
-  train: [{path: demo, rows: 480}]
-  validation_size: 32
-  test_size: 90
+  train: [{path: demo, rows: 520}]
+  validation_size: 28
+  test_size: 100
 curriculum:
   multi_turn: {replay: 0.3}
   multi_step: {replay: 0.35, learning_rate: 3.0e-4}

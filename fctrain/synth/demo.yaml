@@ -2,7 +2,7 @@
 answered: 0.2
 
 plots:
-  - {requests: [weather], weight: 3}
+  - {requests: [weather], weight: 4}
   - {requests: [weather_fahrenheit], weight: 2}
   - {requests: [air], weight: 3}
   - {requests: [add], weight: 1}
@@ -37,7 +37,10 @@ values:
     Vancouver, Venice, Ankara, Brussels, Budapest, Casablanca, Dhaka, Kabul, Las Vegas, Lyon, Manchester, Nashville,
     Oxford, Portland, Seville, Tunis, Auckland, Belfast, Cologne, Doha, Guangzhou, Honolulu]
   person: [Alice, Omar, Wei, Grace, Pedro, Nina, Hassan, Tom, Yuki, Maria, Ivan, Priya, Lucas, Emma, Chen, Sofia, David,
-    Fatima, Jack, Mei, Victor, Laura, Ahmed, Kate, Diego, Anna, Raj, Helen, Marco, Zoe, Sam, Lina, Oscar, Julia, Kenji]
+    Fatima, Jack, Mei, Victor, Laura, Ahmed, Kate, Diego, Anna, Raj, Helen, Marco, Zoe, Sam, Lina, Oscar, Julia, Kenji,
+    Amir, Bella, Carlos, Daniel, Elena, Felix, George, Hannah, Isaac, James, Karen, Leo, Monica, Noah, Olivia, Peter,
+    Rachel, Simon, Tara, Umar, Vera, Walter, Xavier, Yusuf, Zara, Bruno, Clara, Dennis, Eva, Frank, Hugo, Irene, Jorge,
+    Lucy, Miguel]
   language: [French, German, Chinese, Italian, Spanish, Japanese, Portuguese, Korean, Arabic, Dutch, Polish, Greek,
     Russian, Swedish, Hindi, Turkish, Thai, Danish, Czech, Finnish, Hungarian]
   phrase: [good morning, thank you, see you soon, happy birthday, I am lost, the bill please, nice to meet you,
@@ -80,6 +83,13 @@ requests:
       - I live in {city}. What's it like outside?
       - Any wind or rain in {city} this morning?
       - Is it cloudy or warm in {city}?
+      - How cold is it in {city}?
+      - Look up the temperature in {city}.
+      - What is it like outside in {city} now?
+      - Is it freezing in {city}?
+      - Tell me how hot it is in {city}.
+      - Show me the weather in {city}.
+      - What is the sky doing in {city}?
     steps: &weather [[get_weather: {city: "{city}"}]]
     reply: &weather_reply It is {result[sky]} and {result[temperature]} degrees in {city}.
 
