@@ -149,7 +149,8 @@ class _Scene:
             return self.teacher.toolbox.run(call.name, call.arguments)
         tool = find_tool(self.tools, call.name)
         text = self._ask(prompts.RESULT, tool=tool and tool.definition_json, call=call)
-        if not isinstance(result := strict_json.parsed(re.sub(r"^```\w*|```$", "", text)), dict | list):
+        fenced = re.search(r"^```\w*(.*?)```$", text, re.DOTALL | re.MULTILINE)
+        if not isinstance(result := strict_json.parsed(fenced[1] if fenced else text), dict | list):
             raise RowError("result_not_json", "the result that the teacher made up is not a JSON object")
         return strict_json.dumps(result)
 

@@ -86,6 +86,23 @@ def test_a_conversation_that_is_not_what_was_asked_for_is_dropped(synth, answer,
     )
 
 
+@pytest.mark.parametrize(
+    ("written", "dropped"),
+    [
+        ('{"left": 21}', {}),
+        ('Here it is:\n\n```json\n{"left": 21}\n```\n\nThat is all.', {}),
+        ("There are 21 left.", {"result_not_json": 1}),
+    ],
+)
+def test_a_made_up_result_is_json_without_the_words_around_it(synth, written, dropped):
+    def teacher(body):
+        return completion(written) if "Make up" in body["messages"][0]["content"] else able(body)
+
+    _, report, rows, _, _ = synth(teacher, "--rows", 1, "--kinds", "call")
+    assert report["dropped"] == dropped
+    assert [made.messages[2].content for made in rows] == ([] if dropped else ['{"left": 21}'])
+
+
 def test_a_wrong_sum_is_dropped(synth):
     def careless(body):
         return json.loads(json.dumps(able(body)).replace("makes 42", "makes 71"))
