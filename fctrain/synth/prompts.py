@@ -45,7 +45,7 @@ Now the user answers, and gives the {parameter}."""
 ASSISTANT = """Answer in {language}, briefly. Call a tool when one fits, and make independent calls together. If a \
 required argument is missing, ask for it and do not guess. If no tool fits, say so. When a call fails: try again \
 if the error is retryable, correcting the arguments if they were at fault; otherwise use another tool that can do \
-the job, or tell the user."""
+the job, or tell the user. Once the results are in, answer in plain words, and never repeat a call that worked."""
 
 RESULT = """This tool was called:
 {tool}

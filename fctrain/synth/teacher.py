@@ -8,7 +8,7 @@ import math
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fctrain.agent.loop import StopReason, go_on
 from fctrain.chat import strict_json
@@ -62,6 +62,7 @@ class _Scene:
     teacher: Teacher
     tools: tuple[ToolSpec, ...]
     chance: random.Random
+    ran: set[ToolCall] = field(default_factory=set)
 
     def play(self, kind: Kind) -> list[Message]:
         fitting = [tool for tool in self.tools if kind != Kind.ASK_BACK or tool.parameters.get("required")]
@@ -95,8 +96,6 @@ class _Scene:
             messages.append(self._user(prompts.FOLLOW_UP.format(transcript=_transcript(messages))))
             messages += self._answer(messages)
             _expect(len(_rounds(messages)) > len(rounds), "the teacher called no tool for the follow-up")
-        calls = Conversation(tuple(messages)).calls()
-        _expect(len(set(calls)) == len(calls), "the teacher repeated a call")
         return messages
 
     def _recovery(self, messages: list[Message], tool: ToolSpec) -> list[Message]:
@@ -145,6 +144,8 @@ class _Scene:
 
     def _run(self, call: ToolCall) -> str:
         self._check(call)
+        _expect(call not in self.ran, "the teacher repeated a call")
+        self.ran.add(call)
         if self.teacher.toolbox:
             return self.teacher.toolbox.run(call.name, call.arguments)
         tool = find_tool(self.tools, call.name)

@@ -103,6 +103,16 @@ def test_a_made_up_result_is_json_without_the_words_around_it(synth, written, dr
     assert [made.messages[2].content for made in rows] == ([] if dropped else ['{"left": 21}'])
 
 
+def test_a_repeated_call_ends_the_attempt_before_it_runs_again(synth):
+    def stuck(body):
+        return completion(None, ("feed", '{"pen": "x"}')) if "tools" in body else able(body)
+
+    asked = []
+    _, report, *_ = synth(lambda body: asked.append(body) or stuck(body), "--rows", 1, "--kinds", "call")
+    assert report["dropped"] == {"off_script": 1}
+    assert sum("Make up" in body["messages"][0]["content"] for body in asked) == 1
+
+
 def test_a_wrong_sum_is_dropped(synth):
     def careless(body):
         return json.loads(json.dumps(able(body)).replace("makes 42", "makes 71"))
