@@ -107,10 +107,9 @@ def test_a_repeated_call_ends_the_attempt_before_it_runs_again(synth):
     def stuck(body):
         return completion(None, ("feed", '{"pen": "x"}')) if "tools" in body else able(body)
 
-    asked = []
-    _, report, *_ = synth(lambda body: asked.append(body) or stuck(body), "--rows", 1, "--kinds", "call")
+    _, report, _, _, seen = synth(stuck, "--rows", 1, "--kinds", "call")
     assert report["dropped"] == {"off_script": 1}
-    assert sum("Make up" in body["messages"][0]["content"] for body in asked) == 1
+    assert sum("Make up" in request.body["messages"][0]["content"] for request in seen) == 1
 
 
 def test_a_wrong_sum_is_dropped(synth):
