@@ -76,6 +76,7 @@ class ModelConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"]
     dialect: Literal["qwen", "chatml", "llama3"]
     max_length: PositiveInt
+    quantization: Literal["nf4"] | None = None
 
 
 class AdapterConfig(Section):
@@ -100,7 +101,7 @@ class TrainingConfig(Section):
     learning_rate: PositiveFloat
     scheduler: Literal["cosine", "linear", "constant_with_warmup"]
     warmup: Annotated[float, Field(ge=0, lt=1)]
-    optimizer: Literal["adamw_torch_fused", "adamw_torch", "sgd"]
+    optimizer: Literal["adamw_torch_fused", "adamw_torch", "adamw_8bit", "sgd"]
     weight_decay: NonNegativeFloat
     max_grad_norm: NonNegativeFloat
 
@@ -134,6 +135,8 @@ class RuntimeConfig(Section):
     generation_tokens: PositiveInt
     save_steps: PositiveInt
     save_replies: PositiveInt
+    shard_base: bool = False
+    mining_server: str | None = None
 
 
 class Config(Section):

@@ -1,6 +1,7 @@
 """`fctrain train`."""
 
 import logging
+import signal
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -38,6 +39,7 @@ def run(options: Namespace) -> int:
 
     from fctrain.train.pipeline import train
     from fctrain.train.processes import start_processes
+    from fctrain.train.stopping import Terminated, on_sigterm, stop_now
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -45,10 +47,15 @@ def run(options: Namespace) -> int:
     if not processes.is_main:
         log.setLevel(logging.ERROR)
     log.info("Running on %s%s.", processes.device.type, f", in {processes.count} processes" * (processes.count > 1))
-    for config in configs:
-        metrics = train(config, processes)
-        if processes.is_main:
-            _print_results(metrics, config.run_dir)
+    try:
+        with on_sigterm(stop_now):
+            for config in configs:
+                metrics = train(config, processes)
+                if processes.is_main:
+                    _print_results(metrics, config.run_dir)
+    except Terminated as stop:
+        log.warning("Stopped by SIGTERM. %s The same command continues the run.", stop)
+        return 128 + signal.SIGTERM
     processes.close()
     return 0
 

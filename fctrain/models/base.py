@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.encoder import Encoder
@@ -15,9 +15,9 @@ from fctrain.config import AdapterConfig, ModelConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.models import markers
-from fctrain.models.lora import fuse_lora
+from fctrain.models.layers import use_tree
 from fctrain.models.tokenizer import model_folder, open_tokenizer
-from fctrain.tree.attention import IMPLEMENTATION, why_unsupported
+from fctrain.tree.attention import why_unsupported
 
 _SAMPLED_BYTES = 1 << 20
 
@@ -33,15 +33,22 @@ class BaseModel:
     dtype: torch.dtype
     tree: bool
     added_tokens: tuple[str, ...]
+    quantized: bool = False
 
     def load(self) -> PreTrainedModel:
+        options = {"quantization_config": _nf4(self.dtype)} if self.quantized else {}
         try:
-            model = AutoModelForCausalLM.from_pretrained(self.folder, dtype=self.dtype, device_map={"": self.device})
+            model = AutoModelForCausalLM.from_pretrained(
+                self.folder, dtype=self.dtype, device_map={"": self.device}, **options
+            )
         except (OSError, SafetensorError) as error:
             raise FctrainError(f"Cannot load the weights of {self.name}: {error}") from error
+        for layer in model.modules():
+            if hasattr(layer, "support_avx512bf16_for_cpu"):  # it would repack its weight, and then not train
+                layer.support_avx512bf16_for_cpu = False
         markers.grow_tables(model, len(self.tokenizer))
-        if self.tree:
-            model.set_attn_implementation(IMPLEMENTATION)
+        if self.tree:  # the plain path stays all stock code, to be the reference
+            use_tree(model)
         model.name_or_path = model.config.name_or_path = self.name
         return model
 
@@ -94,14 +101,12 @@ class BaseModel:
     def _ready(self, model: PeftModel) -> PeftModel:
         if not hasattr(head := model.get_output_embeddings(), "bias"):  # TRL asks PEFT's wrapper of trained rows for it
             head.bias = head.token_adapter.base_layer.bias
-        if self.tree:  # the plain path stays all stock code, to be the reference
-            fuse_lora(model)
         return model
 
     def for_generation(self, adapter: Path | None) -> torch.nn.Module:
         model = self.with_adapter(adapter) if adapter else self.load()
-        # Merging is faster, but in 16 bits it would round away a DPO round's small update.
-        if adapter and self.dtype == torch.float32:
+        # Merging is faster, but in 16 or 4 bits it would round away a DPO round's small update.
+        if adapter and self.dtype == torch.float32 and not self.quantized:
             model = model.merge_and_unload()
         if self.device.type == "cpu":
             _store_by_column(model)
@@ -115,6 +120,12 @@ class BaseModel:
                 file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
                 digest.update(file.read())
         return digest.hexdigest()
+
+
+def _nf4(dtype: torch.dtype) -> BitsAndBytesConfig:
+    return BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
+    )
 
 
 def _store_by_column(model: torch.nn.Module) -> None:
@@ -132,11 +143,11 @@ def save_adapter(model: PeftModel, folder: Path) -> None:
     (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
 
 
-def open_model(config: ModelConfig, device: torch.device, *, tree: bool) -> BaseModel:
+def open_model(config: ModelConfig, device: torch.device, *, tree: bool, weights: bool = True) -> BaseModel:
     """Fetch and check a model's files. No weights are loaded yet."""
     dialect = DIALECTS[config.dialect]
     tokenizer, added = open_tokenizer(config.name, config.revision, dialect)
-    folder = model_folder(config.name, config.revision, weights=True)
+    folder = model_folder(config.name, config.revision, weights=weights)
     try:
         architecture = AutoConfig.from_pretrained(folder)
     except (OSError, ValueError) as error:
@@ -159,4 +170,5 @@ def open_model(config: ModelConfig, device: torch.device, *, tree: bool) -> Base
         dtype=torch.bfloat16 if bfloat16 else torch.float32,
         tree=tree,
         added_tokens=tuple(added),
+        quantized=config.quantization is not None,
     )

@@ -16,6 +16,7 @@ from fctrain.files import atomically, read_json, write_json
 from fctrain.models.base import save_adapter
 from fctrain.train.checkpoints import choose_checkpoint
 from fctrain.train.folder import StageFolder
+from fctrain.train.stopping import Terminated, on_sigterm
 from fctrain.train.trainers import Dpo, Sft
 
 # How far the first step's sigmoid loss may be from ln 2. The reference pass packs the pairs differently, and in 16
@@ -41,17 +42,21 @@ def fit(trainer: Sft | Dpo, stage: StageFolder, resume_from: str | None = None) 
         log.info("%s: continuing after step %d.", job.name, done)
     if isinstance(trainer, Dpo):
         _fix_reference(trainer, stage.reference)
-    with progress(job.name, len(job.steps), done) as advance:
-        trainer.add_callback(_OnStep(lambda _, logs: advance(1, f"loss {logs['loss']:.3f}")))
-        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    # A stage that is told to stop in its last step is published first.
+    with on_sigterm(trainer.terminated.set):
+        with progress(job.name, len(job.steps), done) as advance:
+            trainer.add_callback(_OnStep(lambda _, logs: advance(1, f"loss {logs['loss']:.3f}")))
+            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+        job.processes.on_main(lambda: _publish(trainer, stage))
+    if trainer.terminated.is_set() or trainer.stopping:
+        raise Terminated(f"{job.name} is finished.")
 
-    def publish() -> None:
-        write_json(stage.history, [entry for entry in trainer.state.log_history if "loss" in entry])
-        with atomically(stage.adapter) as scratch:
-            save_adapter(trainer.model, scratch)
-        shutil.rmtree(stage.checkpoints, ignore_errors=True)
 
-    job.processes.on_main(publish)
+def _publish(trainer: Sft | Dpo, stage: StageFolder) -> None:
+    write_json(stage.history, [entry for entry in trainer.state.log_history if "loss" in entry])
+    with atomically(stage.adapter) as scratch:
+        save_adapter(trainer.model, scratch)
+    shutil.rmtree(stage.checkpoints, ignore_errors=True)
 
 
 def _fix_reference(trainer: Dpo, path: Path) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,6 +29,8 @@ from fctrain.errors import FctrainError
 from fctrain.models.base import save_adapter
 from fctrain.train.checkpoints import seal
 from fctrain.train.processes import Processes
+from fctrain.train.sharding import shard_frozen_layers
+from fctrain.train.stopping import Terminated
 from fctrain.tree.packing import Packing, Row, TokenScores, padded
 
 
@@ -58,42 +61,71 @@ class _WholeSteps(Trainer):
 
     def __init__(self, model: PeftModel, rows: Sequence[Row], job: Job, args: Any) -> None:
         self.rows, self.job = rows, job
+        self.terminated = Event()  # set it on any process, and all save and stop after their step
+        self.stopping = False
+        # TRL rounds a quantised model's adapter to 16 bits, in which a DPO round's small updates would vanish.
+        adapter = [parameter.data for parameter in model.parameters() if parameter.requires_grad]
         args._n_gpu = min(args.n_gpu, 1)  # or one process that sees several GPUs would use nn.DataParallel
         index = Dataset.from_dict({"row": range(len(rows))})
         super().__init__(model=model, args=args, train_dataset=index, processing_class=job.tokenizer)
         self.remove_callback(PrinterCallback)
+        if "ref" in model.peft_config:  # TRL's reference for DPO, which it would run in every step and without the tree
+            model.delete_adapter("ref")
+        self.trained = torch.nn.ParameterList(parameter for parameter in model.parameters() if parameter.requires_grad)
+        for parameter, value in zip(self.trained, adapter, strict=True):
+            parameter.data = value
+        model.train()
+        self.sharded = job.processes.count > 1 and (job.runtime.shard_base or job.processes.launched_with_fsdp)
+        if self.sharded:
+            shard_frozen_layers(model, job.processes)
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
         """The pass's part of the step's loss, and the weight of its metrics in the step's."""
         raise NotImplementedError
 
     def score(self, sequences: Sequence[Encoded]) -> TokenScores:
-        with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self.args.bf16):
-            return self.job.packing.score(self.model, sequences)
+        return self.job.packing.score(self.model, sequences)
 
-    def passes(self, indices: Sequence[int]) -> Iterator[list[int]]:
+    def passes(self, indices: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
+        """This process's passes, and whether each counts. Sharded layers need every process in every pass."""
         job, rows = self.job, [self.rows[index] for index in indices]
-        for places in job.packing.passes(rows, job.runtime.tokens_per_pass, job.processes.rank, job.processes.count):
-            yield [indices[place] for place in places]
+        everyone = job.packing.passes(rows, job.runtime.tokens_per_pass, job.processes.count)
+        own = everyone[job.processes.rank]
+        for places in own:
+            yield [indices[place] for place in places], True
+        for _ in range(max(map(len, everyone)) - len(own) if self.sharded else 0):
+            yield [min(indices, key=lambda index: len(self.rows[index][0]))], False
 
     def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
-        self.model.train()
         step, totals = inputs["rows"], defaultdict[str, float](float)
-        for indices in self.passes(step):
+        for indices, counts in self.passes(step):
             with self._as_if_alone() as metrics:
                 loss, weight = self.pass_loss(indices, step)
-            loss.backward()
-            totals["loss"] += loss.item()
+            (loss * counts).backward()
+            totals["loss"] += counts * loss.item()
             for name, values in metrics.items():
-                totals[name] += weight * values[0]
-        self.job.processes.sum_gradients(self.model)
+                totals[name] += counts * weight * values[0]
+        self.job.processes.sum_gradients(self.trained)
 
+        totals["terminated"] = self.terminated.is_set()
         everyone = self.job.processes.gather(totals)
         summed = {name: sum(own[name] for own in everyone) for name in sorted(set().union(*everyone))}
+        self.stopping = bool(summed.pop("terminated"))
         step_loss = self._finite("loss", summed.pop("loss"))
         summed["num_tokens"] = sum(len(sequence) for index in step for sequence in self.rows[index])
         self._metrics["train"].update({name: [value] for name, value in summed.items()})
         return torch.tensor(step_loss, device=self.args.device)
+
+    def _wrap_model(self, *_: Any, **__: Any) -> torch.nn.Module:
+        """Trainer zeroes and clips what this returns, and puts no DDP around it."""
+        return self.trained
+
+    def _maybe_log_save_evaluate(self, *arguments: Any, **options: Any) -> None:
+        stop = self.stopping and self.state.global_step < self.state.max_steps
+        self.control.should_save |= stop
+        super()._maybe_log_save_evaluate(*arguments, **options)
+        if stop:
+            raise Terminated(f"{self.job.name} is saved after step {self.state.global_step}.")
 
     @contextmanager
     def _as_if_alone(self) -> Iterator[dict[str, list[float]]]:
@@ -164,8 +196,6 @@ class Dpo(_WholeSteps, DPOTrainer):
     def __init__(self, model: PeftModel, pairs: Sequence[EncodedPair], job: Job, settings: DpoConfig) -> None:
         args = DPOConfig(**_arguments(job, settings, model), beta=settings.beta, loss_type=["sigmoid"])
         super().__init__(model, [(pair.chosen, pair.rejected) for pair in pairs], job, args)
-        # TRL's own reference is a copy of the adapter, which it would run in every step and without the tree.
-        model.delete_adapter("ref")
         self.precompute_ref_logps = True
         self.pairs, self.nll_weight = pairs, settings.nll_weight
         self.reference: Sequence[Sequence[float]] = ()
@@ -175,9 +205,11 @@ class Dpo(_WholeSteps, DPOTrainer):
         """The policy's log-probabilities of each pair's chosen and rejected side."""
         self.model.eval()
         own: dict[int, list[float]] = {}
-        for indices in self.passes(range(len(self.pairs))):
+        for indices, counts in self.passes(range(len(self.pairs))):
             sums = self.score(self._sides(indices)).log_probs.sum(dim=1)
-            own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
+            if counts:
+                own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
+        self.model.train()
         found = {index: sides for part in self.job.processes.gather(own) for index, sides in part.items()}
         return [found[index] for index in range(len(self.pairs))]
 

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fctrain.tree.kernels import compiled, product
+
 LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
 
 
@@ -28,23 +30,30 @@ def score_targets(head: torch.nn.Module, hidden: Tensor, targets: Tensor) -> tup
     return _FrozenHead.apply(hidden, rows, weight, targets.new_tensor(ids), targets)
 
 
+@compiled
+def _softmax(logits: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
+    """All the probabilities, and then what `score_targets` returns."""
+    log_probs = logits.log_softmax(-1, dtype=torch.float32)
+    probs, own = log_probs.exp(), log_probs.gather(1, wanted)[:, 0]
+    is_top1 = logits.gather(1, wanted)[:, 0] == logits.amax(-1)
+    entropy = -log_probs.mul_(probs).sum(-1)
+    return probs.to(logits.dtype), own, entropy, is_top1, logits.mean(-1, dtype=torch.float32)
+
+
 class _FrozenHead(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, rows: Tensor, weight: Tensor, ids: Tensor, targets: Tensor) -> Any:
         at_once, rows = max(1, LOGITS_AT_ONCE[hidden.device.type] // len(weight)), rows.to(weight.dtype)
         parts, directions, row_slopes = [], [], []
         for states, wanted in zip(hidden.to(weight.dtype).split(at_once), targets[:, None].split(at_once), strict=True):
-            logits = (states @ weight.T).index_copy_(1, ids, states @ rows.T)
-            log_probs = logits.log_softmax(-1, dtype=torch.float32)
-            probs = log_probs.exp()
-            own = log_probs.gather(1, wanted)[:, 0]
-            is_top1 = own == log_probs.amax(-1)
-            parts.append((own, -log_probs.mul_(probs).sum(-1), is_top1, logits.mean(-1, dtype=torch.float32)))
+            logits = product(states, weight.T).index_copy_(1, ids, states @ rows.T)
+            probs, own, *others = _softmax(logits, wanted)
+            parts.append((own, *others))
             if any(ctx.needs_input_grad):
                 # Subtracting before the product keeps the small gradient of a sure prediction exact in 16 bits.
-                excess = probs.scatter_(1, wanted, own.expm1()[:, None]).to(weight.dtype)
+                excess = probs.scatter_(1, wanted, own.expm1()[:, None].to(probs.dtype))
                 row_slopes.append(-excess[:, ids])
-                directions.append(row_slopes[-1] @ rows - excess.index_fill_(1, ids, 0) @ weight)
+                directions.append(row_slopes[-1] @ rows - product(excess.index_fill_(1, ids, 0), weight))
         ctx.save_for_backward(*([torch.cat(directions), torch.cat(row_slopes), hidden] if directions else []))
         outputs = tuple(map(torch.cat, zip(*parts, strict=True)))
         ctx.mark_non_differentiable(*outputs[1:])

@@ -3,8 +3,10 @@
 Both give TRL's per-token outputs in the padded shape, so the losses above them cannot tell which one ran.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fctrain.chat.encoder import Encoded
 from fctrain.tree.attention import tree_attention
 from fctrain.tree.head import score_targets
-from fctrain.tree.layout import build_tree, shared_length, sort_key
+from fctrain.tree.layout import Nodes, PrefixTree, build_tree, shared_length, sort_key
 
 IGNORED = -100
 
@@ -40,17 +42,41 @@ class Packing:
     order: Callable[[Row], Any]  # rows that are cheap together sort together
     added_tokens: Callable[[Sequence[Row], Row], int]  # what a pass grows by, at most, with the next row in order
 
-    def passes(self, rows: Sequence[Row], budget: int, rank: int = 0, ranks: int = 1) -> Iterator[list[int]]:
-        """One process's share of the rows, as the indices in each forward pass. A row over budget goes alone."""
+    def passes(self, rows: Sequence[Row], budget: int, ranks: int = 1) -> list[list[list[int]]]:
+        """For each process, the indices of the rows in each of its forward passes. A row over budget goes alone."""
         order = sorted(range(len(rows)), key=lambda index: self.order(rows[index]))
+        return [list(self._cut(rows, share, budget)) for share in self._shares(rows, order, ranks)]
+
+    def _shares(self, rows: Sequence[Row], order: list[int], ranks: int) -> list[list[int]]:
+        """Cuts the order so that the busiest process computes as few tokens as it can, its own prefix included."""
+        if ranks == 1:
+            return [order]
+        alone = [self.added_tokens([], rows[index]) for index in order]
+        added = alone[:1] + [self.added_tokens([rows[before]], rows[index]) for before, index in pairwise(order)]
+
+        def shares_within(limit: int) -> list[list[int]]:
+            shares: list[list[int]] = []
+            tokens = 0
+            for place, index in enumerate(order):
+                if not shares or (tokens := tokens + added[place]) > limit:
+                    shares.append([])
+                    tokens = alone[place]
+                shares[-1].append(index)
+            return shares
+
+        limits = range(max(alone), max(alone) + sum(added))
+        shares = shares_within(limits[bisect_left(limits, True, key=lambda at: len(shares_within(at)) <= ranks)])
+        return shares + [[] for _ in range(ranks - len(shares))]
+
+    def _cut(self, rows: Sequence[Row], order: list[int], budget: int) -> Iterator[list[int]]:
         indices: list[int] = []
         taken: list[Row] = []
         tokens = 0
-        for index in order[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]:
-            if taken and tokens + self.added_tokens(taken, rows[index]) > budget:
-                yield indices
-                indices, taken, tokens = [], [], 0
+        for index in order:
             tokens += self.added_tokens(taken, rows[index])
+            if taken and tokens > budget:
+                yield indices
+                indices, taken, tokens = [], [], self.added_tokens([], rows[index])
             indices.append(index)
             taken.append(rows[index])
         if indices:
@@ -73,33 +99,47 @@ def padded(sequences: Sequence[Encoded], device: torch.device) -> dict[str, Tens
 def _score_padded(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
     inputs = padded(sequences, model.device)
     labels = inputs["input_ids"].masked_fill(inputs.pop("completion_mask") == 0, IGNORED)
-    out = model(**inputs, labels=labels, fused_lm_head=True)
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16):
+        out = model(**inputs, labels=labels, fused_lm_head=True)
     return TokenScores(out.log_probs, out.entropy, out.is_top1, out.mean_logits, out.label_mask)
 
 
-def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
-    def on_device(array: Any) -> Tensor:
-        return torch.as_tensor(array, device=model.device)
+@dataclass(frozen=True)
+class Packed:
+    """A prediction is a node and the token that follows it. Sequences that make the same one share its logits."""
 
+    tree: PrefixTree
+    nodes: Nodes
+    targets: Nodes
+    uses: Nodes  # the prediction of each trained token, sequence by sequence
+
+
+def pack(sequences: Sequence[Encoded]) -> Packed:
     trained = [np.flatnonzero(sequence.trained) for sequence in sequences]
     # Nothing is predicted from a sequence's last trained token, or from what follows it.
     tree = build_tree([sequence.ids[: at[-1]] for sequence, at in zip(sequences, trained, strict=True)])
-    # A prediction is a node and the token that follows it. Sequences that make the same one share its logits.
     nodes = np.concatenate([path[at - 1] for path, at in zip(tree.paths, trained, strict=True)])
     targets = np.concatenate([sequence.ids[at] for sequence, at in zip(sequences, trained, strict=True)])
-    (nodes, targets), uses = np.unique(np.stack([nodes, targets]), axis=1, return_inverse=True)
+    predictions, uses = np.unique(nodes << 32 | targets, return_inverse=True)
+    return Packed(tree, predictions >> 32, predictions & 0xFFFFFFFF, uses)
 
-    attend = tree_attention(tree, model.device, model.dtype)
+
+def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
+    # A copy to a GPU waits for its queue to empty, so all are made before the model's work is queued.
+    packed, device = pack(sequences), model.device
+    arrays = packed.tree.tokens, packed.tree.positions, packed.nodes, packed.targets, packed.uses
+    tokens, positions, nodes, targets, uses = (torch.as_tensor(array, device=device) for array in arrays)
+    mask = pad_sequence([torch.tensor(s.trained[1:]) for s in sequences], batch_first=True).to(device)
+    attend = tree_attention(packed.tree, device, model.dtype)
+
     hidden = model.get_decoder()(
-        input_ids=on_device(tree.tokens)[None],
-        position_ids=on_device(tree.positions)[None],
+        input_ids=tokens[None],
+        position_ids=positions[None],
         attend=lambda _layer, *tensors: attend(*tensors),
         use_cache=False,
     ).last_hidden_state[0]
-    outputs = score_targets(model.get_output_embeddings(), hidden.index_select(0, on_device(nodes)), on_device(targets))
-
-    mask = pad_sequence([torch.tensor(s.trained[1:]) for s in sequences], batch_first=True).to(model.device)
-    used = (values.index_select(0, on_device(uses.ravel())) for values in outputs)
+    outputs = score_targets(model.get_output_embeddings(), hidden.index_select(0, nodes), targets)
+    used = (values.index_select(0, uses) for values in outputs)
     log_probs, entropy, is_top1, mean_logits = (v.new_zeros(mask.shape).masked_scatter(mask, v) for v in used)
     return TokenScores(log_probs, entropy, is_top1, mean_logits, mask)
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
-from fctrain.tree import attention
-from fctrain.tree.attention import BlockAttention, FlashAttention
+from fctrain.tree import attention, flash, tiled
+from fctrain.tree.flash import FlashAttention
 from fctrain.tree.layout import build_tree
+from fctrain.tree.tiled import TiledAttention
 
 CPU = torch.device("cpu")
 sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=1, max_size=10).map(
@@ -18,18 +18,39 @@ sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_s
 )
 
 
-def varlen_on_cpu(query, key, value, query_bounds, key_bounds, max_q, max_k, *, scale, window_size, enable_gqa):
-    """What the CUDA kernel is documented to compute."""
-    assert window_size == (-1, 0) and query_bounds.dtype == key_bounds.dtype == torch.int32
+def runs(query, key, query_bounds, key_bounds, max_q, max_k, causal, scale):
+    """Each run's queries, keys and scores, as the CUDA kernel is documented to see them."""
+    assert query_bounds.dtype == key_bounds.dtype == torch.int32
     assert (max_q, max_k) == (query_bounds.diff().max(), key_bounds.diff().max())
-    outputs = []
+    assert (query_bounds[-1], key_bounds[-1]) == (len(query), len(key))
     for (q0, q1), (k0, k1) in zip(pairwise(query_bounds.tolist()), pairwise(key_bounds.tolist()), strict=True):
-        q, k, v = (part.transpose(0, 1)[None] for part in (query[q0:q1], key[k0:k1], value[k0:k1]))
-        mask = causal_lower_right(q1 - q0, k1 - k0)
-        outputs.append(
-            scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=enable_gqa)[0].transpose(0, 1)
-        )
-    return torch.cat(outputs)
+        scores = torch.einsum("qhd,khd->hqk", query[q0:q1], ungrouped(key[k0:k1], query)) * scale
+        seen = torch.ones(q1 - q0, k1 - k0, dtype=torch.bool).tril((k1 - k0) - (q1 - q0) if causal else k1)
+        yield slice(q0, q1), slice(k0, k1), scores.masked_fill(~seen, -torch.inf)
+
+
+def ungrouped(tensor, query):
+    return tensor.repeat_interleave(query.size(1) // tensor.size(1), 1)
+
+
+def forward_on_cpu(query, key, value, *options, scale):
+    outputs, log_sums = [], []
+    for _, keys, scores in runs(query, key, *options[:4], options[5], scale):
+        outputs.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), ungrouped(value[keys], query)))
+        log_sums.append(scores.logsumexp(-1).nan_to_num(neginf=torch.inf))
+    return torch.cat(outputs), torch.cat(log_sums, 1), None, None, None
+
+
+@torch.enable_grad()
+def backward_on_cpu(gradient, query, key, value, output, log_sum, *options, scale):
+    """Like the kernel, it trusts the output and the log-sum-exp that it is given."""
+    query, key, value = inputs = [tensor.detach().requires_grad_() for tensor in (query, key, value)]
+    total = 0
+    for queries, keys, scores in runs(query, key, *options[:4], options[5], scale):
+        pull = torch.einsum("qhd,khd->hqk", gradient[queries], ungrouped(value[keys], query))
+        pull = pull - (gradient * output.detach())[queries].sum(-1).T[..., None]
+        total = total + ((scores - log_sum[:, queries, None]).exp() * pull).sum()
+    return torch.autograd.grad(total, inputs)
 
 
 @given(sequences)
@@ -41,8 +62,8 @@ def test_each_distinct_prefix_is_one_node(rows):
         assert tree.positions[path].tolist() == list(range(len(ids)))
 
 
-@given(sequences, st.sampled_from([2, 5, 256]))
-def test_both_fast_paths_equal_the_dense_mask(rows, block_queries):
+@given(sequences, st.sampled_from([2, 5, 128]))
+def test_the_fast_paths_equal_the_dense_mask(rows, few):
     tree = build_tree(rows)
     size = len(tree.tokens)
     mask = torch.zeros(size, size, dtype=torch.bool)
@@ -57,23 +78,35 @@ def test_both_fast_paths_equal_the_dense_mask(rows, block_queries):
 
     dense = with_gradients(scaled_dot_product_attention(*inputs, mask, scale=0.3, enable_gqa=True))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, "BLOCK_QUERIES", block_queries)
-        patch.setattr(attention, "varlen_attn", varlen_on_cpu)
-        for attend in (BlockAttention(tree, CPU, torch.float32), FlashAttention(tree, CPU)):
+        patch.setitem(tiled.TILE_NODES, "cpu", few)
+        patch.setattr(flash, "TRUNK_SLACK", few)
+        patch.setattr(flash, "flash_forward", forward_on_cpu)
+        patch.setattr(flash, "flash_backward", backward_on_cpu)
+        for attend in (TiledAttention(tree, CPU), FlashAttention(tree, CPU), FlashAttention(tree, CPU, spare_keys=0)):
             torch.testing.assert_close(with_gradients(attend(*inputs, 0.3)), dense, rtol=1e-4, atol=1e-5)
 
 
 def test_masks_grow_with_the_tree_and_not_with_its_square():
     tree = build_tree([np.array([0] * 500 + [n] * 50, dtype=np.int32) for n in range(1, 201)])
-    masks = [mask for _, mask in BlockAttention(tree, CPU, torch.float32).blocks if mask is not None]
-    assert sum(mask.numel() for mask in masks) < len(tree.tokens) * (500 + 256)
+    assert sum(tile.mask.numel() for tile in TiledAttention(tree, CPU).tiles) < len(tree.tokens) * 256
+
+
+@pytest.mark.parametrize(("prefix", "calls", "most_keys"), [(500, 1, 16 * 540), (4000, 2, 2 * 4000 + 16 * 40)])
+def test_a_long_prefix_is_not_gathered_for_every_branch(prefix, calls, most_keys):
+    tree = build_tree([np.array([0] * prefix + [n] * 40, dtype=np.int32) for n in range(1, 17)])
+    made = FlashAttention(tree, CPU).calls
+    assert len(made) == calls and sum(len(call.keys) for call in made) <= most_keys
+
+
+def without_causality(query, key, value, *options, scale):
+    return forward_on_cpu(query, key, value, *options[:5], False, scale=scale)
 
 
 @pytest.mark.parametrize(
-    ("kernel", "works"),
-    [(varlen_on_cpu, True), (lambda q, k, v, *_, **__: q + k.sum() + v.sum(), False), (attention.varlen_attn, False)],
+    ("kernel", "works"), [(forward_on_cpu, True), (without_causality, False), (flash.flash_forward, False)]
 )
 def test_a_flash_kernel_that_is_wrong_or_absent_is_refused_aloud(monkeypatch, caplog, kernel, works):
-    monkeypatch.setattr(attention, "varlen_attn", kernel)
+    monkeypatch.setattr(flash, "flash_forward", kernel)
+    monkeypatch.setattr(flash, "flash_backward", backward_on_cpu)
     assert attention._flash_works.__wrapped__(CPU, torch.bfloat16) == works
     assert ("failed its check" in caplog.text) != works

@@ -3,6 +3,7 @@ import pytest
 import torch
 from trl.trainer.utils import add_fused_lm_head
 
+from fctrain.chat.encoder import Encoded
 from fctrain.tree.layout import build_tree
 from fctrain.tree.packing import PLAIN, TREE
 from tests.samples import ONE_CALL, PARALLEL, TEXT_AND_CALL, checked, feeds, row, user
@@ -43,7 +44,16 @@ def test_passes_take_each_row_once_within_the_budget(budget, ranks):
         PLAIN: lambda taken: len(taken) * max(map(len, taken)),
     }
     for packing, size in sizes.items():
-        passes = [indices for rank in range(ranks) for indices in packing.passes(rows, budget, rank, ranks)]
+        passes = [indices for own in packing.passes(rows, budget, ranks) for indices in own]
         assert sorted(index for indices in passes for index in indices) == list(range(len(rows)))
         assert all(len(indices) == 1 or size([s for i in indices for s in rows[i]]) <= budget for indices in passes)
-        assert budget < 10_000 or len(passes) == min(ranks, len(rows))
+        assert budget < 10_000 or len(passes) <= ranks
+
+
+def test_processes_share_tokens_and_not_rows():
+    def after_prefix(first, count):
+        return (Encoded(np.array([0] * 100 + [first] * count, dtype=np.int32), np.ones(100 + count, dtype=bool)),)
+
+    rows = [after_prefix(1, 90), *(after_prefix(first, 10) for first in range(2, 11))]
+    assert TREE.passes(rows, 10_000, 2) == [[[0]], [list(range(1, 10))]]
+    assert TREE.passes(rows[:1], 10_000, 3) == [[[0]], [], []]
