@@ -6,7 +6,11 @@ class FctrainError(Exception):
 
 
 class RequestError(FctrainError):
-    """One request to a server failed. Others may succeed."""
+    """One request to a model failed. Others may succeed, and so may this one later if the fault is `passing`."""
+
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
 
 
 class RowError(FctrainError):

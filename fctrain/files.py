@@ -28,6 +28,15 @@ class _JsonScalars(yaml.SafeLoader):
 
     yaml_implicit_resolvers = {}  # noqa: RUF012
 
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """PyYAML would keep the last of two equal keys, and so lose a list entry that lacks its dash."""
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
+
 
 for _tag, _spelling in {
     "null": "~|null|",
@@ -75,6 +84,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, ensure_ascii=False, indent=2) + "\n")
+
+
+def append_json_line(path: Path, value: Any) -> None:
+    """One appending write, so threads do not interleave. It begins a line, in case a crash cut the last one short."""
+    with path.open("ab", buffering=0) as file:
+        file.write(f"\n{json.dumps(value, ensure_ascii=False)}".encode())
 
 
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:

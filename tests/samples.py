@@ -77,3 +77,9 @@ TWO_REQUESTS = row(
     user("Feed the goats."), feeds("goats"), result("ok"), says("Done."), user("Hens too."), feeds("hens")
 )
 GOATS_OVER_HENS = pair([user("Feed the goats.")], feeds("goats"), feeds("hens"))
+
+
+def case_of(test_id, pen="goats", **extra):
+    """A test case whose request is its id. With no pen, no call is due."""
+    due = {"expected_tool": "feed", "expected_params": {"pen": pen}} if pen else {"expected_tool": None}
+    return {"test_id": test_id, "input": test_id, **due, "tools": [FEED], **extra}

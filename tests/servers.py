@@ -1,4 +1,4 @@
-"""A scripted stand-in for an OpenAI-compatible server, on the loopback interface."""
+"""A scripted stand-in for a model's server, on the loopback interface, and answers in each service's shape."""
 
 import json
 import threading
@@ -10,6 +10,28 @@ from types import SimpleNamespace
 def completion(content=None, *calls, finish="stop"):
     listed = [{"id": "x", "function": {"name": name, "arguments": arguments}} for name, arguments in calls]
     return 200, {"choices": [{"message": {"content": content, "tool_calls": listed}, "finish_reason": finish}]}
+
+
+def minimax_reply(text="", *calls, finish="stop"):
+    bot = {"sender_type": "BOT", "sender_name": "Assistant", "text": text}
+    listed = [{"name": name, "arguments": arguments} for name, arguments in calls]
+    choice = {"finish_reason": finish, "messages": [bot | {"function_call": call} for call in listed] or [bot]}
+    top = {"function_call": listed[0]} if listed else {}
+    return 200, {
+        "reply": text,
+        "choices": [choice],
+        "usage": {"total_tokens": 9},
+        "base_resp": {"status_code": 0},
+        **top,
+    }
+
+
+def minimax_fault(code):
+    return 200, {"reply": "", "choices": None, "base_resp": {"status_code": code, "status_msg": "it failed"}}
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # or many clients at once would wait a second to connect
 
 
 @contextmanager
@@ -33,7 +55,7 @@ def serving(answer):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1", seen

@@ -2,11 +2,13 @@
 
 import sys
 import tempfile
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fctrain.chat import strict_json
+from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.encoder import Encoder
@@ -24,6 +26,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def number_within(lowest: float, highest: float, kind: Callable[[str], float] = float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not lowest <= (value := kind(text)) <= highest:
+            raise ArgumentTypeError(f"{text} is not from {lowest:g} to {highest:g}")
+        return value
+
+    return number
+
+
 def _assignment(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not key or not equals:
@@ -31,7 +42,7 @@ def _assignment(text: str) -> tuple[str, str]:
     return key, value
 
 
-def add_reading_flags(parser: ArgumentParser) -> None:
+def add_reading_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
     many: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
     parser.add_argument("--tools", metavar="T", help=f"for rows that list none: {TOOLS_HELP}")
     parser.add_argument("--field", metavar="OURS=THEIRS", help="where a field is, as in messages=traj", **many)
@@ -40,11 +51,12 @@ def add_reading_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--reasoning", choices=["drop", "text"], default="drop", help="as data.reasoning in training")
 
 
-def reading_of(options: Namespace) -> Reading:
+def reading_of(options: Namespace, tools: tuple[ToolSpec, ...] = ()) -> Reading:
+    """`tools` are those of --tools, where the caller has loaded them already."""
     where: dict[str, list[Any]] = {}
     for key, text in options.where:
         where.setdefault(key, []).extend([text] if (value := strict_json.parsed(text, text)) == text else [value, text])
-    tools = load_tools(options.tools) if options.tools else ()
+    tools = tools or (load_tools(options.tools) if options.tools else ())
     return Reading(options.split, tools, dict(options.field), where, reasoning_as_text=options.reasoning == "text")
 
 

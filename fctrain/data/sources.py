@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.data.jsonfiles import json_rows
-from fctrain.errors import FctrainError, RowError
+from fctrain.errors import FctrainError
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)
 _FILE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".txt", ".gz")
@@ -18,7 +18,7 @@ class RawRow:
     file: str
     number: int  # from 1
     line: int | None  # in JSON Lines
-    value: Any | RowError
+    value: Any  # a RowError, if the row cannot be read
 
 
 def read_source(name: str, split: str = "train") -> Iterator[RawRow]:

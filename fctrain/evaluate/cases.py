@@ -1,13 +1,15 @@
-"""Each assistant turn of a conversation is a case, given the true history before it."""
+"""A case is a prompt and what is due after it. In a conversation, each assistant turn is one, given its history."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fctrain.chat.conversation import Assistant, Conversation, ToolResult
+from fctrain.chat.conversation import Assistant, Conversation, ToolResult, User
 from fctrain.data.rows import Row
 from fctrain.data.stages import Stage, stage_of
+from fctrain.verify.order import steps_of
+from fctrain.verify.rules import Rules, Wanted
 
 
 class Kind(StrEnum):
@@ -16,16 +18,34 @@ class Kind(StrEnum):
     REPLY = "reply"  # words are due, after a tool's result
 
 
+class Scope(StrEnum):
+    """What of a model's answer is judged."""
+
+    TURN = "turn"
+    EPISODE = "episode"  # all its turns, as it runs the tools until it answers in words
+    ANY_CALL = "any_call"  # only that it calls
+    INTENT = "intent"
+
+
 @dataclass(frozen=True, slots=True)
 class Case:
     id: str
     stage: Stage
     prompt: Conversation
     expected: Assistant
+    category: str = ""
+    rules: Rules = Rules.STRICT
+    scope: Scope = Scope.TURN
+    details: tuple[Wanted, ...] = ()  # of the expected calls, where the case says more of them
+    intent: str | None = None
+
+    @property
+    def wanted(self) -> tuple[Wanted, ...]:
+        return self.details or tuple(map(Wanted, self.expected.calls))
 
     @property
     def kind(self) -> Kind:
-        if self.expected.calls:
+        if self.expected.calls or self.scope == Scope.ANY_CALL:
             return Kind.CALL
         return Kind.REPLY if isinstance(self.prompt.messages[-1], ToolResult) else Kind.DECLINE
 
@@ -49,4 +69,28 @@ def cases_of(
                 skipped["longer than the window"] += 1
             else:
                 cases[prompt, turn] = Case(f"{row.file}:{row.number}#{index + 1}", stage_of(row.item), prompt, turn)
+    return list(cases.values()), skipped
+
+
+def episodes_of(rows: Iterable[Row[Conversation]]) -> tuple[list[Case], Counter[str]]:
+    """A case for all that follows each request, and a count of the requests that are not cases, by reason."""
+    cases: dict[tuple[Conversation, Assistant], Case] = {}
+    skipped: Counter[str] = Counter()
+    for row in rows:
+        for exchange in row.item.exchanges():
+            whole = row.item.before(exchange.stop)
+            start = max(index for index, message in enumerate(whole.messages) if isinstance(message, User)) + 1
+            prompt, rest = whole.before(start), whole.messages[start:]
+            turns = [message for message in rest if isinstance(message, Assistant)]
+            expected = Assistant("", tuple(call for turn in turns for call in turn.calls))
+            if not prompt.tools or not turns:
+                skipped["no tool to decide on"] += 1
+            elif not all(turn.trained for turn in turns) or any(m.content.startswith('{"error"') for m in rest):
+                skipped["with a failure that the tools would not repeat"] += 1
+            elif (prompt, expected) in cases:
+                skipped["repeated"] += 1
+            else:
+                scope = Scope.EPISODE if expected.calls else Scope.TURN
+                name, steps = f"{row.file}:{row.number}#{start + 1}", steps_of(whole, start)
+                cases[prompt, expected] = Case(name, stage_of(row.item), prompt, expected, scope=scope, details=steps)
     return list(cases.values()), skipped

@@ -1,7 +1,10 @@
 """Posting JSON to a model's server, with retries. An error says whether other requests can still succeed."""
 
+import os
 import random
+import re
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,11 +15,10 @@ import httpx
 
 from fctrain.chat import strict_json
 from fctrain.errors import FctrainError, RequestError
+from fctrain.models.faults import Fault, Remedy, fault_in
 
 LONGEST_WAIT = 120.0
-_NO_ACCESS = (401, 402, 403, 404)
-# HTTP 429 is also how OpenAI and Zhipu say that the balance or the quota is spent.
-_SPENT = ("insufficient_quota", "1113", "1304", "1308", "1310")
+LONGEST_MESSAGE = 300
 
 
 @dataclass(frozen=True)
@@ -29,48 +31,58 @@ class Service:
     closed: threading.Event = field(default_factory=threading.Event)
     client: httpx.Client = field(default_factory=lambda: httpx.Client(limits=httpx.Limits(max_connections=None)))
 
+    @property
+    def address(self) -> str:
+        """The URL without the parts that may hold a secret."""
+        return re.sub(r"(?<=//)[^/]*@|\?.*", "", self.url)
+
     def close(self) -> None:
         """Requests that are under way are not tried again."""
         self.closed.set()
 
-    def post(self, body: Mapping[str, Any]) -> dict[str, Any]:
+    def post(self, body: Mapping[str, Any]) -> tuple[dict[str, Any], float]:
+        """The answer, and the seconds that its own try took."""
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
-        wait, fault, reached = 0.0, "the work was stopped", True
+        wait, fault, reached = 0.0, Fault(Remedy.RETRY, "the work was stopped"), True
         for attempt in range(self.retries + 1):
-            if self.closed.wait(min(wait, LONGEST_WAIT)):
+            if self.closed.wait(wait):
                 break
-            wait = self.first_wait * 2**attempt * random.uniform(0.5, 1)
+            wait = min(self.first_wait * 2 ** min(attempt, 16) * random.uniform(0.5, 1), LONGEST_WAIT)
+            started = time.perf_counter()
             try:
                 response = self.client.post(self.url, json=body, headers=headers, timeout=self.timeout)
             except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
-                raise FctrainError(f"{self.url} is not an http or https address.") from error
+                raise FctrainError(f"{self.address} is not an http or https address.") from error
             except httpx.RequestError as error:
                 reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                fault = f"{type(error).__name__}: {error}"
+                fault = Fault(Remedy.RETRY, f"{type(error).__name__}: {error}")
                 continue
             answer, reached = strict_json.parsed(response.text), True
-            if response.is_success and isinstance(answer, dict) and not answer.get("error"):
-                return answer
-            fault = self._retryable_fault(response, answer)
-            wait = max(wait, _retry_after(response))
+            if not (found := fault_in(response.status_code, answer, response.text)):
+                return answer, time.perf_counter() - started
+            fault, wait = found, max(wait, _retry_after(response))
+            if fault.remedy != Remedy.RETRY:
+                break
+            if wait > LONGEST_WAIT:  # an earlier try would defy the server
+                fault = Fault(Remedy.RETRY, f"the server asks for a pause of {wait:.0f} s. {fault.message}")
+                break
+        raise self._error(fault, reached)
+
+    def _error(self, fault: Fault, reached: bool) -> FctrainError:
+        message = fault.message.replace(self.key, "[key]") if self.key else fault.message
+        message = " ".join(message.split())[:LONGEST_MESSAGE]
         if not reached:
-            raise FctrainError(self._redacted(f"Cannot reach {self.url}: {fault}."))
-        raise RequestError(self._redacted(fault))
+            return FctrainError(f"Cannot reach {self.address}: {message}.")
+        if fault.remedy == Remedy.STOP:
+            return FctrainError(f"{self.address} refuses: {message}")
+        return RequestError(message, passing=fault.remedy == Remedy.RETRY)
 
-    def _retryable_fault(self, response: httpx.Response, answer: Any) -> str:
-        """Raises for a fault that another try cannot mend."""
-        status, error = response.status_code, answer.get("error") if isinstance(answer, dict) else None
-        details = error if isinstance(error, dict) else {}
-        said = self._redacted(" ".join(str(details.get("message") or error or response.text).split()))[:300]
-        fault = f"HTTP {status}{'' if isinstance(answer, dict) else ', not JSON'}: {said}"
-        if status in _NO_ACCESS or response.is_redirect or str(details.get("code")) in _SPENT:
-            raise FctrainError(f"{self.url} refuses: {fault}")
-        if response.is_client_error and status not in (408, 409, 429):
-            raise RequestError(fault)
-        return fault
 
-    def _redacted(self, text: str) -> str:
-        return text.replace(self.key, "[key]") if self.key else text
+def key_from(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise FctrainError(f"{variable} holds a character that no key has.")
+    return key
 
 
 def _retry_after(response: httpx.Response) -> float:

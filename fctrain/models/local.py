@@ -2,18 +2,18 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
-from fctrain.chat.dialect import Dialect, Malformed
 from fctrain.chat.encoder import Encoder, TokenIds
-from fctrain.chat.model import Reply, Request
+from fctrain.chat.model import Reply, Request, Usage
+from fctrain.chat.model import reply_of as reply_of
 from fctrain.chat.window import fit_prompt
-from fctrain.errors import FctrainError
+from fctrain.errors import RequestError
 from fctrain.models.base import BaseModel
 from fctrain.tree import decoding
 
@@ -31,7 +31,7 @@ class LocalModel:
         encoded = {prompt: fit_prompt(prompt, encoder, self.base.window) for prompt in {r.prompt for r in requests}}
         prompts = [ids for request in requests if (ids := encoded[request.prompt]) is not None]
         if len(prompts) < len(requests):
-            raise FctrainError(f"The tools and the last exchange exceed the window of {self.base.window} tokens.")
+            raise RequestError(f"The tools and the last exchange exceed the window of {self.base.window} tokens.")
 
         generate = decoding.generate if self.base.tree else _generate_padded
         replies = {}
@@ -40,13 +40,10 @@ class LocalModel:
             outputs = generate(self.module, [prompts[index] for index in batch], pick, stop_id, self.max_new_tokens)
             for index, output in zip(batch, outputs, strict=True):
                 cut_off = output[-1] != stop_id
-                replies[index] = reply_of(encoder.decode(output if cut_off else output[:-1]), cut_off, encoder.dialect)
+                reply = reply_of(encoder.decode(output if cut_off else output[:-1]), cut_off, encoder.dialect)
+                replies[index] = replace(reply, usage=Usage(None, len(prompts[index]) + len(output), len(output)))
             self.on_replies(len(batch))
         return [replies[index] for index in range(len(requests))]
-
-
-def reply_of(text: str, cut_off: bool, dialect: Dialect) -> Reply:
-    return Reply(text, Malformed("the reply ran into the token limit") if cut_off else dialect.parse(text), cut_off)
 
 
 def _stopping(pick: decoding.Pick, encoder: Encoder) -> decoding.Pick:

@@ -1,35 +1,44 @@
-"""A model behind an OpenAI-compatible server, such as vLLM, llama.cpp or Ollama, as a `ChatModel`."""
+"""A model behind an OpenAI-compatible server, such as vLLM, llama.cpp, Ollama or Zhipu's, as a `ChatModel`."""
 
 import os
-import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, Conversation
-from fctrain.chat.dialect import Malformed
-from fctrain.chat.model import Reply, Request
+from fctrain.chat.model import CUT_OFF, Reply, Request
 from fctrain.chat.wire import row_dict
-from fctrain.data.fields import objects, read_call, read_reply
-from fctrain.errors import FctrainError, RequestError, RowError
-from fctrain.models.http import Service
+from fctrain.errors import FctrainError, RequestError
+from fctrain.models.hosted import portable_names, read_turn, read_usage
+from fctrain.models.http import Service, key_from
 
 DEFAULT_URL = "https://api.openai.com/v1"
+ZHIPU_URL = "https://open.bigmodel.cn/api/paas/v4"
 
-_THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+Body = dict[str, Any]
+
+# The service, and not the model, ended such a reply.
+_ABORTED = ("content_filter", "sensitive", "network_error", "model_context_window_exceeded", "abort", "error")
 
 
 def openai_service(base_url: str | None, timeout: float) -> Service:
-    url, key = base_url or os.environ.get("OPENAI_BASE_URL"), os.environ.get("OPENAI_API_KEY", "").strip()
+    url, key = base_url or os.environ.get("OPENAI_BASE_URL"), key_from("OPENAI_API_KEY")
     if not url and not key:
         raise FctrainError("Give the server as --base-url, or set OPENAI_API_KEY to use OpenAI's own.")
-    if not (key.isascii() and key.isprintable()):
-        raise FctrainError("OPENAI_API_KEY holds a character that no key has.")
-    return Service(
-        f"{(url or DEFAULT_URL).rstrip('/').removesuffix('/chat/completions')}/chat/completions", key, timeout
-    )
+    return Service(completions_url(url or DEFAULT_URL), key, timeout)
+
+
+def completions_url(base_url: str) -> str:
+    path, mark, query = base_url.partition("?")
+    return f"{path.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
+
+
+def for_zhipu(body: Body) -> Body:
+    """GLM-4 has a switch for greedy decoding, and neither seeds nor a switch for parallel calls."""
+    greedy = not body["temperature"]
+    unknown = ("seed", "parallel_tool_calls", *(["temperature"] if greedy else []))
+    return {key: value for key, value in body.items() if key not in unknown} | {"do_sample": not greedy}
 
 
 @dataclass(frozen=True)
@@ -39,22 +48,25 @@ class OpenAiModel:
     name: str
     service: Service
     max_new_tokens: int = 1024
+    adapt: Callable[[Body], Body] = dict
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
         return list(map(self._reply, requests))
 
     def _reply(self, request: Request) -> Reply:
-        names = _portable_names(request.prompt)
-        match self.service.post(self._body(request, names)):
+        names = portable_names(request.prompt)
+        answer, seconds = self.service.post(self.adapt(self._body(request, names)))
+        match answer:
+            case {"choices": [{"finish_reason": str(reason)}, *_]} if reason in _ABORTED:
+                raise RequestError(f"the server ended the reply: {reason}", passing=reason.endswith("error"))
             case {"choices": [{"message": dict(message), **choice}, *_]}:
                 cut_off = choice.get("finish_reason") == "length"
             case _:
-                raise RequestError("the server's answer has no choices[0].message")
+                raise RequestError("the server's answer has no choices[0].message", passing=True)
         text = strict_json.dumps(message) if message.get("tool_calls") else str(message.get("content") or "")
-        turn = Malformed("the reply ran into the token limit") if cut_off else _turn(message, names)
-        return Reply(text, turn, cut_off)
+        return Reply(text, CUT_OFF if cut_off else read_turn(message, names), cut_off, read_usage(answer, seconds))
 
-    def _body(self, request: Request, names: dict[str, str]) -> dict[str, Any]:
+    def _body(self, request: Request, names: dict[str, str]) -> Body:
         row = row_dict(request.prompt)
         for message in row["messages"]:
             message.pop("weight", None)
@@ -72,34 +84,3 @@ class OpenAiModel:
         if row["tools"]:
             body |= {"tools": row["tools"], "tool_choice": "auto", "parallel_tool_calls": True}
         return body
-
-
-def _portable_names(prompt: Conversation) -> dict[str, str]:
-    """A different name for each tool, of the letters that hosted APIs allow."""
-    own = dict.fromkeys([tool.name for tool in prompt.tools] + [call.name for call in prompt.calls()])
-    names: dict[str, str] = {}
-    for name in own:
-        portable = stem = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64]
-        number = 1
-        while portable != name and (portable in own or portable in names.values()):
-            number += 1
-            portable = f"{stem[:58]}_{number}"
-        names[name] = portable
-    return names
-
-
-def _turn(message: dict[str, Any], names: dict[str, str]) -> Assistant | Malformed:
-    own = {portable: name for name, portable in names.items()}
-    calls = []
-    try:
-        text, reasoning = read_reply(message, "content", "message")
-        for entry, field in objects(message.get("tool_calls") or [], "tool_calls"):
-            if isinstance(function := entry.get("function"), dict):
-                name, arguments = str(function.get("name")), function.get("arguments")
-                entry = {"name": own.get(name, name), "arguments": {} if arguments in ([], "[]") else arguments}
-            calls.append(read_call(entry, field))
-    except RowError as error:
-        return Malformed(str(error))
-    if thinking := _THINKING.match(text):
-        text, reasoning = text[thinking.end() :], thinking[1].strip()
-    return Assistant(text, tuple(calls), reasoning=reasoning)

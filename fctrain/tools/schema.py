@@ -29,6 +29,10 @@ def find_tool(tools: Sequence[ToolSpec], name: str) -> ToolSpec | None:
     return next((tool for tool in tools if tool.name == name), None)
 
 
+def parameters_of(tools: Sequence[ToolSpec], name: str) -> dict[str, Any]:
+    return tool.parameters if (tool := find_tool(tools, name)) else {}
+
+
 def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
     offered = f"the tools are {', '.join(tool.name for tool in tools)}" if tools else "no tools are offered"
     return f"there is no tool named {name}; {offered}"

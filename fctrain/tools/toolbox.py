@@ -1,9 +1,11 @@
 """The executor: validate a call, run it, and answer with JSON whatever happens."""
 
 import asyncio
+import hashlib
 import inspect
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -61,6 +63,13 @@ class Toolbox:
 
 def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
     return tuple(tool._spec for tool in toolbox._tools.values())
+
+
+def source_digest(toolbox: Toolbox) -> str:
+    """Changes when a file that defines one of the tools does."""
+    codes = (getattr(inspect.unwrap(tool._function), "__code__", None) for tool in toolbox._tools.values())
+    files = sorted({Path(code.co_filename) for code in codes if code})
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
 
 
 def refusal_of(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:

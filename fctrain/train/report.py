@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from fctrain.evaluate.page import counted, render
+from fctrain.evaluate.page import percent as percent
 from fctrain.files import read_json, write_text
 from fctrain.train.folder import RunFolder
 
@@ -20,14 +20,6 @@ class Curve:
     highest: float
     last: float
     steps: int
-
-
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.1%}"
-
-
-def counted(tally: dict[str, Any]) -> str:
-    return f"{tally['accuracy']:.1%} {tally['passed']}/{tally['cases']}" if tally["cases"] else "n/a"
 
 
 def table_rows(metrics: dict[str, Any]) -> list[dict[str, str]]:
@@ -59,9 +51,8 @@ def final_stage(metrics: dict[str, Any]) -> dict[str, Any]:
 def write_report(metrics: dict[str, Any], folder: RunFolder) -> None:
     split = metrics["scored_on"]
     results = map(json.loads, (folder.stage(metrics["final"]).path / "results.jsonl").read_bytes().splitlines())
-    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"percent": percent, "counted": counted}
-    page = environment.get_template("report.html.jinja").render(
+    page = render(
+        "train/report.html.jinja",
         metrics=metrics,
         split=split,
         final=final_stage(metrics),

@@ -1,7 +1,7 @@
 """When two sets of arguments are the same, and when they differ only in wording."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 PROSE_WORDS = 4
@@ -19,11 +19,12 @@ class Difference:
     expected: Any
     actual: Any
     free_text: bool = False
+    schema: dict[str, Any] = field(default_factory=dict)
 
 
 def differences(expected: Any, actual: Any, schema: Any, path: tuple[str, ...] = ()) -> list[Difference]:
     """Key order does not matter, 1 equals 1.0 but not true, and a value at its default equals one left out."""
-    schema = _flatten(schema)
+    schema = flattened(schema)
     if "default" in schema:
         expected, actual = (schema["default"] if value is ABSENT else value for value in (expected, actual))
     if isinstance(expected, dict) and isinstance(actual, dict):
@@ -43,23 +44,28 @@ def differences(expected: Any, actual: Any, schema: Any, path: tuple[str, ...] =
         ]
     if expected == actual and isinstance(expected, bool) == isinstance(actual, bool):
         return []
-    return [Difference(path, expected, actual, _is_rewording(expected, actual, schema, path[-1]))]
+    return [Difference(path, expected, actual, _is_rewording(expected, actual, schema, path[-1]), schema)]
 
 
-def _flatten(schema: Any) -> dict[str, Any]:
+def flattened(schema: Any) -> dict[str, Any]:
     """One view of a schema and its alternatives, such as the `anyOf` of an optional model."""
     if not isinstance(schema, dict):
         return {}
     merged: dict[str, Any] = {}
     for alternative in (*schema.get("allOf", ()), *schema.get("anyOf", ()), *schema.get("oneOf", ())):
-        merged |= _flatten(alternative)
+        merged |= flattened(alternative)
     return merged | schema
+
+
+def is_constrained(schema: dict[str, Any]) -> bool:
+    """Whether the schema says how a string is spelled."""
+    return bool(schema.keys() & {"enum", "const", "format", "pattern"})
 
 
 def _is_rewording(expected: Any, actual: Any, schema: dict[str, Any], name: str) -> bool:
     if not (isinstance(expected, str) and isinstance(actual, str) and actual.strip()):
         return False
-    if schema.keys() & {"enum", "const", "format", "pattern"}:
+    if is_constrained(schema):
         return False
     return "".join(expected.casefold().split()) == "".join(actual.casefold().split()) or is_prose(name, expected)
 

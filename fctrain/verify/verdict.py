@@ -12,8 +12,12 @@ from typing import Any
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
 from fctrain.chat.dialect import Malformed
-from fctrain.tools.schema import argument_fault, find_tool, no_such_tool
+from fctrain.tools.schema import argument_fault, find_tool, no_such_tool, parameters_of
 from fctrain.verify.matching import ABSENT, Difference, differences
+
+# (a call, the place of an expected call to the same tool) -> how their arguments differ
+Differ = Callable[[ToolCall, int], list[Difference]]
+Table = dict[tuple[int, int], list[Difference]]  # by the places of a call and an expected call
 
 
 class Failure(StrEnum):
@@ -26,6 +30,8 @@ class Failure(StrEnum):
     MISSED_CALL = "missed_call"
     FALSE_CALL = "false_call"
     WRONG_CALL_COUNT = "wrong_call_count"
+    WRONG_ORDER = "wrong_order"  # of an episode's calls
+    WRONG_INTENT = "wrong_intent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +45,16 @@ class Verdict:
         return self.failure is None
 
 
-def judge(turn: Assistant | Malformed, tools: Sequence[ToolSpec], expected: Assistant | None = None) -> Verdict:
-    """The first fault of `turn`: against its tools, then against the expected turn if there is one."""
+def judge(
+    turn: Assistant | Malformed,
+    tools: Sequence[ToolSpec],
+    expected: Assistant | None = None,
+    differ: Differ | None = None,
+) -> Verdict:
+    """The first fault of `turn`: against its tools, then against the expected turn if there is one.
+
+    Arguments must be equal, unless `differ` compares them by other rules.
+    """
     if isinstance(turn, Malformed):
         return Verdict(Failure.MALFORMED, turn.reason)
     if not turn.calls and not turn.content.strip():
@@ -52,10 +66,16 @@ def judge(turn: Assistant | Malformed, tools: Sequence[ToolSpec], expected: Assi
             return Verdict(Failure.UNKNOWN_TOOL, no_such_tool(tools, call.name))
         if fault := argument_fault(tool, call):
             return Verdict(Failure.INVALID_ARGUMENTS, fault)
-    return _compare(turn.calls, expected.calls, tools) if expected else Verdict()
+    if not expected:
+        return Verdict()
+
+    def exactly(call: ToolCall, place: int) -> list[Difference]:
+        return differences(expected.calls[place].arguments, call.arguments, parameters_of(tools, call.name))
+
+    return _compare(turn.calls, expected.calls, differ or exactly)
 
 
-def _compare(calls: Sequence[ToolCall], expected: Sequence[ToolCall], tools: Sequence[ToolSpec]) -> Verdict:
+def _compare(calls: Sequence[ToolCall], expected: Sequence[ToolCall], differ: Differ) -> Verdict:
     wanted = ", ".join(call.name for call in expected)
     if expected and not calls:
         return Verdict(Failure.MISSED_CALL, f"a call to {wanted} is needed here")
@@ -64,26 +84,27 @@ def _compare(calls: Sequence[ToolCall], expected: Sequence[ToolCall], tools: Seq
     if Counter(call.name for call in calls) != Counter(call.name for call in expected):
         return Verdict(Failure.WRONG_TOOL, f"called {', '.join(call.name for call in calls)} instead of {wanted}")
 
-    schemas = {tool.name: tool.parameters for tool in tools if tool.name in {call.name for call in calls}}
-    table = {
-        (i, j): differences(want.arguments, call.arguments, schemas[call.name])
-        for i, call in enumerate(calls)
-        for j, want in enumerate(expected)
-        if call.name == want.name
-    }
-    exact = _pair_up(table, lambda found: not found)
+    table = difference_table(calls, expected, differ)
+    exact = pair_up(table, lambda found: not found)
     if len(exact) == len(calls):
         return Verdict()
-    reworded = _pair_up(table, lambda found: all(difference.free_text for difference in found))
+    reworded = pair_up(table, lambda found: all(difference.free_text for difference in found))
     left_over = [(i, j) for i, j in table if j not in exact and i not in exact.values()]
     i, j = min(left_over, key=lambda cell: len(table[cell]))
     message = f"{calls[i]} — {'; '.join(map(_describe, table[i, j]))}"
     return Verdict(Failure.WRONG_ARGUMENTS, message, free_text_only=len(reworded) == len(calls))
 
 
-def _pair_up(
-    table: dict[tuple[int, int], list[Difference]], fits: Callable[[list[Difference]], bool]
-) -> dict[int, int]:
+def difference_table(calls: Sequence[ToolCall], expected: Sequence[ToolCall], differ: Differ) -> Table:
+    return {
+        (i, j): differ(call, j)
+        for i, call in enumerate(calls)
+        for j, want in enumerate(expected)
+        if call.name == want.name
+    }
+
+
+def pair_up(table: Table, fits: Callable[[list[Difference]], bool]) -> dict[int, int]:
     """A largest one-to-one pairing, from expected call to made call: parallel calls match in any order."""
     edges = [cell for cell, found in table.items() if fits(found)]
     made_for: dict[int, int] = {}

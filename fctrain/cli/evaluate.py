@@ -1,0 +1,87 @@
+"""`fctrain eval`: its flags."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from fctrain.chat.dialects import DIALECTS
+from fctrain.cli.options import add_reading_flags, number_within, positive
+from fctrain.errors import FctrainError
+from fctrain.evaluate.answers import Resume
+from fctrain.models.settings import ModelSettings
+from fctrain.verify.rules import Rules
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "eval",
+        help="score models on test cases, conversations or BFCL",
+        description="Example: fctrain eval cases.yaml --tools tools.json --model openai:NAME --base-url URL. "
+        "Exit 1 means that a model missed the threshold, or left a case unanswered.",
+    )
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    defaults = ModelSettings()
+    add = parser.add_argument
+    add("cases", nargs="+", metavar="CASES", help="files or folders of test cases, conversations or BFCL questions")
+    kinds = (
+        "a Hub name, a model, adapter or run folder, or openai:, glm:, minimax: or tfserving:NAME[@URL][#KEY_VARIABLE]"
+    )
+    add("--model", metavar="M", help=f"{kinds}. Others are compared with the first", **many)
+    add("--predictions", metavar="FILE", help="JSON Lines of {id, output}, in place of a model or after them", **many)
+    add("--rules", choices=list(map(str, Rules)), help="default: lenient for test cases, bfcl for BFCL, else strict")
+    add("--threshold", type=number_within(0, 1), metavar="X", help="least accuracy (default: 0.95 for test cases)")
+    add("--out", type=Path, metavar="DIR", help="for the report and the answers (default: runs/eval/NAME_OF_CASES)")
+    add("--json", action="store_true", help="{models: [{name, cases, passed, accuracy, …, results}], …}")
+    add("--watch", action="store_true", help="go on, and rerun the cases that change")
+    add("--resume", choices=list(map(str, Resume)), default=Resume.UNFINISHED, help="which run's answers to use again")
+
+    group = parser.add_argument_group("cases")
+    add_reading_flags(group)
+    add = group.add_argument
+    add("--only", metavar="PATTERN", help="ids or categories to score, as in weather-*", **many)
+    add("--on-error", choices=["stop", "drop"], default="stop", help="for a case that cannot be used (default: stop)")
+    add("--list", action="store_true", help="print each case as {id, messages, tools}, and score nothing")
+    add("--intents", type=Path, metavar="FILE", help="a JSON or YAML map from tools to intents")
+    add(
+        "--run-tools",
+        action="store_true",
+        help="score whole episodes: really run the Python tools, side effects and all",
+    )
+    add("--max-turns", type=positive, default=10, metavar="N", help="of an episode (default: 10)")
+
+    add = parser.add_argument_group("generating").add_argument
+    add("--repeat", type=positive, default=1, metavar="N", help="attempts at each case (default: 1)")
+    add("--temperature", type=number_within(0, 2), default=0.0, metavar="X", help="default: 0, which is greedy")
+    add("--seed", type=int, default=0)
+    add("--max-new-tokens", type=positive, default=defaults.max_new_tokens, metavar="N", help="default: %(default)s")
+    add("--batch-size", type=positive, default=64, metavar="N", help="for a local model or a classifier (default: 64)")
+
+    add = parser.add_argument_group("servers").add_argument
+    add("--base-url", action="append", default=[], metavar="URL", help="once for all servers, or once for each")
+    add("--concurrency", type=positive, default=8, metavar="N", help="requests at once (default: 8)")
+    add("--timeout", type=number_within(0.01, 86400), default=defaults.timeout, metavar="SECONDS", help="default: 120")
+    add(
+        "--retries", type=number_within(0, 100, int), default=defaults.retries, metavar="N", help="default: %(default)s"
+    )
+    add("--labels", metavar="A,B,…|FILE", help="a classifier's intents, in the order of its scores")
+    add("--input-tensor", metavar="NAME", help="a classifier's, if its instances are objects")
+    add("--output-tensor", metavar="NAME", help="a classifier's, if it has several")
+
+    add = parser.add_argument_group("local models and predictions").add_argument
+    add("--dialect", choices=DIALECTS, help="default: a trained model's own, or else qwen")
+    add("--max-length", type=positive, metavar="N", help="the window, in tokens (default: the run's or the model's)")
+    add("--dtype", choices=["auto", "float32", "bfloat16"], help="default: the run's, or else auto")
+    add("--device", choices=["auto", "cpu", "cuda"], default=defaults.device)
+    add("--generation-tokens", type=positive, default=defaults.generation_tokens, metavar="N", help="cached at once")
+    parser.set_defaults(run=run)
+
+
+def run(options: Namespace) -> int:
+    from fctrain.cli import scoring
+
+    options.out = (options.out or Path("runs", "eval", Path(options.cases[0]).resolve().stem)).expanduser()
+    if options.list:
+        return scoring.list_cases(options)
+    if not options.model and not options.predictions:
+        raise FctrainError("Say what to score: --model M, or --predictions FILE.")
+    return scoring.watch(options) if options.watch else scoring.once(options)

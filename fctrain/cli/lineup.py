@@ -1,0 +1,79 @@
+"""The contenders that `--model` and `--predictions` name."""
+
+import re
+from argparse import Namespace
+from dataclasses import fields, replace
+from os.path import isfile
+from pathlib import Path
+
+from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.qwen import QWEN
+from fctrain.console import log
+from fctrain.errors import FctrainError
+from fctrain.evaluate import contenders
+from fctrain.evaluate.contenders import Contender
+from fctrain.files import open_text, read_json, read_yaml
+from fctrain.models.settings import ModelSettings
+from fctrain.models.specs import CLASSIFIER, Spec, read_spec, service_of
+from fctrain.models.tfserving import IntentClassifier
+
+
+def models_of(options: Namespace) -> list[Contender]:
+    settings = ModelSettings(**{field.name: getattr(options, field.name) for field in fields(ModelSettings)})
+    specs = _with_urls(list(map(read_spec, options.model)), options.base_url)
+    if options.temperature > 1 and (capped := next((s for s in specs if s.kind in ("glm", "minimax")), None)):
+        raise FctrainError(f"{capped} takes a --temperature of at most 1.")
+    if options.repeat > 1 and not options.temperature and not all(spec.kind for spec in specs):
+        log.warning("A local model gives the same greedy answer every time. --repeat needs a --temperature to vary it.")
+
+    def contender(name: str, spec: Spec) -> Contender:
+        if spec.kind == CLASSIFIER:
+            labels, service = _labels(options.labels), service_of(spec, settings)
+            model = IntentClassifier(service, labels, options.input_tensor, options.output_tensor)
+            return contenders.classifier(name, model, options.batch_size, options.concurrency)
+        if spec.kind:
+            return contenders.served(name, spec, settings, options.concurrency)
+        return contenders.local(name, spec, settings, options.batch_size)
+
+    return list(map(contender, _names(specs), specs))
+
+
+def predictions_of(options: Namespace) -> list[Contender]:
+    dialect = DIALECTS[options.dialect or QWEN.name]
+    return [contenders.predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
+
+
+def _with_urls(specs: list[Spec], urls: list[str]) -> list[Spec]:
+    lacking = sum(bool(spec.kind and not spec.url) for spec in specs)
+    if urls and not lacking:
+        raise FctrainError("No model needs --base-url. A server's model is written with its kind, as in openai:NAME.")
+    if len(urls) not in (0, 1, lacking):
+        raise FctrainError(f"Give --base-url once for all {lacking} served model(s), or once for each.")
+    given = iter(urls * lacking)
+    return [replace(spec, url=next(given, None)) if spec.kind and not spec.url else spec for spec in specs]
+
+
+def _names(specs: list[Spec]) -> list[str]:
+    """Models of one name are told apart by their servers, or else by a number."""
+    names: list[str] = []
+    for spec in specs:
+        name = str(spec)
+        if spec.url and any(str(other) == name and other.url != spec.url for other in specs):
+            name += "@" + re.sub(r"^\w+://([^/]*@)?|[/?].*", "", spec.url)
+        twins = sum(other == name or other.startswith(f"{name} (") for other in names)
+        names.append(f"{name} ({twins + 1})" if twins else name)
+    return names
+
+
+def _labels(given: str | None) -> tuple[str, ...]:
+    """Between commas, or in a file: a JSON or YAML list, or one to a line."""
+    if not given or not isfile(Path(given).expanduser()):  # noqa: PTH113 (Path's raises for a long name)
+        if given and "," not in given:
+            raise FctrainError(f"--labels {given} is neither a file nor several labels with commas between them.")
+        return tuple(label.strip() for label in given.split(",")) if given else ()
+    if (path := Path(given).expanduser()).suffix.lower() not in (".json", ".yaml", ".yml"):
+        with open_text(path) as file:
+            return tuple(filter(None, map(str.strip, file)))
+    if not isinstance(labels := (read_json if path.suffix.lower() == ".json" else read_yaml)(path), list):
+        raise FctrainError(f"{path} must be a list of labels, in the order of the classifier's scores.")
+    return tuple(map(str, labels))

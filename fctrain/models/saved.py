@@ -1,0 +1,118 @@
+"""A model on disk or on the Hub: whole weights, an adapter on its base, or a run's final adapter."""
+
+import gc
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.qwen import QWEN
+from fctrain.config import ModelConfig
+from fctrain.errors import FctrainError
+from fctrain.files import read_json
+from fctrain.models.base import BaseModel, open_model
+from fctrain.models.local import LocalModel
+from fctrain.models.settings import ModelSettings
+from fctrain.models.tiny import TINY_MODEL
+from fctrain.models.tokenizer import model_folder
+
+USUAL_WINDOW = 8192  # for a model whose files state none
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    base: BaseModel
+    adapter: Path | None
+    settings: ModelSettings
+
+    def load(self) -> LocalModel:
+        module = self.base.for_generation(self.adapter)
+        return LocalModel(self.base, module, self.settings.max_new_tokens, self.settings.generation_tokens)
+
+    def fingerprint(self) -> str:
+        """Changes with all that decides a reply."""
+        base = self.base
+        digest = hashlib.sha256(f"{base.fingerprint()} {base.dtype} {base.window} {base.encoder.dialect.name}".encode())
+        for path in sorted(self.adapter.glob("adapter_*")) if self.adapter else ():
+            digest.update(path.read_bytes())
+        return digest.hexdigest()
+
+
+def find_saved(name: str, settings: ModelSettings) -> SavedModel:
+    """Fetch and check the files. No weights are loaded yet."""
+    transformers.logging.disable_progress_bar()
+    folder = model_folder(name, None, weights=True)
+    if (folder / "run.json").exists() and not (folder := folder / "final").exists():
+        raise FctrainError(f"{name} has no final adapter. Finish the run, or name one of its stages/*/adapter.")
+    adapter = folder if (folder / "adapter_config.json").exists() else None
+    places = folder.resolve().parents[:3] if adapter else ()
+    run = next((place for place in places if (place / "run.json").exists() and _is_in(folder, place)), None)
+    record = read_json(run / "run.json") if run else None
+
+    own = _of_run(run, record, folder) if run and record else _of_folder(name, folder, adapter)
+    given = {key: value for key in ("dialect", "max_length", "dtype") if (value := getattr(settings, key))}
+    config = ModelConfig.model_validate(own | given)
+    if record and config.dialect != own["dialect"]:
+        raise FctrainError(f"{name} was trained in the {own['dialect']} dialect. Leave --dialect out.")
+    base = open_model(config, _device(settings.device), tree=True)
+    if record and record["fingerprints"]["the model's files"] != base.fingerprint():
+        raise FctrainError(f"The files of {config.name} are not those that {name} was trained on.")
+    return SavedModel(base, adapter, settings)
+
+
+def _is_in(adapter: Path, run: Path) -> bool:
+    return adapter.resolve().relative_to(run).parts[0] in ("final", "stages")
+
+
+def _of_run(run: Path, record: dict[str, Any], adapter: Path) -> dict[str, Any]:
+    own = record["config"]["model"]
+    if own["name"] == TINY_MODEL:
+        return own | {"name": str(run / "base")}
+    # The run may have named its model by a path from another folder. The adapter has the whole path.
+    return own | {"name": base} if Path(base := _base_of(adapter)).is_dir() else own
+
+
+def _of_folder(name: str, folder: Path, adapter: Path | None) -> dict[str, Any]:
+    base = _base_of(adapter) if adapter else name
+    if not (architecture := model_folder(base, None, weights=False) / "config.json").exists():
+        raise FctrainError(f"{base} holds no model, adapter or run: it has no config.json.")
+    limits = read_json(architecture)
+    template = path.read_text(encoding="utf-8") if (path := folder / "chat_template.jinja").exists() else ""
+    return {
+        "name": base,
+        "revision": None,
+        "dtype": "auto",
+        "dialect": next((dialect.name for dialect in DIALECTS.values() if dialect.template == template), QWEN.name),
+        "max_length": limits.get("max_position_embeddings") or limits.get("n_positions") or USUAL_WINDOW,
+    }
+
+
+def _base_of(adapter: Path) -> str:
+    if not (base := read_json(adapter / "adapter_config.json").get("base_model_name_or_path")):
+        raise FctrainError(f"{adapter}/adapter_config.json does not name its model. Set base_model_name_or_path there.")
+    return base
+
+
+def _device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise FctrainError("--device cuda needs a CUDA GPU, and torch finds none.")
+    return torch.device("cuda", 0) if name != "cpu" and torch.cuda.is_available() else torch.device("cpu")
+
+
+@contextmanager
+def advice_on_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise FctrainError("The GPU ran out of memory. Lower --generation-tokens, and run again.") from error
+
+
+def free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()

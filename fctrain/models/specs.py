@@ -1,0 +1,88 @@
+"""From what a user writes after `--model` to a model. Only a local one imports torch."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fctrain.chat.model import ChatModel
+from fctrain.errors import FctrainError
+from fctrain.models.http import Service, key_from
+from fctrain.models.minimax import MINIMAX_URL, MiniMaxModel, minimax_url
+from fctrain.models.openai import DEFAULT_URL, ZHIPU_URL, OpenAiModel, completions_url, for_zhipu
+from fctrain.models.settings import ModelSettings
+from fctrain.models.tfserving import predict_url
+
+if TYPE_CHECKING:
+    from fctrain.models.saved import SavedModel
+
+CLASSIFIER = "tfserving"
+
+# kind -> the variable that holds its key, and its makers' own endpoint
+_KINDS = {
+    "openai": ("OPENAI_API_KEY", DEFAULT_URL),
+    "glm": ("ZHIPUAI_API_KEY", ZHIPU_URL),
+    "minimax": ("MINIMAX_API_KEY", MINIMAX_URL),
+    CLASSIFIER: ("TFSERVING_API_KEY", None),
+}
+_REMOTE = re.compile(r"(?P<kind>\w+):(?P<name>.*?)(@(?P<url>https?://[^#]*))?(#(?P<variable>.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """`KIND:NAME[@URL][#KEY_VARIABLE]`, or with no kind a Hub name or a folder."""
+
+    name: str
+    kind: str | None = None
+    url: str | None = None
+    key_variable: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.name}" if self.kind else self.name
+
+
+def read_spec(text: str) -> Spec:
+    if os.path.isdir(text) or not (match := _REMOTE.fullmatch(text)):  # noqa: PTH112 (Path's raises for a long name)
+        return Spec(text)
+    kind, name, url, variable = match.group("kind", "name", "url", "variable")
+    if kind not in _KINDS or not name:
+        raise FctrainError(
+            f"A server's model is KIND:NAME, where KIND is one of {', '.join(_KINDS)}; not {kind}:{name}."
+        )
+    if variable is not None and not (variable.isidentifier() and key_from(variable)):
+        raise FctrainError(f"In {kind}:{name}, what follows # must name an environment variable that holds the key.")
+    return Spec(name, kind, url, variable)
+
+
+def open_chat_model(spec: Spec, settings: ModelSettings) -> ChatModel:
+    if spec.kind == CLASSIFIER:
+        raise FctrainError(f"{spec} is an intent classifier, and cannot chat.")
+    if spec.kind:
+        return served_model(spec, service_of(spec, settings), settings)
+    return find_local(spec, settings).load()
+
+
+def served_model(spec: Spec, service: Service, settings: ModelSettings) -> ChatModel:
+    if spec.kind == "minimax":
+        return MiniMaxModel(spec.name, service, settings.max_new_tokens)
+    return OpenAiModel(spec.name, service, settings.max_new_tokens, for_zhipu if spec.kind == "glm" else dict)
+
+
+def service_of(spec: Spec, settings: ModelSettings) -> Service:
+    variable, own_url = _KINDS[str(spec.kind)]
+    key = key_from(spec.key_variable or variable)
+    url = spec.url or (os.environ.get("OPENAI_BASE_URL") if spec.kind == "openai" else None) or (key and own_url)
+    if not url:
+        advice = f", or set {variable} to use its makers' own" if own_url else ""
+        raise FctrainError(f"Give the server of {spec} as --base-url{advice}.")
+    if spec.kind == CLASSIFIER:
+        url = predict_url(url, spec.name)
+    else:
+        url = minimax_url(url) if spec.kind == "minimax" else completions_url(url)
+    return Service(url, key, settings.timeout, settings.retries)
+
+
+def find_local(spec: Spec, settings: ModelSettings) -> "SavedModel":
+    from fctrain.models.saved import find_saved
+
+    return find_saved(spec.name, settings)

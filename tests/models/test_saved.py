@@ -1,0 +1,71 @@
+"""Local models, as `fctrain eval` opens them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from fctrain.chat.model import Request
+from fctrain.config import AdapterConfig
+from fctrain.errors import FctrainError
+from fctrain.models.base import save_adapter
+from fctrain.models.local import LocalModel
+from fctrain.models.settings import ModelSettings
+from fctrain.models.specs import Spec, open_chat_model
+from tests.samples import ONE_CALL, case_of, checked, write_rows
+
+REQUESTS = [Request(checked(ONE_CALL).before(1))]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, open_tiny, tiny_folder):
+    """A run folder in format 1, with a random adapter in the chatml dialect, and that adapter's reply."""
+    folder, base = tmp_path_factory.mktemp("run"), open_tiny(dialect="chatml")
+    record = json.loads((Path(__file__).parents[1] / "train" / "format_1" / "run.json").read_text())
+    model = base.with_new_adapter(AdapterConfig.model_validate(record["config"]["adapter"]), 0)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter)
+    save_adapter(model, folder / "final")
+    base.tokenizer.save_pretrained(folder / "final")
+    shutil.copytree(tiny_folder, folder / "base")
+    record["config"]["model"]["dialect"], record["fingerprints"]["the model's files"] = "chatml", base.fingerprint()
+    (folder / "run.json").write_text(json.dumps(record))
+    return folder, LocalModel(base, base.for_generation(folder / "final"), 8, 10**5).reply(REQUESTS)
+
+
+def replies(folder, **settings):
+    return open_chat_model(Spec(str(folder)), ModelSettings(8, device="cpu", **settings)).reply(REQUESTS)
+
+
+def test_a_run_its_adapter_and_a_copy_of_that_are_one_model(run, tmp_path):
+    folder, expected = run
+    for opened in (folder, folder / "final", shutil.copytree(folder / "final", tmp_path / "copy")):
+        assert replies(opened) == expected
+    assert replies(folder / "base", dialect="chatml") != expected
+
+
+def test_what_is_not_the_trained_model_is_refused(run, tmp_path):
+    with pytest.raises(FctrainError, match="holds no model"):
+        replies(tmp_path)
+    folder = shutil.copytree(run[0], tmp_path / "run")
+    with pytest.raises(FctrainError, match="trained in the chatml dialect"):
+        replies(folder, dialect="qwen")
+    with (folder / "base" / "model.safetensors").open("ab") as weights:
+        weights.write(b"0")
+    with pytest.raises(FctrainError, match="not those that"):
+        replies(folder)
+    shutil.rmtree(folder / "final")
+    with pytest.raises(FctrainError, match="no final adapter"):
+        replies(folder)
+
+
+def test_a_case_beyond_the_window_costs_only_itself(fctrain, tiny_folder, tmp_path):
+    cases = write_rows(tmp_path / "cases.jsonl", [case_of("a"), case_of("b", input="long " * 2000), case_of("c")])
+    flags = ("--max-length", 1000, "--max-new-tokens", 4, "--out", tmp_path, "--json")
+    code, out, _ = fctrain("eval", cases, "--model", tiny_folder, *flags)
+    [model] = json.loads(out)["models"]
+    assert (code, model["failures"], model["output_tokens"]) == (1, {"malformed": 2}, 8)
+    assert "exceed the window" in model["results"][1]["error"]

@@ -1,0 +1,205 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
+from fctrain.chat.model import reply_of
+from fctrain.chat.qwen import QWEN
+from fctrain.evaluate.asking import read_by
+from fctrain.verify.fuzzy import says_the_same
+from fctrain.verify.order import judge_order, steps_of
+from fctrain.verify.rules import Rules, Standard, Wanted
+from tests.samples import FEED, call, call_text, checked, result, row, says, tool_of, user
+
+
+def passes(rules, expected, actual, tool=FEED, **details):
+    name = tool["function"]["name"]
+    standard = Standard(Rules(rules), (ToolSpec.of(tool),), (Wanted(ToolCall.of(name, expected), **details),))
+    return standard.judge(Assistant("", (ToolCall.of(name, actual),))).passed
+
+
+@pytest.mark.parametrize(
+    ("change", "strict", "lenient"),
+    [
+        ({"kilos": 1}, True, True),
+        ({"kilos": 40}, False, False),
+        ({"kilos": True}, False, False),
+        ({"kilos": "True"}, False, False),
+        ({"kilos": " 1.00"}, False, True),
+        ({"kilos": "1e999"}, False, False),
+        ({"wet": "true"}, False, True),
+        ({"wet": "True"}, False, True),
+        ({"wet": "False"}, False, False),
+        ({"wet": 1}, False, False),
+        ({"wet": "1"}, False, False),
+        ({"pen": "Goats"}, False, True),
+        ({"pen": "boats"}, False, False),
+        ({"PEN": "hens"}, False, False),
+    ],
+)
+def test_lenient_forgives_spelling_and_nothing_else(change, strict, lenient):
+    expected = {"pen": "goats", "kilos": 1.0, "wet": True}
+    assert [passes(rules, expected, expected | change) for rules in ("strict", "lenient")] == [strict, lenient]
+
+
+def test_keys_are_matched_in_any_case_at_any_depth():
+    tool = tool_of("f", {"guest_list": {"type": "array", "items": {"properties": {"age": {"type": "integer"}}}}})
+    assert passes("lenient", {"guest_list": [{"age": 7}]}, {"GuestList": [{"Age": "7"}]}, tool)
+    assert not passes("lenient", {"guest_list": [{"age": 7}]}, {"GuestList": [{"Age": "8"}]}, tool)
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "expected", "actual", "passed"),
+    [
+        ("x", {"type": "string"}, "12345", 12345, True),
+        ("x", {"type": "string"}, "007", 7, False),
+        ("x", {"type": "string"}, "1.0", "1", False),
+        ("x", {}, 3, "3", True),
+        ("x", {}, 1, "true", False),
+        ("x", {"type": "string"}, "SF1029", "sf1029", False),
+        ("x", {"type": "string"}, "ann@example.com", "Ann@example.com", False),
+        ("x", {"enum": ["red", "Red"]}, "red", "Red", False),
+        ("orderId", {"type": "string"}, "abc", "ABC", False),
+        ("快递单号", {"type": "string"}, "abc", "ABC", False),
+        ("date", {"type": "string"}, "周三", "周", False),
+        ("when", {"type": "string"}, "周三", "周", False),
+        ("city", {"type": "string"}, "北京", "北京市", True),
+    ],
+)
+def test_key_parameters_match_exactly(name, schema, expected, actual, passed):
+    assert passes("lenient", {name: expected}, {name: actual}, tool_of("f", {name: schema})) == passed
+
+
+def test_a_case_can_mark_a_key_parameter():
+    assert not passes("lenient", {"pen": "goats"}, {"pen": "Goats"}, key_params=frozenset(["pen"]))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "New York|new york city",
+        "Meeting with the design team|meeting with design team.",
+        "明天下午开会讨论项目进度|明天下午开会，讨论一下项目的进度",
+        "人工智能最新进展|人工智能领域最新进展",
+        "ＡＩ 新闻|ai新闻",
+        "1847 * 23|1847*23",
+    ],
+)
+def test_texts_that_say_the_same(pair):
+    first, second = pair.split("|")
+    assert says_the_same(first, second) and says_the_same(second, first)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "周三|周",
+        "周三|下周三",
+        "周三下午在大会议室开项目评审会|周四下午在大会议室开项目评审会",
+        "周三下午在大会议室开项目评审会|周下午在大会议室开项目评审会",
+        "明天提醒我给物业打电话|后天提醒我给物业打电话",
+        "我会参加这次的部门聚餐|我不会参加这次的部门聚餐",
+        "北京|南京",
+        "张三|张三丰",
+        "朝阳市|朝阳区",
+        "北京到上海|上海到北京",
+        "Austria|Australia",
+        "Lunch with Ann and her team on Monday|Lunch with Ann and her team on Sunday",
+        "I will come to the launch party|I will not come to the launch party",
+        "Pay invoice 1042 by bank transfer today|Pay invoice 1043 by bank transfer today",
+        "2 + 3|2 * 3",
+        "(1 + 2) * 3|1 + 2 * 3",
+        "C++|C#",
+        "👍|👎",
+        "goats|",
+    ],
+)
+def test_texts_that_do_not(pair):
+    first, second = pair.split("|")
+    assert not says_the_same(first, second) and not says_the_same(second, first)
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@given(VALUES, VALUES, st.sampled_from(Rules))
+def test_under_any_rules_a_call_matches_itself_and_no_value_raises(value, other, rules):
+    tool = tool_of("f", {"x": {}})
+    assert passes(rules, {"x": value}, {"x": value}, tool)
+    assert passes(rules, {"x": value}, {"x": other}, tool) or value != other or isinstance(value, int | list | dict)
+
+
+@pytest.mark.parametrize(
+    ("text", "readers"),
+    [
+        ('<tool_call>\n{"name": "feed", "arguments": "{\\"pen\\": \\"</tool_call>\\"}"}\n</tool_call>', {"lenient"}),
+        ('<tool_call>\n{"name": "feed", "arguments": []}\n</tool_call>', {"lenient"}),
+        ('<tool_call>\n{"name": "feed", "arguments": "{pen"}\n</tool_call>', set()),
+        (call_text("a") + " Done.", {"bfcl"}),
+        (call_text("a")[:-3], set()),
+    ],
+)
+def test_which_rules_read_a_call_that_a_server_would_refuse(text, readers):
+    reply = reply_of(text, False, QWEN)
+    assert {rules for rules in Rules if isinstance(read_by(rules, reply, QWEN), Assistant)} == readers
+
+
+NUMBERS = {"type": "array", "items": {"type": "number"}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "allowed", "arguments", "passed"),
+    [
+        ({"type": "string"}, ["New York", "NYC"], {"x": "new-york."}, True),
+        ({"type": "string"}, ["New York"], {}, False),
+        ({"type": "string"}, ["New York", ""], {}, True),
+        ({"type": "string"}, ["a"], {"x": "a", "y": 1}, False),
+        ({"type": "number"}, [2.0], {"x": 2}, True),
+        ({"type": "integer"}, [2], {"x": 2.0}, False),
+        ({"type": "integer"}, [1], {"x": True}, False),
+        ({"type": "integer", "enum": [1]}, [2], {"x": 2}, True),
+        (NUMBERS, [[1.0, 2.0]], {"x": [1, 2]}, False),
+        (NUMBERS, [[1.0, 2.0]], {"x": [2.0, 1.0]}, False),
+        (NUMBERS, ["my_list"], {"x": "my_list"}, True),
+        (NUMBERS, ["my_list"], {"x": "My_list"}, False),
+        ({"type": "object"}, [{"a": ["b c"], "d": [1, ""]}], {"x": {"a": "BC"}}, True),
+        ({"type": "object"}, [{"a": ["b"]}], {"x": {"a": "b", "e": 1}}, False),
+    ],
+)
+def test_the_leaderboards_rules(schema, allowed, arguments, passed):
+    assert passes("bfcl", {}, arguments, tool_of("f", {"x": schema}), allowed_json=json.dumps({"x": allowed})) == passed
+
+
+def test_strict_rules_accept_any_allowed_value_to_the_letter():
+    allowed = json.dumps({"pen": ["goats", "kids"], "kilos": [2, ""]})
+    found = [passes("strict", {}, {"pen": pen}, allowed_json=allowed) for pen in ("goats", "kids", "Kids")]
+    assert found == [True, True, False]
+
+
+def feed(pen):
+    return ToolCall.of("feed", {"pen": pen})
+
+
+@pytest.mark.parametrize(("rounds", "passed"), [("a b c", True), ("ca b", True), ("ab c", False), ("b a c", False)])
+def test_a_call_waits_for_those_that_it_depends_on(rounds, passed):
+    wanted = (Wanted(feed("a")), Wanted(feed("b"), after=frozenset([0])), Wanted(feed("c")))
+    verdict = judge_order([list(map(feed, r)) for r in rounds.split()], Standard(Rules.STRICT, (), wanted))
+    assert verdict.message == ("" if passed else 'feed(pen="b") — it must wait for the result of feed(pen="a")')
+
+
+def test_equal_calls_are_placed_wherever_the_order_works():
+    wanted = (Wanted(feed("a")), Wanted(feed("a")), Wanted(feed("b"), after=frozenset([1])))
+    assert judge_order([[feed("a")], [feed("b")], [feed("a")]], Standard(Rules.STRICT, (), wanted)).passed
+
+
+def test_a_conversation_shows_which_calls_depend_on_which():
+    turns = [m for pen, said in (("goats", "see hens"), ("pigs", "ok"), ("hens", "ok"))
+             for m in (says("", tool_calls=[call({"pen": pen})]), result(said))]  # fmt: skip
+    steps = steps_of(checked(row(user("Feed goats and pigs, and any that they name."), *turns)), 1)
+    assert [set(step.after) for step in steps] == [set(), set(), {0}]
