@@ -1,7 +1,5 @@
-import base64
 import logging
 import os
-from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
@@ -68,33 +66,18 @@ def open_tiny(tiny_folder):
     from fctrain.config import ModelConfig
     from fctrain.models.base import open_model
 
-    def open_(tree=True, folder=tiny_folder, dtype="float32", max_length=2048, dialect="qwen"):
-        config = ModelConfig(name=str(folder), revision=None, dtype=dtype, dialect=dialect, max_length=max_length)
-        return open_model(config, torch.device("cpu"), tree=tree)
+    def open_(tree=True, folder=tiny_folder, device="cpu", **changes):
+        settings = {"revision": None, "dtype": "float32", "dialect": "qwen", "max_length": 2048} | changes
+        return open_model(ModelConfig(name=str(folder), **settings), torch.device(device), tree=tree)
 
     return open_
 
 
 @pytest.fixture(scope="session")
 def qwen_tokenizer():
-    """Qwen2.5's real vocabulary, from its makers' wheel, with the official template, from TRL's."""
-    from transformers import Qwen2Tokenizer
-    from transformers.convert_slow_tokenizer import bytes_to_unicode
+    from scripts.speed import qwen
 
-    lines = distribution("qwen-agent").locate_file("qwen_agent/utils/qwen.tiktoken").read_text().splitlines()
-    letters = bytes_to_unicode()
-    vocab = {"".join(letters[byte] for byte in base64.b64decode(t)): int(rank) for t, rank in map(str.split, lines)}
-    merges = [
-        (token[:cut], token[cut:])
-        for token in vocab
-        for cut in sorted(range(1, len(token)), key=lambda cut: vocab.get(token[:cut], 0))
-        if token[:cut] in vocab and token[cut:] in vocab
-    ]
-    tokenizer = Qwen2Tokenizer(vocab=vocab, merges=merges)
-    tokenizer.add_tokens(["<|im_start|>", "<|im_end|>", *(f"<|unused_{n}|>" for n in range(11))], special_tokens=True)
-    tokenizer.add_tokens(["<tool_call>", "</tool_call>"])
-    tokenizer.chat_template = distribution("trl").locate_file("trl/chat_templates/qwen2_5.jinja").read_text()
-    return tokenizer
+    return qwen.qwen_tokenizer()
 
 
 @pytest.fixture(scope="session")

@@ -4,32 +4,36 @@ import json
 
 import numpy as np
 import torch
+from transformers import TrainerCallback
 
 from fctrain.chat.encoder import Encoded
 from fctrain.cli.settings import load_config
 from fctrain.train.processes import Processes
-from fctrain.train.trainers import Job
+from fctrain.train.trainers import EncodedPair, Job
 from fctrain.tree.packing import PLAIN, TREE
-
-ALONE = Processes(torch.device("cpu"))
 
 
 def smoke(*overrides, run_dir="unused"):
     return load_config(["recipe=smoke", f"run_dir={run_dir}", *overrides])
 
 
-def adapted(base, seed=0, dropout=0.0):
+UNCLIPPED = smoke("sft.max_grad_norm=0", "dpo.max_grad_norm=0")
+
+
+def adapted(base, seed=0, **changes):
     """With B matrices that are not zero, or the A matrices would get no gradient to compare."""
-    model = base.with_new_adapter(smoke().adapter.model_copy(update={"dropout": dropout}), seed)
+    model = base.with_new_adapter(smoke().adapter.model_copy(update=changes), seed)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
-            torch.nn.init.normal_(parameter, std=0.05)
+            parameter.data.copy_(torch.empty(parameter.shape).normal_(std=0.05))
     return model
 
 
 def job_for(base, folder, steps, **runtime):
     settings = smoke().runtime.model_copy(update=runtime)
-    return Job("test", folder, steps, base.tokenizer, TREE if base.tree else PLAIN, ALONE, settings, seed=0)
+    return Job(
+        "test", folder, steps, base.tokenizer, TREE if base.tree else PLAIN, Processes(base.device), settings, seed=0
+    )
 
 
 def random_rows(seed, count):
@@ -44,6 +48,45 @@ def random_rows(seed, count):
         rows.append(parent if chance.random() < 0.2 else grown)
     masks = [np.r_[False, True, chance.random(len(ids) - 2) < 0.5] for ids in rows]
     return [Encoded(ids.astype(np.int32), mask) for ids, mask in zip(rows, masks, strict=True)]
+
+
+def first_step(trainer):
+    gradients = []
+
+    class Capture(TrainerCallback):
+        def on_pre_optimizer_step(self, *_, model, **__):
+            gradients.extend(p.grad.flatten().clone() for p in model.parameters() if p.requires_grad)
+
+    trainer.add_callback(Capture())
+    trainer.train()
+    return trainer.state.log_history[0], torch.cat(gradients)
+
+
+def random_pairs(seed):
+    """Token lists (prompt, chosen, rejected). Prompts share prefixes, sides share openings, and one pair repeats."""
+    chance = np.random.default_rng(seed)
+    triples = []
+    for prompt in random_rows(seed, 6):
+        opening = chance.integers(3, 6, chance.integers(0, 4)).tolist()
+        sides = [opening + chance.integers(3, 300, chance.integers(1, 9)).tolist() for _ in range(2)]
+        triples.append((prompt.ids.tolist(), *sides))
+    return triples + triples[:1]
+
+
+def encoded_pairs(triples, rated=False):
+    def side(prompt, completion):
+        return Encoded(
+            np.array(prompt + completion, dtype=np.int32), np.arange(len(prompt + completion)) >= len(prompt)
+        )
+
+    return [EncodedPair(side(prompt, chosen), side(prompt, rejected), rated) for prompt, chosen, rejected in triples]
+
+
+def move_from_reference(model):
+    generator = torch.Generator().manual_seed(1)
+    for name, parameter in model.named_parameters():
+        if ".default." in name:
+            parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
 
 
 def read(path):

@@ -35,14 +35,11 @@ def run(options: Namespace) -> int:
         return 0
     configs = settings.sweep(options.overrides) if options.multirun else [settings.load_config(options.overrides)]
 
-    import transformers
-
     from fctrain.train.pipeline import train
     from fctrain.train.processes import start_processes
     from fctrain.train.stopping import Terminated, on_sigterm, stop_now
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    quiet_libraries()
     processes = start_processes(configs[0].runtime.device)
     if not processes.is_main:
         log.setLevel(logging.ERROR)
@@ -60,6 +57,18 @@ def run(options: Namespace) -> int:
     return 0
 
 
+def quiet_libraries() -> None:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it misses a CPU kernel that fctrain does not use
+
+
+def results_console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+
+
 def _print_results(metrics: dict[str, Any], run_dir: str) -> None:
     from fctrain.train.report import final_stage, table_rows
 
@@ -67,8 +76,7 @@ def _print_results(metrics: dict[str, Any], run_dir: str) -> None:
     table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False, title=f"{metrics['scored_on'].title()} cases")
     for row in rows:
         table.add_row(*row.values())
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
-    console.print(table)
+    results_console().print(table)
     if failures := final_stage(metrics)[metrics["scored_on"]]["failures"]:
         print(f"The final model's failures: {', '.join(f'{count} {kind}' for kind, count in failures.items())}")
     if (Path(run_dir).expanduser() / "final").exists():

@@ -43,6 +43,11 @@ class BaseModel:
             )
         except (OSError, SafetensorError) as error:
             raise FctrainError(f"Cannot load the weights of {self.name}: {error}") from error
+        except torch.OutOfMemoryError as error:
+            advice = "" if self.quantized else ", or set model.quantization=nf4"
+            raise FctrainError(
+                f"The weights of {self.name} do not fit in the GPU's free memory. Free some{advice}."
+            ) from error
         for layer in model.modules():
             if hasattr(layer, "support_avx512bf16_for_cpu"):  # it would repack its weight, and then not train
                 layer.support_avx512bf16_for_cpu = False
@@ -52,16 +57,17 @@ class BaseModel:
         model.name_or_path = model.config.name_or_path = self.name
         return model
 
-    def check_adapter(self, adapter: AdapterConfig) -> None:
-        """Try the adapter on a model that has no weights, which takes no time."""
+    def check_adapter(self, adapter: AdapterConfig) -> PeftModel:
+        """Try the adapter on a model that has no weights, which takes no time, and return that."""
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder))
-            self._adapted(model, adapter, [])
+            adapted = self._adapted(model, adapter, [])
         if not adapter.train_markers and (untrained := self._untrained_markers(model)):
             raise FctrainError(
                 f"{self.name} was never trained on {', '.join(untrained)}, and LoRA cannot teach it to write them. "
                 "Set adapter.train_markers=true to train their rows, or use the model's instruct version."
             )
+        return adapted
 
     def _untrained_markers(self, model: PreTrainedModel) -> list[str]:
         ids = markers.marker_ids(self.tokenizer, self.encoder.dialect)

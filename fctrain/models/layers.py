@@ -15,6 +15,8 @@ from fctrain.models.projections import project
 from fctrain.tree.attention import LayerAttend
 from fctrain.tree.kernels import compiled
 
+TOKENS_AT_ONCE = 8192  # in the MLP, when nothing is kept for a backward pass
+
 
 def use_tree(model: PreTrainedModel) -> None:
     """From here on the model must be called with `attend=`, so it cannot ignore the tree in silence."""
@@ -47,8 +49,12 @@ def _rotated(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> list[Tenso
 
 
 def _mlp(module: Any, hidden: Tensor) -> Tensor:
-    [output] = project(_gated(*project(hidden.flatten(0, 1), module.gate_proj, module.up_proj)), module.down_proj)
-    return output.view(hidden.shape)
+    def mlp(tokens: Tensor) -> Tensor:
+        return project(_gated(*project(tokens, module.gate_proj, module.up_proj)), module.down_proj)[0]
+
+    flat = hidden.flatten(0, 1)
+    whole = torch.is_grad_enabled() or len(flat) <= TOKENS_AT_ONCE
+    return (mlp(flat) if whole else torch.cat([mlp(part) for part in flat.split(TOKENS_AT_ONCE)])).view(hidden.shape)
 
 
 @compiled

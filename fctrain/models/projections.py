@@ -28,7 +28,7 @@ def project(inputs: Tensor, *layers: Any) -> Sequence[Tensor]:
     down = _joined([layer.lora_A[name].weight for layer in layers], inputs.dtype)
     up = _joined([layer.lora_B[name].weight for layer in layers], inputs.dtype)
     outputs: Sequence[Tensor] = _Updates.apply(inputs, down, up, scale, frozen)
-    # Outside the function, activation checkpointing can stop before a layer's last frozen product, which it never needs.
+    # Outside the function, so that activation checkpointing can skip a layer's last frozen product.
     for output, layer in zip(outputs, frozen, strict=True):
         output.data = add_product(output.data, inputs.data, _weight(layer, inputs.dtype).T)
     return outputs

@@ -161,7 +161,7 @@ def _divide(corpus: Corpus, config: Config) -> None:
     corpus.train, corpus.mining = hold_out(corpus.train, count, f"{config.seed} mining")
 
 
-def describe(corpus: Corpus) -> None:
+def describe(corpus: Corpus, *, listed: bool = True) -> None:
     log.info("Rows: %s.", ", ".join(f"{len(rows)} {name}" for name, rows in corpus.parts().items() if rows) or "none")
     if corpus.held_out_tools:
         log.info("Tools that training does not see: %d.", len(corpus.held_out_tools))
@@ -169,4 +169,5 @@ def describe(corpus: Corpus) -> None:
         log.warning("%d rows have reasoning text, which is not trained. data.reasoning=text trains it.", thinking)
     if corpus.dropped:
         counts = Counter(problem.code for problem in corpus.dropped).most_common()
-        log.warning("Left out, and listed in dropped.jsonl: %s.", ", ".join(f"{n} {code}" for code, n in counts))
+        where = ", and listed in dropped.jsonl" if listed else ""
+        log.warning("Left out%s: %s.", where, ", ".join(f"{n} {code}" for code, n in counts))

@@ -19,19 +19,19 @@ from fctrain.chat.model import Reply, Request
 from fctrain.config import Config
 from fctrain.console import log
 from fctrain.data.cache import cached
-from fctrain.errors import FctrainError
 from fctrain.evaluate.scores import results_of, score
 from fctrain.files import atomically, read_json, write_json, write_json_lines
 from fctrain.train import mining
 from fctrain.train.curriculum import SftStage, encode_steps, plan_steps
 from fctrain.train.fitting import chosen_fall, fit
 from fctrain.train.folder import FORMAT_VERSION, RunFolder
+from fctrain.train.memory import generation_advice, if_out_of_memory, training_advice
 from fctrain.train.preflight import Prepared, prepare
 from fctrain.train.processes import Processes
 from fctrain.train.report import percent, write_report
 from fctrain.train.sampling import saved_replies
 from fctrain.train.trainers import Dpo, Job, Sft
-from fctrain.tree.packing import PLAIN, TREE
+from fctrain.tree.packing import packing_of
 
 Metrics = dict[str, Any]
 
@@ -40,20 +40,14 @@ def train(config: Config, processes: Processes) -> Metrics:
     """Run or continue the pipeline, and return what metrics.json holds."""
     folder = RunFolder(Path(config.run_dir).expanduser())
     with folder.locked() if processes.is_main else nullcontext():
-        try:
-            run = Run(config, folder, processes, prepare(config, folder, processes))
-            run.promote(run.evaluate("base", run.prepared.start), run.prepared.start)
-            for stage in run.prepared.stages:
-                run.sft(stage)
-            for number in range(1, config.dpo.rounds + 1):
-                if not run.dpo_round(f"dpo:{number}", number):
-                    break
-            return run.finish()
-        except torch.OutOfMemoryError as error:
-            raise FctrainError(
-                "The GPU ran out of memory. Lower runtime.tokens_per_pass (training) or runtime.generation_tokens "
-                "(evaluation and mining), and run again: the run continues."
-            ) from error
+        run = Run(config, folder, processes, prepare(config, folder, processes))
+        run.promote(run.evaluate("base", run.prepared.start), run.prepared.start)
+        for stage in run.prepared.stages:
+            run.sft(stage)
+        for number in range(1, config.dpo.rounds + 1):
+            if not run.dpo_round(f"dpo:{number}", number):
+                break
+        return run.finish()
 
 
 @dataclass
@@ -83,7 +77,8 @@ class Run:
         settings, stage, seed = self.config.dpo, self.folder.stage(name), f"{self.config.seed} {name}"
         cases = mining.prompts_of_round(self.prepared.mining, number, settings.mining)
         requests = mining.requests_for(cases, settings.mining, seed)
-        replies = self.generate(f"{name} mining", requests, stage.path / "samples", self.adapter)
+        server = self.config.runtime.mining_server
+        replies = self.generate(f"{name} mining", requests, stage.path / "samples", self.adapter, server)
         mined = mining.mine(cases, replies, self.prepared.base, settings.mining, seed)
         mined.pairs += self.prepared.preferences
         if not mined.pairs:
@@ -112,19 +107,26 @@ class Run:
 
     def fit(self, name: str, steps: list[list[int]], make: Callable[[PeftModel, Job], Sft | Dpo]) -> None:
         config, base, stage = self.config, self.prepared.base, self.folder.stage(name)
-        packing = TREE if base.tree else PLAIN
+        packing = packing_of(base.tree)
         job = Job(
             name, stage.checkpoints, steps, base.tokenizer, packing, self.processes, config.runtime, config.seed,
             config.report_to,
         )  # fmt: skip
         _free_memory()
         model = base.with_adapter(self.adapter) if self.adapter else base.with_new_adapter(config.adapter, config.seed)
-        fit(make(model, job), stage, None if self.has_trained else config.resume_from)
+        trainer = make(model, job)
+        longest = max(packing.added_tokens([], row) for row in trainer.rows)
+        with if_out_of_memory(name, training_advice(config.runtime, longest)):
+            fit(trainer, stage, None if self.has_trained else config.resume_from)
         self.has_trained = True
 
-    def generate(self, title: str, requests: Sequence[Request], folder: Path, adapter: Path | None) -> list[Reply]:
+    def generate(
+        self, title: str, requests: Sequence[Request], folder: Path, adapter: Path | None, server: str | None = None
+    ) -> list[Reply]:
+        config, base = self.config, self.prepared.base
         _free_memory()
-        return saved_replies(title, requests, folder, self.prepared.base, adapter, self.config, self.processes)
+        with if_out_of_memory(title, generation_advice(config.runtime)):
+            return saved_replies(title, requests, folder, base, adapter, config, self.processes, server)
 
     def evaluate(self, name: str, adapter: Path | None, **facts: Any) -> Metrics:
         """Score an adapter on the held-out cases, and add the stage to the metrics."""

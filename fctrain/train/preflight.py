@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from transformers.integrations import get_available_reporting_integrations
 
 from fctrain.chat.conversation import Conversation, ToolSpec
-from fctrain.chat.window import fit_prompt
+from fctrain.chat.window import Window, fit_prompt
 from fctrain.config import Config
 from fctrain.console import log
 from fctrain.data.cache import cached
@@ -26,6 +27,7 @@ from fctrain.train.curriculum import SftStage, encode_rows, joined_windows, plan
 from fctrain.train.folder import RunFolder
 from fctrain.train.mining import Pair, pair_of
 from fctrain.train.processes import Processes
+from fctrain.train.sampling import check_mining_server
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     processes.on_main(lambda: folder.check_settings(config))
     if unknown := set(config.report_to) - {"none", *get_available_reporting_integrations()}:
         raise FctrainError(f"report_to={min(unknown)} is not a tracker that is installed here.")
+    if config.model.quantization and processes.shards(config.runtime):
+        raise FctrainError(
+            "FSDP2 cannot shard a quantised model. Use model.quantization=nf4 with DDP, or leave it out."
+        )
     if config.resume_from:
         named_checkpoint(config.resume_from, folder.interrupted_stage().checkpoints)
     corpus = load_corpus(config)
@@ -53,11 +59,10 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     if start := _starting_adapter(config, fingerprints["the model's files"]):
         fingerprints["init_from"] = hashlib.sha256((start / "adapter_model.safetensors").read_bytes()).hexdigest()
 
-    with cached(base.encoder) as encoder:
-        by_stage, left_out = encode_rows(corpus.train, encoder, base.window)
-        by_stage[Stage.SINGLE_TURN] += joined_windows(corpus.train, encoder, base.window, config)
-    corpus.dropped += left_out
-    preferences = _encode_preferences(corpus, base)
+    if (server := config.runtime.mining_server) and config.dpo.rounds and not (folder.path / "metrics.json").exists():
+        processes.on_main(lambda: check_mining_server(server, base, config))
+
+    by_stage, preferences = encode_corpus(corpus, base, config)
     processes.on_main(lambda: folder.begin(config, fingerprints))
     processes.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(Problem.as_dict, corpus.dropped)))
     describe(corpus)
@@ -65,19 +70,13 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     skipped = {}
 
     def cases(name: str, rows: list[Row[Conversation]], limit: int | None) -> list[Case]:
-        shuffled = random.Random(f"{config.seed} {name}").sample(rows, len(rows))
-        found, skipped[name] = cases_of(shuffled, lambda p: fit_prompt(p, base.encoder, base.window) is not None, limit)
-        if rows:
-            others = ", ".join(f"{count} {reason}" for reason, count in skipped[name].items())
-            log.info("Cases for %s: %d%s.", name, len(found), f"; other turns: {others}" if others else "")
+        found, skipped[name] = cases_in(rows, name, limit, base, config.seed)
         return found
 
     held_out = {name: cases(name, corpus.parts()[name], config.eval.max_cases) for name in ("validation", "test")}
     mining = cases("mining", corpus.mining, config.dpo.rounds * config.dpo.mining.max_prompts)
     stages = plan_curriculum(by_stage, config)
-    if not stages and not (config.dpo.rounds and (mining or preferences)):
-        cause = f" {len(corpus.dropped)} left out, such as {corpus.dropped[0]}." if corpus.dropped else ""
-        raise FctrainError(f"There is nothing to train on.{cause}")
+    require_work(bool(stages or (config.dpo.rounds and (mining or preferences))), corpus)
     if not held_out["validation"] and config.dpo.rounds:
         log.warning("There are no validation cases, so every DPO round is promoted. Set data.validation_size.")
     if config.dpo.rounds == 0 and preferences:
@@ -89,6 +88,33 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
         "turns_not_scored": skipped,
     }
     return Prepared(base, start, stages, held_out, mining, preferences, corpus.distractors, counts)
+
+
+def encode_corpus(corpus: Corpus, base: BaseModel, config: Config) -> tuple[dict[Stage, list[Window]], list[Pair]]:
+    """The training rows and the preference pairs. What does not fit the window joins the corpus's dropped rows."""
+    with cached(base.encoder) as encoder:
+        by_stage, left_out = encode_rows(corpus.train, encoder, base.window)
+        by_stage[Stage.SINGLE_TURN] += joined_windows(corpus.train, encoder, base.window, config)
+    corpus.dropped += left_out
+    return by_stage, _encode_preferences(corpus, base)
+
+
+def cases_in(
+    rows: list[Row[Conversation]], name: str, limit: int | None, base: BaseModel, seed: int
+) -> tuple[list[Case], Mapping[str, int]]:
+    """Up to `limit` cases, and how many other turns there were for each reason."""
+    shuffled = random.Random(f"{seed} {name}").sample(rows, len(rows))
+    found, skipped = cases_of(shuffled, lambda prompt: fit_prompt(prompt, base.encoder, base.window) is not None, limit)
+    if rows:
+        others = ", ".join(f"{count} {reason}" for reason, count in skipped.items())
+        log.info("Cases for %s: %d%s.", name, len(found), f"; other turns: {others}" if others else "")
+    return found, skipped
+
+
+def require_work(has_work: bool, corpus: Corpus) -> None:
+    if not has_work:
+        cause = f" {len(corpus.dropped)} left out, such as {corpus.dropped[0]}." if corpus.dropped else ""
+        raise FctrainError(f"There is nothing to train on.{cause}")
 
 
 def _open_base(config: Config, folder: RunFolder, processes: Processes) -> BaseModel:

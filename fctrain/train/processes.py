@@ -12,6 +12,7 @@ import torch.distributed as distributed
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 
+from fctrain.config import RuntimeConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
 
@@ -28,6 +29,9 @@ class Processes:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def shards(self, runtime: RuntimeConfig) -> bool:
+        return self.count > 1 and (runtime.shard_base or self.launched_with_fsdp)
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, by rank."""
@@ -76,6 +80,9 @@ def start_processes(device: str) -> Processes:
     # fctrain shards the frozen layers itself. Trainer would shard the adapter too, and store it in another format.
     fsdp = parse_flag_from_env("ACCELERATE_USE_FSDP")
     os.environ.pop("ACCELERATE_USE_FSDP", None)
+    # Sequences differ in length from pass to pass, which would leave gaps between fixed blocks of GPU memory.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     cpu = device == "cpu" or not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
     # One process may wait long for another, which is downloading a model or generating long replies.
     state = PartialState(cpu=cpu, timeout=timedelta(hours=3))

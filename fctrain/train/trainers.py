@@ -75,7 +75,7 @@ class _WholeSteps(Trainer):
         for parameter, value in zip(self.trained, adapter, strict=True):
             parameter.data = value
         model.train()
-        self.sharded = job.processes.count > 1 and (job.runtime.shard_base or job.processes.launched_with_fsdp)
+        self.sharded = job.processes.shards(job.runtime)
         if self.sharded:
             shard_frozen_layers(model, job.processes)
 

@@ -163,3 +163,7 @@ PLAIN = Packing(
     order=lambda row: -_longest(row),
     added_tokens=lambda taken, row: len(row) * _longest(taken[0] if taken else row),
 )
+
+
+def packing_of(tree: bool) -> Packing:
+    return TREE if tree else PLAIN

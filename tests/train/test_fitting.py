@@ -1,13 +1,16 @@
 import math
+import signal
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import TrainerCallback
 
 from fctrain.errors import FctrainError
 from fctrain.train.curriculum import plan_steps
 from fctrain.train.fitting import chosen_fall, fit
 from fctrain.train.folder import StageFolder
+from fctrain.train.stopping import Terminated
 from fctrain.train.trainers import Dpo, EncodedPair, Sft
 from tests.training import adapted, job_for, random_rows, read, smoke
 
@@ -54,6 +57,46 @@ def test_a_resumed_stage_has_the_steps_and_weights_of_an_unbroken_one(open_tiny,
     stage = interrupted(make, base, tmp_path / "broken", step)
     assert outcome(make, base, stage) == outcome(make, base, StageFolder(tmp_path / "whole"))
     assert f"continuing after step {step}" in caplog.text
+
+
+class SigtermIn(StopAfter):
+    def on_step_begin(self, args, state, control, **_):
+        if state.global_step + 1 == self.step:
+            signal.raise_signal(signal.SIGTERM)
+
+
+@pytest.mark.parametrize(("step", "message"), [(1, "saved after step 1"), (4, "is finished")])
+def test_sigterm_saves_the_step_that_is_under_way(open_tiny, tmp_path, step, message):
+    base, stage = open_tiny(), StageFolder(tmp_path / "stopped")
+    trainer = dpo(base, stage)
+    trainer.add_callback(SigtermIn(step))
+    with pytest.raises(Terminated, match=message):
+        fit(trainer, stage)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if step < 4:
+        assert [path.name for path in stage.checkpoints.iterdir()] == ["checkpoint-1"]
+        fit(dpo(base, stage), stage)
+    assert (stage.adapter / "adapter_model.safetensors").read_bytes() == outcome(dpo, base, StageFolder(tmp_path))[1]
+
+
+@pytest.mark.parametrize(("kind", "rows", "section"), [(Sft, ROWS, "sft"), (Dpo, PAIRS, "dpo")])
+def test_nf4_with_an_8_bit_optimizer_resumes_to_the_same_bytes(open_tiny, tmp_path, kind, rows, section):
+    # bitsandbytes keeps the state of a small matrix in 32 bits, so the rank is high.
+    base, config, made = open_tiny(quantization="nf4", dtype="bfloat16"), smoke("adapter.rank=64"), []
+    settings = getattr(config, section).model_copy(update={"optimizer": "adamw_8bit"})
+
+    def make(base, stage):
+        job = job_for(base, stage.checkpoints, [[0], [1], [2], [3]])
+        made.append(kind(base.with_new_adapter(config.adapter, 0), rows, job, settings))
+        return made[-1]
+
+    stage = interrupted(make, base, tmp_path / "broken", 2)
+    assert outcome(make, base, stage) == outcome(make, base, StageFolder(tmp_path / "whole"))
+    assert made[-1].model.get_decoder().layers[0].mlp.up_proj.base_layer.weight.dtype == torch.uint8
+    assert torch.uint8 in {state["state1"].dtype for state in made[-1].optimizer.state.values()}
+    assert {tensor.dtype for tensor in load_file(stage.adapter / "adapter_model.safetensors").values()} == {
+        torch.float32
+    }
 
 
 @pytest.mark.parametrize("lost", ["*", "optimizer.pt", "no file"])

@@ -7,15 +7,24 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
-from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig, Qwen3Config, TrainerCallback
+from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig, Qwen3Config
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from fctrain.chat.encoder import Encoded
-from fctrain.train.trainers import Dpo, EncodedPair, Sft
+from fctrain.train.trainers import Dpo, Sft
+from fctrain.tree import kernels
 from fctrain.tree.packing import Packing, TokenScores
-from tests.training import adapted, job_for, random_rows, smoke
+from tests.training import (
+    UNCLIPPED,
+    adapted,
+    encoded_pairs,
+    first_step,
+    job_for,
+    move_from_reference,
+    random_pairs,
+    random_rows,
+)
 
-UNCLIPPED = smoke("sft.max_grad_norm=0", "dpo.max_grad_norm=0")
 STOCK = {
     "max_steps": 1,
     "max_grad_norm": 0,
@@ -37,18 +46,6 @@ LAYOUTS = [
 ]
 
 
-def first_step(trainer):
-    gradients = []
-
-    class Capture(TrainerCallback):
-        def on_pre_optimizer_step(self, *_, model, **__):
-            gradients.extend(p.grad.flatten().clone() for p in model.parameters() if p.requires_grad)
-
-    trainer.add_callback(Capture())
-    trainer.train()
-    return trainer.state.log_history[0], torch.cat(gradients)
-
-
 def assert_same_step(ours, stock, metrics):
     assert stock[1].norm() > 0.01
     assert (ours[1] - stock[1]).norm() / stock[1].norm() < 1e-5
@@ -57,14 +54,16 @@ def assert_same_step(ours, stock, metrics):
         assert ours[0][name] == pytest.approx(stock[0][name], rel=1e-4, abs=1e-5), name
 
 
-def stock_sft(base, rows, folder):
+def stock_sft(base, rows, folder, **adapter):
     columns = {
         "input_ids": [r.ids.tolist() for r in rows],
         "labels": [np.where(r.trained, r.ids, -100).tolist() for r in rows],
     }
     args = SFTConfig(str(folder), per_device_train_batch_size=len(rows), **STOCK)
     return first_step(
-        SFTTrainer(adapted(base), args, train_dataset=Dataset.from_dict(columns), processing_class=base.tokenizer)
+        SFTTrainer(
+            adapted(base, **adapter), args, train_dataset=Dataset.from_dict(columns), processing_class=base.tokenizer
+        )
     )
 
 
@@ -102,31 +101,15 @@ def test_every_supported_architecture_equals_stock_trl(open_tiny, tmp_path, arch
     assert_same_step(ours, stock_sft(open_tiny(False, tmp_path), rows, tmp_path), [])
 
 
-def random_pairs(seed):
-    """Token lists (prompt, chosen, rejected). Prompts share prefixes, sides share openings, and one pair repeats."""
-    chance = np.random.default_rng(seed)
-    triples = []
-    for prompt in random_rows(seed, 6):
-        opening = chance.integers(3, 6, chance.integers(0, 4)).tolist()
-        sides = [opening + chance.integers(3, 300, chance.integers(1, 9)).tolist() for _ in range(2)]
-        triples.append((prompt.ids.tolist(), *sides))
-    return triples + triples[:1]
-
-
-def encoded_pairs(triples, rated=False):
-    def side(prompt, completion):
-        return Encoded(
-            np.array(prompt + completion, dtype=np.int32), np.arange(len(prompt + completion)) >= len(prompt)
-        )
-
-    return [EncodedPair(side(prompt, chosen), side(prompt, rejected), rated) for prompt, chosen, rejected in triples]
-
-
-def move_from_reference(model):
-    generator = torch.Generator().manual_seed(1)
-    for name, parameter in model.named_parameters():
-        if ".default." in name:
-            parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator)
+@pytest.mark.parametrize("targets", ["all-linear", ("q_proj", "v_proj", "up_proj")])
+def test_large_products_and_partly_adapted_layers_equal_stock_trl(open_tiny, tmp_path, monkeypatch, targets):
+    """The tiny model's products are too small for oneDNN, unless it is told to take them all."""
+    monkeypatch.setattr(kernels, "LARGE_PRODUCT", 1)
+    monkeypatch.setattr(kernels, "_has_avx512", torch.backends.mkldnn.is_available)
+    base, rows = open_tiny(), random_rows(0, 12)
+    job = job_for(base, tmp_path, [list(range(12))], activation_checkpointing=True)
+    ours = first_step(Sft(adapted(base, target_modules=targets), rows, job, UNCLIPPED.sft))
+    assert_same_step(ours, stock_sft(open_tiny(tree=False), rows, tmp_path, target_modules=targets), [])
 
 
 class TokenizedDpo(DPOTrainer):

@@ -2,15 +2,20 @@
 
 import math
 import shutil
+import signal
 
 import pytest
+import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
 from fctrain.chat.qwen import QWEN
 from fctrain.cli.main import main
+from fctrain.cli.settings import RECIPES
 from fctrain.train import pipeline
 from fctrain.train.folder import RunFolder
+from fctrain.train.trainers import Sft
+from fctrain.tree import decoding
 from tests.samples import (
     GOATS_OVER_HENS,
     ONE_CALL,
@@ -164,10 +169,45 @@ def test_bfloat16_with_activation_checkpointing_goes_through(train, tmp_path):
     )
 
 
-def test_the_7b_recipe_runs_with_a_tiny_model_in_its_place(fctrain, tmp_path):
-    overrides = ["model=tiny", "runtime.device=cpu", "data.train=[{path:demo,rows:12}]", "eval.max_new_tokens=2"]
-    assert fctrain("train", "recipe=qwen2_5_7b", *overrides, "dpo.rounds=1", f"run_dir={tmp_path}")[0] == 0
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name.startswith("qwen2_5_7b")])
+def test_each_7b_recipe_runs_with_a_tiny_untied_model_in_its_place(fctrain, tiny_folder, tmp_path, recipe):
+    assert not read(tiny_folder / "config.json")["tie_word_embeddings"]
+    overrides = [f"model.name={tiny_folder}", "runtime.device=cpu", "data.train=[{path:demo,rows:12}]"]
+    overrides += ["eval.max_new_tokens=2", "dpo.rounds=1", "curriculum=mixed"]
+    assert fctrain("train", f"recipe={recipe}", *overrides, f"run_dir={tmp_path}")[0] == 0
     assert read(tmp_path / "metrics.json")["final"] == "dpo:1"
+
+
+def test_the_smoke_recipe_passes_with_nf4_on_both_paths(train, tmp_path):
+    assert train("--multirun", "packing=tree,none", "model.quantization=nf4", "dpo.rounds=1")[0] == 0
+    for stage in ("sft-single_turn", "dpo-1"):
+        tree, plain = (read(tmp_path / f"run/packing={p}/stages/{stage}/history.json") for p in ("tree", "none"))
+        assert [step["loss"] for step in tree] == pytest.approx([step["loss"] for step in plain], rel=1e-4)
+
+
+def test_out_of_memory_names_the_setting_and_the_run_goes_on_with_it(train, monkeypatch):
+    score, generate = Sft.score, decoding.generate
+
+    def small_training(trainer, sequences):
+        if trainer.state.global_step == 2 and trainer.job.runtime.tokens_per_pass > 4096:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB.")
+        return score(trainer, sequences)
+
+    monkeypatch.setattr(Sft, "score", small_training)
+    monkeypatch.setattr(decoding, "generate", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    code, _, err = train("dpo.rounds=0")
+    assert code == 2 and "base evaluation ran out of memory. Run again with runtime.generation_tokens=65536" in err
+    monkeypatch.setattr(decoding, "generate", generate)
+    code, _, err = train("dpo.rounds=0")
+    assert code == 2 and "sft:single_turn ran out of memory" in err and "runtime.tokens_per_pass=4096" in err
+    code, _, err = train("dpo.rounds=0", "runtime.tokens_per_pass=4096")
+    assert code == 0 and "continuing after step 2" in err
+
+
+def test_sigterm_outside_training_ends_the_run_at_once(train, monkeypatch):
+    monkeypatch.setattr(decoding, "generate", lambda *_: signal.raise_signal(signal.SIGTERM))
+    code, _, err = train()
+    assert code == 143 and "The same command continues the run" in err
 
 
 def test_real_chinese_data_goes_through(train, tmp_path, public_data):

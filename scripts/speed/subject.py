@@ -1,0 +1,63 @@
+"""The model that both trainers train: one set of frozen weights, and a fresh copy of one adapter for each run."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
+
+from fctrain.chat.qwen import QWEN
+from fctrain.models.markers import grow_tables
+from fctrain.models.tokenizer import model_folder, open_tokenizer
+from speed.qwen import qwen_7b_config, qwen_tokenizer
+
+RANDOM_7B = "random-7b"
+SMALL_LAYERS = 2
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: PeftModel
+    tokenizer: PreTrainedTokenizerBase
+
+    def fresh(self) -> PeftModel:
+        frozen = {id(parameter): parameter for parameter in self.model.parameters() if not parameter.requires_grad}
+        return copy.deepcopy(self.model, frozen)
+
+    def shrunk(self, vocabulary: int) -> "Subject":
+        """Random layers of the same width, but few. The head shrinks with them, or it would be most of the work."""
+        config = copy.deepcopy(self.model.config)
+        config.update({"num_hidden_layers": min(SMALL_LAYERS, config.num_hidden_layers), "vocab_size": vocabulary})
+        name = f"{config.num_hidden_layers} random layers of {self.name}, with {vocabulary} tokens"
+        return Subject(name, _adapted(AutoModelForCausalLM.from_config(config, dtype=self.model.dtype)), self.tokenizer)
+
+
+def load_subject(name: str, device: torch.device) -> Subject:
+    dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+    torch.manual_seed(0)
+    if name == RANDOM_7B:
+        with device:
+            return Subject(
+                name, _adapted(AutoModelForCausalLM.from_config(qwen_7b_config(), dtype=dtype)), qwen_tokenizer()
+            )
+    tokenizer, _ = open_tokenizer(name, None, QWEN)
+    model = AutoModelForCausalLM.from_pretrained(model_folder(name, None, weights=True), dtype=dtype).to(device)
+    grow_tables(model, len(tokenizer))
+    return Subject(Path(name).name, _adapted(model), tokenizer)
+
+
+def _adapted(model: PreTrainedModel) -> PeftModel:
+    adapted = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear"))
+    nudge(adapted, seed=0)  # while B is zero, A has no gradient to compare
+    return adapted
+
+
+@torch.no_grad()
+def nudge(model: PeftModel, seed: int) -> None:
+    generator = torch.Generator(model.device).manual_seed(seed)
+    for name, parameter in model.named_parameters():
+        if "lora_B.default" in name:
+            parameter += 1e-3 * torch.randn(parameter.shape, generator=generator, device=model.device)

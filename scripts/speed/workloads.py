@@ -1,0 +1,85 @@
+"""The rows of each workload's steps. The `own_tools` files are frozen, so that figures stay comparable."""
+
+import random
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fctrain.chat.conversation import Preference
+from fctrain.chat.encoder import Encoded, Encoder
+from fctrain.chat.window import fit_preference, split_into_windows
+from fctrain.data.rows import Reading, read_rows
+from fctrain.data.rows import Row as FileRow
+from fctrain.data.toolfiles import load_tools
+from fctrain.tree.packing import Row
+
+HERE = Path(__file__).parent
+WINDOW = 8192
+UNSHARED_LENGTH = 4096
+
+Step = list[Row]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    file: str | None  # None stands for random tokens, all of them trained
+    rows_per_step: int = 16
+    tools: str | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    public: bool = False  # its files are under --data
+    long: bool = False  # a CPU needs a smaller model for it
+
+    def steps(self, count: int, encoder: Encoder, data: Path | None) -> list[Step]:
+        wanted = count * self.rows_per_step
+        folder = data if self.public and data else HERE
+        rows = self._read(folder / self.file, folder, encoder) if self.file else _random_rows(wanted, encoder)
+        chance = random.Random(0)
+        return [chance.sample(rows, self.rows_per_step) for _ in range(count)]
+
+    def _read(self, path: Path, folder: Path, encoder: Encoder) -> list[Row]:
+        reading = Reading(tools=load_tools(str(folder / self.tools)) if self.tools else (), **self.reading)
+        rows: list[Row] = []
+        for item in (row.item for row in read_rows(str(path), reading, encoder.dialect) if isinstance(row, FileRow)):
+            if isinstance(item, Preference):
+                rows.append(fit_preference(item, encoder, WINDOW))
+            else:
+                rows += [(window.encoded,) for window in split_into_windows(item, encoder, WINDOW)[0]]
+        return rows
+
+
+def _random_rows(count: int, encoder: Encoder) -> list[Row]:
+    ids = np.random.default_rng(0).integers(encoder.tokenizer.get_vocab_size(), size=(count, UNSHARED_LENGTH))
+    return [(Encoded(row.astype(np.int32), np.arange(UNSHARED_LENGTH) > 0),) for row in ids]
+
+
+def renumbered(steps: list[Step]) -> tuple[list[Step], int]:
+    """The same rows in a vocabulary of only the tokens that they use, and its size."""
+    used = np.unique(np.concatenate([sequence.ids for step in steps for row in step for sequence in row]))
+
+    def renumber(sequence: Encoded) -> Encoded:
+        return Encoded(used.searchsorted(sequence.ids).astype(np.int32), sequence.trained)
+
+    return [[tuple(map(renumber, row)) for row in step] for step in steps], len(used)
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("own_tools_sft", "own_tools_sft.jsonl", tools="own_tools.json"),
+        Workload("own_tools_dpo", "own_tools_dpo.jsonl", 8, tools="own_tools.json"),
+        Workload("stock_sft", "openai/stock_toolcall_training.jsonl", public=True),
+        Workload("glaive_sft", "glaive/glaive_toolcall_en_demo.json", public=True),
+        Workload(
+            "tau_sft",
+            "tau-bench/gpt-4o-airline.json",
+            tools="tau-bench/airline_tools.json",
+            reading={"fields": {"messages": "traj"}, "where": {"reward": 1}},
+            public=True,
+            long=True,
+        ),
+        Workload("unshared_sft", None, 4, long=True),
+    )
+}

@@ -1,0 +1,146 @@
+"""The CUDA path against the plain one. These run apart from the other tests: accelerate allows a process one device."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from fctrain.chat.model import Request
+from fctrain.models.local import LocalModel
+from fctrain.synth.demo import demo_conversations
+from fctrain.train.trainers import Dpo, Sft
+from fctrain.tree import attention, kernels
+from fctrain.tree.flash import FlashAttention
+from fctrain.tree.layout import build_tree
+from fctrain.tree.tiled import TiledAttention
+from tests.training import (
+    UNCLIPPED,
+    adapted,
+    encoded_pairs,
+    first_step,
+    job_for,
+    move_from_reference,
+    random_pairs,
+    random_rows,
+    read,
+)
+
+pytestmark = pytest.mark.skipif(not os.environ.get("FCTRAIN_GPU_TESTS"), reason="scripts/gpu_check.sh runs these")
+CUDA = torch.device("cuda", 0)
+
+
+def error(found, expected):
+    return float((found.float() - expected).norm() / expected.norm())
+
+
+def forest(prefixes, branches):
+    chance = np.random.default_rng(0)
+    rows = [
+        np.r_[[root] * (prefix - chance.integers(20)), chance.integers(9, 99, chance.integers(1, 80))]
+        for root, prefix in enumerate(prefixes)
+        for _ in range(branches)
+    ]
+    return build_tree([ids.astype(np.int32) for ids in rows])
+
+
+def heads(tree, dtype):
+    torch.manual_seed(0)
+    drawn = (torch.randn(1, len(tree.tokens), count, 128, device=CUDA).bfloat16() for count in (28, 4, 4, 28))
+    return [tensor.to(dtype).transpose(1, 2).requires_grad_() for tensor in drawn]
+
+
+def attended(attend, tree, dtype):
+    *inputs, gradient = heads(tree, dtype)
+    output = attend(*inputs, 0.15)
+    return output.detach(), *torch.autograd.grad(output, inputs, gradient)
+
+
+def test_the_kernels_pass_their_own_checks():
+    assert attention._flash_works(CUDA, torch.bfloat16) and kernels._compiler_works(CUDA)
+
+
+@pytest.mark.parametrize(("prefixes", "branches", "calls"), [([500], 16, 1), ([30, 900], 3, 1), ([2000, 700], 16, 2)])
+def test_attention_equals_the_dense_mask(prefixes, branches, calls):
+    tree = forest(prefixes, branches)
+    nodes, ends = torch.arange(len(tree.tokens), device=CUDA), torch.tensor(tree.subtree_end, device=CUDA)
+    mask = (nodes <= nodes[:, None]) & (nodes[:, None] < ends)
+
+    def dense(query, key, value, scale):
+        return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
+
+    expected, flash = attended(dense, tree, torch.float32), FlashAttention(tree, CUDA)
+    assert len(flash.calls) == calls
+    assert max(map(error, attended(flash, tree, torch.bfloat16), expected)) < 1e-2
+    assert max(map(error, attended(TiledAttention(tree, CUDA), tree, torch.float32), expected)) < 1e-5
+
+
+def test_a_long_prefix_with_many_branches_takes_little_memory_and_no_host_sync():
+    tree = forest([4000], 100)
+    attend, (*inputs, gradient) = FlashAttention(tree, CUDA), heads(tree, torch.bfloat16)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        attend(*inputs, 0.1).backward(gradient)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.cuda.max_memory_allocated() - before < 2**30
+
+
+def sft(base, folder, **runtime):
+    return Sft(adapted(base), random_rows(0, 24), job_for(base, folder, [list(range(24))], **runtime), UNCLIPPED.sft)
+
+
+def dpo(base, folder, **runtime):
+    pairs = encoded_pairs(random_pairs(0))
+    trainer = Dpo(adapted(base), pairs, job_for(base, folder, [list(range(len(pairs)))], **runtime), UNCLIPPED.dpo)
+    trainer.reference = trainer.log_probs()
+    move_from_reference(trainer.model)
+    return trainer
+
+
+@pytest.mark.parametrize("quantization", [None, "nf4"])
+@pytest.mark.parametrize("make", [sft, dpo])
+def test_a_step_is_as_near_to_plain_float32_as_plain_bfloat16_is(open_tiny, tmp_path, monkeypatch, make, quantization):
+    def step(tree, dtype, **runtime):
+        base = open_tiny(tree, device=CUDA, dtype=dtype, quantization=quantization)
+        logs, gradient = first_step(make(base, tmp_path, **runtime))
+        return logs["loss"], gradient
+
+    loss, gradient = step(False, "float32")
+    allowed = 1.5 * error(step(False, "bfloat16")[1], gradient)
+    for dtype, smallest_compiled, checkpointing in (
+        ("float32", 2**40, False),
+        ("bfloat16", 2**40, False),
+        ("bfloat16", 1, True),
+    ):
+        monkeypatch.setattr(kernels, "LARGE_TENSOR", smallest_compiled)
+        found = step(True, dtype, activation_checkpointing=checkpointing, tokens_per_pass=150)
+        assert found[0] == pytest.approx(loss, rel=1e-5 if dtype == "float32" else 1e-2)
+        assert error(found[1], gradient) < (1e-5 if dtype == "float32" else allowed)
+
+
+def test_greedy_replies_equal_those_of_transformers(open_tiny):
+    requests = [Request(row.before(1)) for row in demo_conversations(12, "test", 0)]
+    bases = [open_tiny(tree, device=CUDA) for tree in (True, False)]
+    ours, plain = (LocalModel(base, base.for_generation(None), 12, 10**6).reply(requests) for base in bases)
+    assert ours == plain
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["adapter.train_markers=true"],
+        ["model.quantization=nf4", "sft.optimizer=adamw_8bit", "dpo.optimizer=adamw_8bit", "adapter.rank=64"],
+    ],
+)
+def test_the_smoke_recipe_in_bfloat16(fctrain, tmp_path, overrides):
+    words = "model.dtype=bfloat16", "runtime.activation_checkpointing=true", *overrides
+    code, _, err = fctrain("train", "recipe=smoke", f"run_dir={tmp_path}", *words)
+    assert code == 0 and "Running on cuda" in err and "warning" not in err, err
+    assert read(tmp_path / "metrics.json")["stages"][-1]["first_sigmoid_loss"] == pytest.approx(math.log(2), abs=0.03)
+    losses = [step["loss"] for step in read(tmp_path / "stages/sft-single_turn/history.json")]
+    assert losses[-1] < losses[0]
