@@ -71,8 +71,9 @@ def _print_memory(memory: dict[str, Any] | None, gib: int) -> None:
         print("There is no memory estimate for packing=none.")
         return
     weights, training, generation = (memory[f"{part}_bytes"] / gib for part in ("weight", "training", "generation"))
+    place = "GPU" if memory["device"] == "cuda" else "CPU process"
     print(
-        f"Memory on each {'GPU' if memory['device'] == 'cuda' else 'CPU process'}, at most: {training:.1f} GiB to train "
+        f"Memory on each {place}, at most: {training:.1f} GiB to train "
         f"and {generation:.1f} GiB to generate. The weights take {weights:.1f} GiB."
     )
     for device in memory["devices"]:

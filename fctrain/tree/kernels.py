@@ -33,19 +33,19 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    """Torch sends float32 products to MKL, which leaves AMD's AVX-512 unused and so runs at half of oneDNN's rate."""
-    return (
-        left.is_cpu and left.dtype == torch.float32 and left.numel() * right.size(1) >= LARGE_PRODUCT and _has_avx512()
-    )
+    large = left.numel() * right.size(1) >= LARGE_PRODUCT
+    return large and left.is_cpu and left.dtype == torch.float32 and _mkl_is_slow()
 
 
 @cache
-def _has_avx512() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+def _mkl_is_slow() -> bool:
+    """Torch sends float32 products to MKL, which leaves AMD's AVX-512 unused and so runs at half of oneDNN's rate."""
+    cpu = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and "Intel" not in cpu["cpu_name"] and bool(cpu.get("avx512_f"))
 
 
 def _dense(matrix: Tensor) -> Tensor:
-    """oneDNN reads a matrix by rows or by columns, but is a hundred times slower on a slice with gaps."""
+    """oneDNN reads a matrix by rows or by columns, but is over a hundred times slower on a slice with gaps."""
     return matrix if matrix.T.is_contiguous() else matrix.contiguous()
 
 
