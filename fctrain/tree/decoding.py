@@ -16,6 +16,7 @@ from fctrain.tree.layout import PrefixTree, build_tree, shared_length, sort_key
 Pick = Callable[[Tensor, list[int]], Tensor]
 
 FINISHED_SHARE = 0.2  # dropping finished rows copies the cache, so it waits until there are this many
+GROWTH = 64  # slots added to the cache at a time: most replies end long before the limit
 
 
 def batches(prompts: Sequence[TokenIds], max_new_tokens: int, budget: int, *, shared: bool) -> Iterator[list[int]]:
@@ -44,12 +45,12 @@ class _Layer:
 class _Cache:
     """Each row's own tokens are padded on the left, so that all rows write their next token to the same slot."""
 
-    def __init__(self, tree: PrefixTree, max_new_tokens: int, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, tree: PrefixTree, device: torch.device, dtype: torch.dtype) -> None:
         self.common = min(shared_length(tree.paths[0], path) for path in tree.paths)
         own = [torch.from_numpy(path[self.common :]) for path in tree.paths]
         nodes = pad_sequence(own, batch_first=True, padding_value=-1, padding_side="left")
         self.slot = nodes.size(1)
-        nodes = pad(nodes, (0, max_new_tokens)).to(device)
+        nodes = pad(nodes, (0, GROWTH)).to(device)
         self.padding = nodes < 0
         self.nodes = nodes.clamp(min=0)
         self.attend_in_tree = tree_attention(tree, device, dtype)
@@ -72,6 +73,14 @@ class _Cache:
         output = torch.einsum("rhgt,htd->rhgd", weights[..., : self.common], cached.common_values)
         return (output + weights[..., self.common :] @ cached.own_values[:, :, :used]).reshape(query.shape)
 
+    def advance(self) -> None:
+        self.slot += 1
+        if self.slot == self.padding.size(1):
+            self.padding = pad(self.padding, (0, GROWTH))
+            for cached in self.layers.values():
+                cached.own_keys = pad(cached.own_keys, (0, 0, 0, GROWTH))
+                cached.own_values = pad(cached.own_values, (0, 0, 0, GROWTH))
+
     def keep(self, rows: Tensor) -> None:
         self.padding = self.padding[rows]
         for cached in self.layers.values():
@@ -85,7 +94,7 @@ def generate(
     """The tokens after each prompt, through `stop_id` if it comes within the limit."""
     weight = next(model.parameters())
     tree = build_tree(prompts)
-    cache = _Cache(tree, max_new_tokens, weight.device, weight.dtype)
+    cache = _Cache(tree, weight.device, weight.dtype)
     logits = model(
         input_ids=torch.tensor(tree.tokens, device=weight.device)[None],
         position_ids=torch.tensor(tree.positions, device=weight.device)[None],
@@ -112,5 +121,5 @@ def generate(
         logits = model(
             input_ids=tokens[:, None], position_ids=lengths[:, None] + step, attend=cache.read_token, use_cache=False
         ).logits[:, 0]
-        cache.slot += 1
+        cache.advance()
     return outputs
