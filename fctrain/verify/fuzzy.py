@@ -1,7 +1,8 @@
 """Whether two texts say the same, in English or Chinese, as far as rules can tell.
 
 Most of their words must be shared, in order. The words that a tool acts on, such as numbers, dates and negations, must
-be the same, however few they are. So the rules lean towards failing: a false alarm is seen, and a false pass is not.
+be the same, however few they are. A short text may gain or lose a word, but not swap one for another: rules cannot tell
+a synonym from an opposite. So they lean towards failing: a false alarm is seen, and a false pass is not.
 """
 
 import re
@@ -9,6 +10,7 @@ import unicodedata
 from difflib import SequenceMatcher
 
 SHARED = 0.8  # of the words, or of Chinese characters
+PROSE_LENGTH = 20  # from this many on, some may be swapped for others
 NAME_LENGTH = 3  # Chinese text this short is a name, in which each character counts
 
 _HAN = r"\u3400-\u9fff"
@@ -41,6 +43,8 @@ def says_the_same(expected: str, actual: str) -> bool:
         return False
     if min(words, others, key=len)[NAME_LENGTH:] == [] and re.search(f"[{_HAN}]", first + second):
         return _is_same_name("".join(words), "".join(others))
+    if min(len(words), len(others)) < PROSE_LENGTH and set(words) - set(others) and set(others) - set(words):
+        return False
     return SequenceMatcher(None, words, others, autojunk=False).ratio() >= SHARED
 
 

@@ -84,6 +84,7 @@ def test_a_case_can_mark_a_key_parameter():
         "明天下午开会讨论项目进度|明天下午开会，讨论一下项目的进度",
         "人工智能最新进展|人工智能领域最新进展",
         "ＡＩ 新闻|ai新闻",
+        "请把季度预算的材料整理好并且发给财务部门的同事审核|请把季度预算的资料整理好并且发给财务部门的同事审核",
         "1847 * 23|1847*23",
     ],
 )
@@ -107,6 +108,10 @@ def test_texts_that_say_the_same(pair):
         "北京到上海|上海到北京",
         "Austria|Australia",
         "Lunch with Ann and her team on Monday|Lunch with Ann and her team on Sunday",
+        "Send the launch plan to Ann when it is ready|Send the launch plan to Bob when it is ready",
+        "把客厅空调温度调高|把客厅空调温度调低",
+        "中国工商银行北京分行|中国建设银行北京分行",
+        "buy shares of apple stock for my account|sell shares of apple stock for my account",
         "I will come to the launch party|I will not come to the launch party",
         "Pay invoice 1042 by bank transfer today|Pay invoice 1043 by bank transfer today",
         "2 + 3|2 * 3",
