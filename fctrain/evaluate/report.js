@@ -35,7 +35,7 @@ const SHOW = {
 };
 
 function requestOf(item) {
-  return item.messages.map((index) => texts[index]).findLast(([role]) => role === "user")[1];
+  return item.messages.map((index) => texts[index]).findLast(([role]) => role === "user")?.[1] ?? "";
 }
 
 function searchable(item) {

@@ -21,6 +21,8 @@ from fctrain.verify.rules import Rules, Standard
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
 PROBLEMS_SHOWN = 10
 
+_SPREADSHEETS = (".csv", ".tsv", ".xls", ".xlsx")
+
 
 @dataclass
 class Suite:
@@ -92,6 +94,8 @@ def read_suite(files: Sequence[str], reading: Reading, rules: Rules | None, *, e
     suite = Suite(rules)
     for file in files:
         path = Path(file).expanduser()
+        if path.suffix.lower() in _SPREADSHEETS:
+            raise FctrainError(f"{file} is a spreadsheet. Save the cases as JSON, JSON Lines or YAML.")
         is_yaml = path.suffix.lower() in (".yaml", ".yml")
         rows = _yaml_rows(file, path) if is_yaml else read_source(file, reading.split)
         opening = _through_first_object(rows)

@@ -78,7 +78,11 @@ def _due(row: dict[str, Any], intent: str | None) -> tuple[Scope, tuple[Wanted, 
     if len(given) > 1:
         raise invalid(given[0], f"and {given[1]} are both given; keep one")
     if given == ["expected_tool"]:
-        entry = {"tool": row["expected_tool"], "params": row.get("expected_params")}
+        if isinstance(name := row["expected_tool"], list | dict):
+            raise invalid("expected_tool", "must be one name; several calls go in expected_calls")
+        if name in ("null", "none", "None", "NULL"):  # without schemas, it would be a tool that no model calls
+            raise invalid("expected_tool", f"is the text {name!r}; write null, without quotes, where no call is due")
+        entry = {"tool": name, "params": row.get("expected_params")}
         return Scope.TURN, (_wanted(entry | {"key_params": row.get("key_params")}, "expected_", 0),)
     if stray := [key for key in ("expected_params", "key_params") if row.get(key) not in (None, "", [], {}, "{}")]:
         raise invalid(stray[0], "belongs with the name of a tool in expected_tool")

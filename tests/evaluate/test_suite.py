@@ -53,6 +53,8 @@ def test_yaml_keeps_values_as_written_and_loses_no_case(tmp_path):
         ({"test_id": "b", "input": "Hi"}, "expected_tool is missing; write null"),
         (case_of("b", expected_param={}), "expected_param is not read; write expected_params"),
         (case_of("b", expected_tool="water"), "itself wrong: there is no tool named water"),
+        (case_of("b", expected_tool="None"), "write null, without quotes"),
+        (case_of("b", expected_tool=["feed", "feed"]), "several calls go in expected_calls"),
         (case_of("b", expected_params={"kilos": 1}), "pen is required"),
         (case_of("b", expected_tool=None), "expected_params belongs with"),
         (case_of("b", key_params=["pens"]), "key_params names 'pens'"),
@@ -65,6 +67,11 @@ def test_yaml_keeps_values_as_written_and_loses_no_case(tmp_path):
 def test_a_faulty_case_is_named(tmp_path, case, message):
     with pytest.raises(FctrainError, match=f"a.jsonl:2: .*{message}"):
         read(write_rows(tmp_path / "a.jsonl", [case_of("a"), case]))
+
+
+def test_a_spreadsheet_is_named_as_one():
+    with pytest.raises(FctrainError, match="is a spreadsheet"):
+        read("cases.XLSX")
 
 
 def test_a_case_may_pick_among_the_given_tools(tmp_path):
