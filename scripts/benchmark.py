@@ -19,7 +19,7 @@ import transformers
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from speed.comparison import SCHEDULES, compare
+from speed.comparison import FOR_A_LONG_PREFIX, SCHEDULES, USUAL, compare
 from speed.meter import matmul_rate
 from speed.subject import RANDOM_7B, load_subject
 from speed.workloads import WORKLOADS, Workload, renumbered
@@ -57,7 +57,8 @@ def benchmark(options: argparse.Namespace) -> dict[str, Any]:
             steps, vocabulary = renumbered(steps)
             subject = whole.shrunk(vocabulary)
         rounds = [steps[start : start + length] for start in range(0, len(steps), length)]
-        results.append({"name": workload.name} | compare(subject, rounds, schedule.untimed, rate))
+        passes = (FOR_A_LONG_PREFIX if workload.long_prefix else USUAL)[device.type]
+        results.append({"name": workload.name} | compare(subject, rounds, schedule.untimed, rate, passes))
         log.info("  %.2f times as fast.", results[-1]["speedup"])
     return {
         "device": torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads",

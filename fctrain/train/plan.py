@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,13 @@ from fctrain.train.memory import Footprint, usable_bytes
 from fctrain.train.preflight import cases_in, encode_corpus, require_work
 from fctrain.tree.packing import pack, packing_of
 
-PASS_BUDGETS = (512, 1024, 2048, 4096, 8192, 16384)  # a larger pass is no faster
+PASS_BUDGETS = tuple(2**power for power in range(9, 17))
 CACHE_BUDGETS = tuple(2**power for power in range(12, 19))
+# To rank budgets: what checkpointing multiplies a pass's time by, and a pass's fixed cost, in tokens.
+CHECKPOINTING_COST, PASS_OVERHEAD = 1.4, 512
+SAMPLED_STEPS = 10  # of each stage
+
+Step = list[Encoded]
 
 
 def plan(config: Config, processes: int, device_bytes: Sequence[float]) -> dict[str, Any]:
@@ -33,7 +39,11 @@ def plan(config: Config, processes: int, device_bytes: Sequence[float]) -> dict[
             settings = settings.model_copy(update={"name": scratch})
         base = open_model(settings, torch.device("cpu"), tree=config.packing == "tree", weights=False)
         skeleton = base.check_adapter(config.adapter)
-    stages, longest = _stages(config, corpus, base, processes)
+    stages, longest, sample = _stages(config, corpus, base, processes)
+
+    def work(budget: int) -> float:
+        return (1 + _computed(sample, base, budget, processes)) * (1 + PASS_OVERHEAD / budget)
+
     size = Footprint.of(skeleton, base.dtype.itemsize, base.quantized, device) if base.tree else None
     return {
         "model": config.model.name,
@@ -44,19 +54,23 @@ def plan(config: Config, processes: int, device_bytes: Sequence[float]) -> dict[
         "dropped": len(corpus.dropped),
         "longest_row": longest,
         "stages": stages,
-        "memory": size and _memory(size, config, longest, processes, device_bytes),
+        "memory": size and _memory(size, config, longest, processes, device_bytes, cache(work)),
     }
 
 
-def _stages(config: Config, corpus: Corpus, base: BaseModel, processes: int) -> tuple[list[dict[str, Any]], int]:
-    """Each stage's counts, and the most tokens in a row that must go through whole."""
+def _stages(
+    config: Config, corpus: Corpus, base: BaseModel, processes: int
+) -> tuple[list[dict[str, Any]], int, list[Step]]:
+    """Each stage's counts, the most tokens in a row that must go through whole, and a few of the steps."""
     by_stage, preferences = encode_corpus(corpus, base, config)
     describe(corpus, listed=False)
-    curriculum, stages, longest = plan_curriculum(by_stage, config), [], 0
+    curriculum, stages, longest, sample = plan_curriculum(by_stage, config), [], 0, []
     for stage in curriculum:
         with cached(base.encoder) as encoder:
             rows, steps = encode_steps(stage, encoder, base.window, config, corpus.distractors)
-        counts = _counts([[rows[index] for index in step] for step in steps], base, config, processes)
+        filled = [[rows[index] for index in step] for step in steps]
+        counts = _counts(filled, _computed(filled, base, config.runtime.tokens_per_pass, processes))
+        sample += filled[:SAMPLED_STEPS]
         stages.append({"name": stage.name, "rows": len(stage.windows), "steps": len(steps), **counts})
         longest = max(longest, *map(len, rows))
 
@@ -65,30 +79,39 @@ def _stages(config: Config, corpus: Corpus, base: BaseModel, processes: int) -> 
     require_work(bool(curriculum or (dpo.rounds and (cases or preferences))), corpus)
     if prompts := min(len(cases), mining.max_prompts):
         longest = max(longest, *(min(len(base.encoder.encode(row.item)), base.window) for row in corpus.mining))
-    longest = max(
-        [longest, *(len(side) for pair in preferences for side in (pair.encoded.chosen, pair.encoded.rejected))]
-    )
-    if pairs := len(preferences) + (
-        prompts and max(prompts * min(mining.pairs_per_prompt, mining.samples), mining.min_pairs)
-    ):
+    packing, given = packing_of(base.tree), [(pair.encoded.chosen, pair.encoded.rejected) for pair in preferences]
+    longest = max([longest, *(packing.added_tokens([], row) for row in given)])
+    mined = max(prompts * min(mining.pairs_per_prompt, mining.samples), mining.min_pairs) if prompts else 0
+    if pairs := len(preferences) + mined:
         steps_at_most = -(-max(1, round(dpo.epochs * pairs)) // dpo.rows_per_step)
         counts = {"samples": prompts * mining.samples, "pairs_at_most": pairs, "steps_at_most": steps_at_most}
         stages += [{"name": f"dpo:{number}", **counts} for number in range(1, dpo.rounds + 1)]
-    return stages, longest
+    return stages, longest, sample
 
 
-def _counts(steps: list[list[Encoded]], base: BaseModel, config: Config, processes: int) -> dict[str, Any]:
+def _computed(steps: list[Step], base: BaseModel, budget: int, processes: int) -> int:
     computed = 0
     for step in steps:
-        shares = packing_of(base.tree).passes([(row,) for row in step], config.runtime.tokens_per_pass, processes)
+        shares = packing_of(base.tree).passes([(row,) for row in step], budget, processes)
         for rows in ([step[index] for index in indices] for share in shares for indices in share):
             computed += len(pack(rows).tree.tokens) if base.tree else len(rows) * max(map(len, rows))
+    return computed
+
+
+def _counts(steps: list[Step], computed: int) -> dict[str, Any]:
     tokens = sum(len(row) for step in steps for row in step)
     trained = sum(int(row.trained.sum()) for step in steps for row in step)
     return {"tokens": tokens, "trained_tokens": trained, "computed_tokens": computed, "sharing": tokens / computed}
 
 
-def _memory(size: Footprint, config: Config, longest: int, processes: int, devices: Sequence[float]) -> dict[str, Any]:
+def _memory(
+    size: Footprint,
+    config: Config,
+    longest: int,
+    processes: int,
+    devices: Sequence[float],
+    work: Callable[[int], float],
+) -> dict[str, Any]:
     runtime, shards = config.runtime, processes if config.runtime.shard_base else 1
 
     def training(budget: int, checkpointing: bool) -> float:
@@ -99,22 +122,17 @@ def _memory(size: Footprint, config: Config, longest: int, processes: int, devic
     def generation(budget: int) -> float:
         return size.generation_bytes(max(budget, longest + config.eval.max_new_tokens))
 
-    def largest(budgets: Sequence[int], need: Callable[[int], float], room: float) -> int | None:
-        return max((budget for budget in budgets if need(budget) <= room), default=None)
-
     def advice(total: float) -> dict[str, Any]:
         room = usable_bytes(total)
-        # Checkpointing repeats most of the forward pass, and is worth it only where passes would else be small.
-        plain = largest(PASS_BUDGETS, lambda budget: training(budget, False), room)
-        checkpointing = plain is None or (plain < max(4096, 2 * longest) and plain < PASS_BUDGETS[-2])
-        budget = largest(PASS_BUDGETS, lambda budget: training(budget, checkpointing), room)
-        cache = largest(CACHE_BUDGETS, generation, room)
-        settings = {"tokens_per_pass": budget, "activation_checkpointing": checkpointing, "generation_tokens": cache}
-        return {
-            "device_bytes": round(total),
-            "fits": max(needs.values()) <= room,
-            "suggested": budget and cache and settings,
-        }
+        # Checkpointing repeats most of the forward pass, but its larger passes may share more than that costs.
+        fitting = [(budget, on) for on in (False, True) for budget in PASS_BUDGETS if training(budget, on) <= room]
+        quickest = min(fitting, key=lambda choice: work(choice[0]) * CHECKPOINTING_COST ** choice[1], default=None)
+        cached_tokens = max((budget for budget in CACHE_BUDGETS if generation(budget) <= room), default=None)
+        settings = None
+        if quickest and cached_tokens:
+            names = "tokens_per_pass", "activation_checkpointing", "generation_tokens"
+            settings = dict(zip(names, (*quickest, cached_tokens), strict=True))
+        return {"device_bytes": round(total), "fits": max(needs.values()) <= room, "suggested": settings}
 
     needs = {
         "weight_bytes": round(size.weight_bytes(shards)),

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -14,10 +14,12 @@ from fctrain.tree.attention import tree_attention
 from fctrain.tree.packing import TREE, pack
 from speed.meter import Measured
 from speed.subject import Subject
-from speed.trainers import CUDNN, Stock, layouts, micro_batches, run_ours, run_stock
+from speed.trainers import CUDNN, Passes, Stock, layouts, micro_batches, run_ours, run_stock
 from speed.workloads import Step
 
-TOKENS_PER_PASS = {"cpu": 4096, "cuda": 8192}
+USUAL = {"cpu": Passes(4096), "cuda": Passes(8192)}
+# Rows share a prefix only within a pass, so under one of 4,000 tokens a pass must be large.
+FOR_A_LONG_PREFIX = {"cpu": Passes(49152), "cuda": Passes(49152, activation_checkpointing=True)}
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}  # relative, for a step's loss and gradient norm
 TRIAL_ROWS_ON_CPU = 4
 
@@ -32,15 +34,14 @@ class Schedule:
 SCHEDULES = {"cpu": Schedule(rounds=3, untimed=0, timed=1), "cuda": Schedule(rounds=2, untimed=1, timed=3)}
 
 
-def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: float) -> dict[str, Any]:
-    device = subject.model.device
-    budget, first = TOKENS_PER_PASS[device.type], rounds[0][0]
+def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: float, own: Passes) -> dict[str, Any]:
+    device, budget, first = subject.model.device, own.tokens_per_pass, rounds[0][0]
     # The trial warms TRL up, and this run fctrain.
     stock = _fastest_stock(subject, first if device.type == "cuda" else first[:TRIAL_ROWS_ON_CPU], untimed)
-    run_ours(subject, rounds[0] if device.type == "cuda" else [first[:2]], budget)
+    run_ours(subject, rounds[0] if device.type == "cuda" else [first[:2]], own)
     if stock.layout == CUDNN:  # so that it has planned for every shape
         run_stock(subject, [step for steps in rounds for step in steps[untimed:]], stock)
-    runs = [(run_ours(subject, steps, budget), run_stock(subject, steps, stock)) for steps in rounds]
+    runs = [(run_ours(subject, steps, own), run_stock(subject, steps, stock)) for steps in rounds]
     our_runs, stock_runs = map(list, zip(*runs, strict=True))
 
     timed = [step for steps in rounds for step in steps[untimed:]]
@@ -70,11 +71,11 @@ def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: floa
         "agrees": max(differences.values()) <= TOLERANCE[subject.model.dtype],
         **differences,
         "packing_share": packing_seconds / ours["step_seconds"],
-        "fctrain": ours | {"tokens_per_pass": budget},
+        "fctrain": ours | asdict(own),
         "trl": theirs | {"settings": str(stock)},
         "at_equal_passes": {
             "tokens_per_pass": stock_pass,
-            "fctrain_peak_bytes": run_ours(subject, rounds[0], stock_pass).peak_bytes,
+            "fctrain_peak_bytes": run_ours(subject, rounds[0], Passes(stock_pass)).peak_bytes,
             "trl_peak_bytes": stock_runs[0].peak_bytes,
         },
     }

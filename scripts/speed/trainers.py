@@ -1,7 +1,7 @@
 """fctrain's trainers and stock TRL's, set up to take the same optimizer steps on the same tokens and labels."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,15 @@ MOST_TOKENS = {"cpu": 4096, "cuda": 14000}  # in a micro-batch that is worth try
 PADDED, PADDING_FREE, CUDNN = "padded", "padding-free", "padded to 128 for cuDNN"
 
 
-def run_ours(subject: Subject, steps: list[Step], tokens_per_pass: int) -> Measured:
+@dataclass(frozen=True)
+class Passes:
+    """fctrain's settings that bear on speed."""
+
+    tokens_per_pass: int
+    activation_checkpointing: bool = False
+
+
+def run_ours(subject: Subject, steps: list[Step], passes: Passes) -> Measured:
     model, rows = subject.fresh(), [row for step in steps for row in step]
     use_tree(model.get_base_model())
     shared = f"learning_rate={LEARNING_RATE}", "scheduler=constant_with_warmup", "warmup=0"
@@ -36,8 +44,7 @@ def run_ours(subject: Subject, steps: list[Step], tokens_per_pass: int) -> Measu
             "run_dir=unused",
             *(f"{stage}.{setting}" for stage in ("sft", "dpo") for setting in shared),
             "dpo.nll_weight=0",  # TRL averages this term by micro-batch, which would tie it to one size
-            "runtime.activation_checkpointing=false",
-            f"runtime.tokens_per_pass={tokens_per_pass}",
+            *(f"runtime.{name}={value}" for name, value in asdict(passes).items()),
         ]
     )
     indices = [list(range(*bounds)) for bounds in pairwise(accumulate(map(len, steps), initial=0))]

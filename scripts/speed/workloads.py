@@ -31,6 +31,7 @@ class Workload:
     reading: dict[str, Any] = field(default_factory=dict)
     public: bool = False  # its files are under --data
     long: bool = False  # a CPU needs a smaller model for it
+    long_prefix: bool = False
 
     def steps(self, count: int, encoder: Encoder, data: Path | None) -> list[Step]:
         wanted = count * self.rows_per_step
@@ -79,6 +80,7 @@ WORKLOADS = {
             reading={"fields": {"messages": "traj"}, "where": {"reward": 1}},
             public=True,
             long=True,
+            long_prefix=True,
         ),
         Workload("unshared_sft", None, 4, long=True),
     )

@@ -47,6 +47,18 @@ def test_the_suggested_budgets_fit_and_sharding_leaves_more_room(plan_7b):
     assert plan_7b("qwen2_5_7b", "runtime.shard_base=true", "--processes", "8")["weight_bytes"] < 5e9
 
 
+def test_checkpointing_is_suggested_where_its_larger_passes_share_more(plan_7b, tmp_path):
+    def suggested(system):
+        chat = [("system", system), ("user", "{0} " * 300), ("assistant", "Yes.")]
+        rows = ([{"role": role, "content": text.format(n + 100)} for role, text in chat] for n in range(40))
+        (tmp_path / "rows.jsonl").write_text("".join(json.dumps({"messages": row}) + "\n" for row in rows))
+        [device] = plan_7b("qwen2_5_7b", f"data.train={tmp_path / 'rows.jsonl'}", "--gpu-memory", "80")["devices"]
+        return device["suggested"]["activation_checkpointing"], device["suggested"]["tokens_per_pass"]
+
+    assert suggested("Be brief.") == (False, 8192)
+    assert suggested("x" * 6000) == (True, 65536)
+
+
 def test_the_plan_is_what_the_run_does(fctrain, tmp_path):
     words = "recipe=smoke", "data.train=[{path:demo,rows:30}]", "dpo.rounds=1", f"run_dir={tmp_path / 'run'}"
     *stages, dpo = json.loads(fctrain("plan", *words, "--json")[1])["stages"]
