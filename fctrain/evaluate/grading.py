@@ -73,7 +73,7 @@ def grade(case: Case, answer: Answer, dialect: Dialect | None, intents: Intents)
     turns = [read_by(case.rules, reply, dialect) for reply in answer.replies]
     calls = tuple(call for turn in turns if isinstance(turn, Assistant) for call in turn.calls)
     verdict = _judge_turns(case, turns, calls)
-    found = intents_of(calls, intents)
+    found = [] if verdict.failure in (Failure.MALFORMED, Failure.EMPTY) else intents_of(calls, intents)
     # A map without an intent for a reply in words leaves that to the check of the calls.
     if verdict.passed and case.intent and intents and (found or case.scope == Scope.INTENT):
         verdict = _judge_intent(case, found)

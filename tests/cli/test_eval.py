@@ -221,6 +221,8 @@ def test_a_chat_models_intent_comes_from_its_tool(evaluate):
     words = ("--predictions", predicted(a=call_text("goats"), b=call_text("goats"), c="Hello."))
     assert verdicts(evaluate(cases, *words, "--intents", "intents.yaml")[1]) == [True, "wrong_intent", True]
     assert verdicts(figures := evaluate(cases, *words)[1]) == [True, True] and len(figures["notes"]) == 2
+    words = ("--predictions", predicted(a=call_text("goats"), b="<tool_call>", c=""), "--intents", "intents.yaml")
+    assert [result["intent"] for result in evaluate(cases, *words)[1]["models"][0]["results"]] == ["care", None, None]
 
 
 READ, ADD = ("read_mail", {"Sender": "Priya"}), ("add_event", {"title": "Support review", "date": "2031-08-09"})

@@ -23,7 +23,7 @@ def report(tmp_path_factory):
     new = old | {"喂羊": call_text("周三")} | {f"n{n}": "No." for n in range(150)}
     files = [
         write_rows(folder / name, [{"id": key, "output": text} for key, text in outputs.items()])
-        for name, outputs in (("old", old), ("<i>new", new))
+        for name, outputs in (("old" * 40, old), ("<i>new", new))
     ]
     main(["eval", write_rows(folder / "cases.jsonl", cases), "--predictions", *files, "--out", str(folder)])
     return folder / "report.html"
@@ -72,6 +72,11 @@ def test_the_conclusion_comes_first_and_filters_narrow_the_list(page):
     assert texts(page, "#count") == ["150 of 5000"]
     find(page, "[name=search]")[0].send_keys("n149")
     assert texts(page, "#cases summary b") == ["n149"]
+
+
+def test_long_names_leave_every_models_figures_in_view(page):
+    [figures] = find(page, "#figures")
+    assert figures.get_property("scrollWidth") == figures.get_property("clientWidth")
 
 
 def test_a_failure_opens_to_its_conversation_and_the_differing_argument(page):
