@@ -3,8 +3,8 @@
     python scripts/bfcl_agreement.py BFCL_v4_*.json --python ENV/bin/python [--real results.json ...]
 
 ENV has `bfcl-eval`. Each case gets right predictions, and one for each way of spoiling them that applies. Not every
-change makes a prediction wrong: what matters is that both judges say the same. `--real` adds the verdicts of earlier
-evaluations of real models on the same files.
+change makes a prediction wrong: what matters is that both judges say the same. `--real` checks the verdicts of
+earlier evaluations on the same files instead.
 """
 
 import argparse
@@ -142,9 +142,9 @@ def main() -> None:
     parser.add_argument("--python", required=True)
     parser.add_argument("--real", nargs="+", type=Path, default=[])
     options = parser.parse_args()
+    models = [model for path in options.real for model in json.loads(path.read_bytes())["models"]]
     with tempfile.TemporaryDirectory() as folder:
-        models = evaluate_made_predictions(options.files, Path(folder))
-    models += [model for path in options.real for model in json.loads(path.read_bytes())["models"]]
+        models = models or evaluate_made_predictions(options.files, Path(folder))
 
     file_of = {row["id"]: str(file) for file in options.files for row in read_lines(file)}
     ours = [(m["name"], r) for m in models for r in m["results"] if not r["error"] and r["id"] in file_of]
