@@ -159,10 +159,9 @@ def main() -> None:
 
     counts: Counter[tuple[str, str]] = Counter()
     for (name, result), official in zip(ours, theirs, strict=True):
-        agreed = official is result["passed"]
-        counts.update({(n, key): count for n in (name, "all") for key, count in
-                       (("judged", 1), ("passed", official is True), ("agreed", agreed))})  # fmt: skip
-        if not agreed:
+        facts = {"judged": True, "passed": official is True, "agreed": official is result["passed"]}
+        counts.update((group, key) for group in (name, "all") for key, holds in facts.items() if holds)
+        if not facts["agreed"]:
             print(f"{result['id']} ({name}): fctrain {result['passed']}, official {official}: {result['output']!r}")
     for name in [*dict.fromkeys(name for name, _ in ours), "all"]:
         judged, passed, agreed = (counts[name, key] for key in ("judged", "passed", "agreed"))

@@ -74,7 +74,7 @@ def _next_change(options: Namespace, seen: object) -> object:
 
 def _stamps(options: Namespace) -> object:
     try:
-        paths = [Path(name).expanduser() for name in (*_case_files(options), *_other_inputs(options))]
+        paths = [path.expanduser() for path in (*map(Path, _case_files(options)), *_other_inputs(options))]
         return [(path, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in paths if path.is_file()]
     except (FctrainError, FileNotFoundError):  # an editor is replacing a file
         return None

@@ -42,7 +42,7 @@ def _accepts(options: list[Any], value: Any, schema: Any) -> bool:
         return type(value) in (declared, _answer_type(options)) and value in options
     if declared is dict:
         return any(_object_fits(value, option) for option in options)
-    if declared is list:
+    if isinstance(value, list):
         # "" counts as the empty list here.
         lists = [list(option) for option in options if isinstance(option, list | str)]
         if item_type is dict:
