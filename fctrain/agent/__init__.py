@@ -1,1 +1,1 @@
-"""The loop that lets a model run tools."""
+"""The loop that lets a model run tools, and the guards around it."""

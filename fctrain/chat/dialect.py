@@ -88,10 +88,10 @@ class Dialect:
         row = row_dict(conversation)
         for message in row["messages"]:
             if message["role"] in ("user", "tool"):
-                message["content"] = _inert(self.result_tags, message["content"])
+                message["content"] = inert(self.result_tags, message["content"])
         source = strict_json.dumps(row)
         if self.turn_token_in(source):
-            row = strict_json.loads(_inert(self.turn_tokens, source))
+            row = strict_json.loads(inert(self.turn_tokens, source))
         text = self._compiled.render(**row, add_generation_prompt=generation_prompt)
 
         # No text can hold a turn token now, so every match is a real turn.
@@ -114,7 +114,7 @@ def _first(markers: tuple[str, ...], text: str) -> str | None:
     return None
 
 
-def _inert(markers: tuple[str, ...], text: str) -> str:
+def inert(markers: tuple[str, ...], text: str) -> str:
     for marker in markers:
         text = text.replace(marker, marker[0] + ZERO_WIDTH_SPACE + marker[1:])
     return text

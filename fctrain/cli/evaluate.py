@@ -4,8 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from fctrain.chat.dialects import DIALECTS
-from fctrain.cli.options import add_reading_flags, number_within, positive
+from fctrain.cli.options import add_local_flags, add_reading_flags, add_request_flags, number_within, positive
 from fctrain.errors import FctrainError
 from fctrain.evaluate.answers import Resume
 from fctrain.models.settings import ModelSettings
@@ -56,23 +55,15 @@ def add_commands(commands: Any) -> None:
     add("--max-new-tokens", type=positive, default=defaults.max_new_tokens, metavar="N", help="default: %(default)s")
     add("--batch-size", type=positive, default=64, metavar="N", help="for a local model or a classifier (default: 64)")
 
-    add = parser.add_argument_group("servers").add_argument
+    add = (group := parser.add_argument_group("servers")).add_argument
     add("--base-url", action="append", default=[], metavar="URL", help="once for all servers, or once for each")
     add("--concurrency", type=positive, default=8, metavar="N", help="requests at once (default: 8)")
-    add("--timeout", type=number_within(0.01, 86400), default=defaults.timeout, metavar="SECONDS", help="default: 120")
-    add(
-        "--retries", type=number_within(0, 100, int), default=defaults.retries, metavar="N", help="default: %(default)s"
-    )
+    add_request_flags(group)
     add("--labels", metavar="A,B,…|FILE", help="a classifier's intents, in the order of its scores")
     add("--input-tensor", metavar="NAME", help="a classifier's, if its instances are objects")
     add("--output-tensor", metavar="NAME", help="a classifier's, if it has several")
 
-    add = parser.add_argument_group("local models and predictions").add_argument
-    add("--dialect", choices=DIALECTS, help="default: a trained model's own, or else qwen")
-    add("--max-length", type=positive, metavar="N", help="the window, in tokens (default: the run's or the model's)")
-    add("--dtype", choices=["auto", "float32", "bfloat16"], help="default: the run's, or else auto")
-    add("--device", choices=["auto", "cpu", "cuda"], default=defaults.device)
-    add("--generation-tokens", type=positive, default=defaults.generation_tokens, metavar="N", help="cached at once")
+    add_local_flags(parser.add_argument_group("local models and predictions"))
     parser.set_defaults(run=run)
 
 

@@ -18,11 +18,19 @@ from fctrain.models.specs import CLASSIFIER, Spec, read_spec, service_of
 from fctrain.models.tfserving import IntentClassifier
 
 
-def models_of(options: Namespace) -> list[Contender]:
-    settings = ModelSettings(**{field.name: getattr(options, field.name) for field in fields(ModelSettings)})
-    specs = _with_urls(list(map(read_spec, options.model)), options.base_url)
-    if options.temperature > 1 and (capped := next((s for s in specs if s.kind in ("glm", "minimax")), None)):
+def settings_of(options: Namespace) -> ModelSettings:
+    return ModelSettings(**{field.name: getattr(options, field.name) for field in fields(ModelSettings)})
+
+
+def specs_named(names: list[str], urls: list[str], temperature: float) -> list[Spec]:
+    specs = _with_urls(list(map(read_spec, names)), urls)
+    if temperature > 1 and (capped := next((s for s in specs if s.kind in ("glm", "minimax")), None)):
         raise FctrainError(f"{capped} takes a --temperature of at most 1.")
+    return specs
+
+
+def models_of(options: Namespace) -> list[Contender]:
+    settings, specs = settings_of(options), specs_named(options.model, options.base_url, options.temperature)
     if options.repeat > 1 and not options.temperature and not all(spec.kind for spec in specs):
         log.warning("A local model gives the same greedy answer every time. --repeat needs a --temperature to vary it.")
 

@@ -16,6 +16,7 @@ from fctrain.chat.qwen import QWEN
 from fctrain.data.rows import Reading
 from fctrain.data.toolfiles import load_tools
 from fctrain.files import read_json
+from fctrain.models.settings import ModelSettings
 
 TOOLS_HELP = "a JSON or YAML file of schemas, or a Python file or module with @tool functions"
 
@@ -64,6 +65,21 @@ def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--model", required=required, metavar="M", help="a Hub name, a model folder or a run folder")
     parser.add_argument("--dialect", choices=DIALECTS, help="default: a run folder's own, or else qwen")
     parser.add_argument("--max-length", type=positive, default=sys.maxsize, metavar="N", help="the window, in tokens")
+
+
+def add_request_flags(group: _ArgumentGroup) -> None:
+    add, defaults = group.add_argument, ModelSettings()
+    add("--timeout", type=number_within(0.01, 86400), default=defaults.timeout, metavar="SECONDS", help="default: 120")
+    add("--retries", type=number_within(0, 100, int), default=defaults.retries, metavar="N", help="default: 4")
+
+
+def add_local_flags(group: _ArgumentGroup) -> None:
+    add, defaults = group.add_argument, ModelSettings()
+    add("--dialect", choices=DIALECTS, help="default: a trained model's own, or else qwen")
+    add("--max-length", type=positive, metavar="N", help="the window, in tokens (default: the run's or the model's)")
+    add("--dtype", choices=["auto", "float32", "bfloat16"], help="default: the run's, or else auto")
+    add("--device", choices=["auto", "cpu", "cuda"], default=defaults.device)
+    add("--generation-tokens", type=positive, default=defaults.generation_tokens, metavar="N", help="cached at once")
 
 
 def dialect_of(options: Namespace) -> Dialect:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
-from fctrain.agent.loop import go_on_together
+from fctrain.agent.guards import Guards
+from fctrain.agent.loop import Episode, play
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, ToolCall, ToolResult
 from fctrain.chat.dialect import Dialect, Malformed
@@ -29,7 +30,22 @@ class Asking:
     toolbox: Toolbox | None = None
     toolbox_version: str = ""  # changes with the tools' code
     max_turns: int = 10
+    tool_timeout: float | None = Guards().tool_timeout
+    max_result_chars: int | None = Guards().max_result_chars
     one_tool_at_a_time: threading.Lock = field(default_factory=threading.Lock)  # a team's tools need not be thread-safe
+
+    @property
+    def guards(self) -> Guards:
+        """The agent's, except that a malformed turn has already failed, and a case may need a tool again and again."""
+        return Guards(
+            max_turns=self.max_turns,
+            max_repeats=None,
+            retry_malformed=False,
+            tool_timeout=self.tool_timeout,
+            max_parallel_calls=1,
+            max_result_chars=self.max_result_chars,
+            max_history_chars=None,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +64,7 @@ class Question:
     def key(self) -> str:
         """Changes with all that the model is given. What is expected of it may change without asking again."""
         case, asking, request = self.case, self.asking, self.request
-        episode = [case.rules, asking.toolbox_version, asking.max_turns] if case.scope == Scope.EPISODE else []
+        episode = [case.rules, asking.toolbox_version, str(asking.guards)] if case.scope == Scope.EPISODE else []
         given = [case.id, self.attempt, row_dict(case.prompt), request.temperature, request.seed, *episode]
         return digest(strict_json.dumps(given))
 
@@ -88,13 +104,11 @@ class _Rereading:
 
 
 def _episodes(model: ChatModel, questions: Sequence[Question]) -> list[Answer]:
-    runs = [partial(_run, question) for question in questions]
-    episodes = go_on_together(model, [q.request for q in questions], runs, questions[0].asking.max_turns)
+    episodes = [Episode(q.request, partial(_run, q), q.asking.guards, q.asking.one_tool_at_a_time) for q in questions]
     answers = []
-    for question, episode in zip(questions, episodes, strict=True):
-        added = episode.conversation.messages[len(question.case.prompt.messages) :]
-        results = tuple(message.content for message in added if isinstance(message, ToolResult))
-        answers.append(Answer(episode.replies, results, usage=_total([reply.usage for reply in episode.replies])))
+    for episode in play(model, episodes):
+        results = tuple(message.content for message in episode.added if isinstance(message, ToolResult))
+        answers.append(Answer(tuple(episode.replies), results, usage=_total([r.usage for r in episode.replies])))
     return answers
 
 
@@ -102,8 +116,7 @@ def _run(question: Question, call: ToolCall) -> str:
     case, asking = question.case, question.asking
     assert asking.toolbox
     call = Standard(case.rules, case.prompt.tools, ()).as_meant(call)
-    with asking.one_tool_at_a_time:
-        return refusal_of(call, case.prompt.tools) or asking.toolbox.run(call.name, call.arguments)
+    return refusal_of(call, case.prompt.tools) or asking.toolbox.run(call.name, call.arguments)
 
 
 def _total(usages: Sequence[Usage]) -> Usage:

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ class LocalModel:
     max_new_tokens: int
     cache_tokens: int
     on_replies: Callable[[int], None] = lambda count: None
+    folder: Path | None = None  # that it was loaded from
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
         encoder, stop_id = self.base.encoder, self.base.encoder.end_of_turn_id

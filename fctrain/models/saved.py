@@ -30,10 +30,12 @@ class SavedModel:
     base: BaseModel
     adapter: Path | None
     settings: ModelSettings
+    folder: Path | None = None
 
     def load(self) -> LocalModel:
         module = self.base.for_generation(self.adapter)
-        return LocalModel(self.base, module, self.settings.max_new_tokens, self.settings.generation_tokens)
+        limits = self.settings.max_new_tokens, self.settings.generation_tokens
+        return LocalModel(self.base, module, *limits, folder=self.folder)
 
     def fingerprint(self) -> str:
         """Changes with all that decides a reply."""
@@ -63,7 +65,7 @@ def find_saved(name: str, settings: ModelSettings) -> SavedModel:
     base = open_model(config, _device(settings.device), tree=True)
     if record and record["fingerprints"]["the model's files"] != base.fingerprint():
         raise FctrainError(f"The files of {config.name} are not those that {name} was trained on.")
-    return SavedModel(base, adapter, settings)
+    return SavedModel(base, adapter, settings, folder)
 
 
 def _is_in(adapter: Path, run: Path) -> bool:

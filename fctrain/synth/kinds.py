@@ -5,7 +5,7 @@ from enum import StrEnum
 from fctrain.chat.conversation import Conversation
 from fctrain.chat.dialect import Dialect
 from fctrain.data.checks import check_content, check_structure
-from fctrain.tools.toolbox import error_result
+from fctrain.tools.failures import error_result
 
 
 class Kind(StrEnum):
@@ -21,7 +21,6 @@ class Kind(StrEnum):
 
 SHARES = dict.fromkeys(Kind, 1) | {Kind.CALL: 3, Kind.DECLINE: 2}
 
-TIMED_OUT = error_result("timeout", "the tool did not answer in time", retryable=True)
 UNAVAILABLE = error_result("tool_error", "the service is unavailable", retryable=False)
 
 

@@ -11,12 +11,13 @@ from fctrain.console import log
 from fctrain.data.language import SENTENCES, joined
 from fctrain.data.repair import respelled
 from fctrain.errors import FctrainError, RowError
-from fctrain.synth.kinds import SHARES, TIMED_OUT, UNAVAILABLE, Kind
+from fctrain.synth.kinds import SHARES, UNAVAILABLE, Kind
 from fctrain.synth.negatives import near_misses
 from fctrain.synth.phrasebook import Phrasebook, Plot, Request, Step, Trouble
 from fctrain.synth.plots import derived_plots, kind_of, lack_of
 from fctrain.synth.slots import Slots, Split, share_of
 from fctrain.tools.arithmetic import evaluate
+from fctrain.tools.failures import TIMED_OUT
 from fctrain.tools.toolbox import Toolbox, ToolError, refusal_of
 
 T = TypeVar("T")

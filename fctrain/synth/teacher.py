@@ -10,7 +10,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fctrain.agent.loop import StopReason, go_on
+from fctrain.agent.guards import Guards, StopReason
+from fctrain.agent.loop import Episode, play
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec, User
 from fctrain.chat.dialect import Malformed
@@ -20,14 +21,16 @@ from fctrain.data.doubts import calls_as_text, ungrounded
 from fctrain.data.language import Language, language_of
 from fctrain.errors import RowError
 from fctrain.synth import prompts
-from fctrain.synth.kinds import TIMED_OUT, UNAVAILABLE, Kind
+from fctrain.synth.kinds import UNAVAILABLE, Kind
 from fctrain.synth.offline import spoiled
+from fctrain.tools.failures import TIMED_OUT
 from fctrain.tools.schema import find_tool
 from fctrain.tools.toolbox import Toolbox
 from fctrain.verify.verdict import judge
 
 MOST_TOOLS = 20  # offered in one conversation
-MAX_TURNS = 5
+# A teacher's mistake is not worth a second request, and its made-up results take a model's time.
+GUARDS = Guards(retry_malformed=False, tool_timeout=None, max_parallel_calls=1)
 
 _DECLINING = re.compile(
     r"sorry|unable|cannot|not able|no tool|n['’]t\b|do not have|抱歉|无法|不能|没有|不支持", re.IGNORECASE
@@ -121,11 +124,11 @@ class _Scene:
 
     def _answer(self, messages: Sequence[Message]) -> list[Message]:
         prompt = self._briefed(messages)
-        episode = go_on(self.teacher.model, prompt, self._run, MAX_TURNS)
+        [episode] = play(self.teacher.model, [Episode(Request(prompt), self._run, GUARDS)])
         if episode.stop_reason != StopReason.ANSWERED:
-            raise RowError(episode.stop_reason, f"the teacher's answer ended as {episode.stop_reason}")
+            raise RowError(str(episode.stop_reason), f"the teacher's answer ended as {episode.stop_reason}")
         made: list[Message] = []
-        for message in episode.conversation.messages[len(prompt.messages) :]:
+        for message in episode.added:
             made.append(self._tidied([*messages, *made], message) if isinstance(message, Assistant) else message)
         return made
 

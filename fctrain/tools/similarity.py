@@ -11,12 +11,12 @@ SAME_JOB = 0.5  # the share of their words from which two tools may do one job
 TRIES = 20  # for each distractor
 
 _READING = "check fetch find get list look lookup obtain query read retrieve return search show"
-_GRAMMAR = """
+GRAMMAR = """
     a about all an and any api are as at based be by can current data detail do for from function given how i in info
     information is it its latest me my of on one or please provide specific specified such that the this to tool up use
     what when which with you your
 """
-_FILLER = frozenset(f"{_READING} {_GRAMMAR}".split())
+_FILLER = frozenset(f"{_READING} {GRAMMAR}".split())
 _CHINESE_FILLER = re.compile(
     "查询|查看|查找|获取|搜索|读取|返回|检索|指定|给定|特定|当前|实时|根据|一个|某个|用于|信息|数据|工具|函数"
     "|[的和与或请我你在了是]"

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import inspect
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,9 @@ from pydantic_core import to_jsonable_python
 
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolCall, ToolSpec
+from fctrain.tools.background import in_background
 from fctrain.tools.decorator import Tool
+from fctrain.tools.failures import error_result, result_of_exception
 from fctrain.tools.schema import argument_fault, find_tool, no_such_tool
 
 
@@ -52,17 +53,23 @@ class Toolbox:
         except ValidationError as error:
             faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             return error_result("invalid_arguments", f"{call} — {faults}", retryable=True)
+        except Exception as error:  # noqa: BLE001 (a validator in the tool's own types is broken)
+            return result_of_exception(error)
         try:
             result = tool(**{str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()})
             return strict_json.dumps(to_jsonable_python(_wait(result) if inspect.isawaitable(result) else result))
         except ToolError as error:
             return error_result("tool_error", str(error), retryable=error.retryable)
-        except Exception as error:  # noqa: BLE001 (whatever a user's tool raises goes back to the model)
-            return error_result("exception", f"{type(error).__name__}: {error}", retryable=False)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:  # noqa: BLE001 (it goes back to the model)
+            return result_of_exception(error)
 
 
 def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
     return tuple(tool._spec for tool in toolbox._tools.values())
+
+
+def joined(toolboxes: Iterable[Toolbox]) -> Toolbox:
+    return Toolbox(tool for toolbox in toolboxes for tool in toolbox._tools.values())
 
 
 def source_digest(toolbox: Toolbox) -> str:
@@ -80,14 +87,9 @@ def refusal_of(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:
     return error_result("invalid_arguments", fault, retryable=True) if fault else None
 
 
-def error_result(kind: str, message: str, *, retryable: bool) -> str:
-    return strict_json.dumps({"error": {"type": kind, "message": message, "retryable": retryable}})
-
-
 def _wait(awaitable: Awaitable[Any]) -> Any:
     async def result() -> Any:
         return await awaitable
 
     # On a thread of its own, since the caller may be inside an event loop, as a notebook is.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, result()).result()
+    return in_background(lambda: asyncio.run(result())).result()

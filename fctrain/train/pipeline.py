@@ -28,6 +28,7 @@ from fctrain.train.folder import FORMAT_VERSION, RunFolder
 from fctrain.train.memory import generation_advice, if_out_of_memory, training_advice
 from fctrain.train.preflight import Prepared, prepare
 from fctrain.train.processes import Processes
+from fctrain.train.prompt import PROMPT_FILE
 from fctrain.train.report import percent, write_report
 from fctrain.train.sampling import saved_replies
 from fctrain.train.trainers import Dpo, Job, Sft
@@ -186,6 +187,7 @@ class Run:
                 with atomically(self.folder.final) as scratch:
                     shutil.copytree(self.adapter, scratch)
                     self.prepared.base.tokenizer.save_pretrained(scratch)
+                    shutil.copy(self.folder.path / PROMPT_FILE, scratch)
             write_report(metrics, self.folder)
             write_json(self.folder.path / "metrics.json", metrics)
 

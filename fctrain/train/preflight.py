@@ -27,6 +27,7 @@ from fctrain.train.curriculum import SftStage, encode_rows, joined_windows, plan
 from fctrain.train.folder import RunFolder
 from fctrain.train.mining import Pair, pair_of
 from fctrain.train.processes import Processes
+from fctrain.train.prompt import prompt_of, write_prompt
 from fctrain.train.sampling import check_mining_server
 
 
@@ -65,6 +66,7 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     by_stage, preferences = encode_corpus(corpus, base, config)
     processes.on_main(lambda: folder.begin(config, fingerprints))
     processes.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(Problem.as_dict, corpus.dropped)))
+    processes.on_main(lambda: write_prompt(prompt_of(corpus, config), folder.path))
     describe(corpus)
 
     skipped = {}

@@ -1,0 +1,42 @@
+"""What a model is told before the first request: the system prompt and, for a run that knows only one, its tools."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fctrain.chat.conversation import ToolSpec
+from fctrain.console import log
+
+DEFAULT_SYSTEM = (
+    "You are a helpful assistant. Call a tool when the request needs one, and answer from its result. "
+    "If you are unsure what the user wants, or a required value is missing, ask; never make a value up. "
+    "If a result is an error, try again only if it is retryable, and otherwise say what went wrong. "
+    "Reply in the user's language."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TrainedPrompt:
+    system: str | None = None  # empty if the rows had none; None if no one prompt was usual
+    tools: tuple[ToolSpec, ...] = ()  # empty unless every step showed this one list
+
+
+def trained_list(trained: Sequence[ToolSpec], tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """The trained list, to the letter, as far as these tools can honour it. Empty if they cannot."""
+    given = {tool.name: tool for tool in tools}
+    if lacking := [tool.name for tool in trained if tool.name not in given]:
+        log.warning("The run was trained with %s, which these tools lack. It may do worse.", ", ".join(lacking))
+    if lacking or not trained:
+        return ()
+    if new := [name for name in given if name not in {tool.name for tool in trained}]:
+        advice = "--route-anyway (route_anyway=True) offers them"
+        log.warning("The run is shown the tools that it was trained on, and not %s. %s.", ", ".join(new), advice)
+    if changed := [tool.name for tool in trained if _signature(tool) != _signature(given[tool.name])]:
+        log.warning("The parameters of %s have changed since training. The new ones are shown.", ", ".join(changed))
+    return tuple(given[tool.name] if tool.name in changed else tool for tool in trained)
+
+
+def _signature(tool: ToolSpec) -> object:
+    """What a call must get right, less the wording."""
+    properties = tool.parameters.get("properties", {})
+    rules = {name: (p.get("type"), p.get("enum")) if isinstance(p, dict) else p for name, p in properties.items()}
+    return rules, set(tool.parameters.get("required", ()))
