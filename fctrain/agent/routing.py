@@ -18,7 +18,7 @@ Groups = Mapping[str, Collection[str]]
 
 RECENCY = (1.0, 0.3, 0.1)  # of the last requests: "Paris" may answer a question about the one before it
 MEANING_WEIGHT = 10.0  # of an embedding's cosine, against BM25
-RUNNER_UP_SHARE = 0.5  # of the best group's score, from which the second is shown too
+SECOND_GROUP_SHARE = 0.25  # of the best tool's score
 
 
 class Router:
@@ -35,10 +35,10 @@ class Router:
 
     def choose(self, conversation: Conversation) -> tuple[ToolSpec, ...]:
         """The tools that the conversation has called, and those that fit its last request, in their own order."""
-        scores = self._scores(conversation.requests())
+        scores = self._scores(requests := conversation.requests())
         called = {call.name for call in conversation.calls()}
         chosen = {place for place, tool in enumerate(self._tools) if tool.name in called}
-        chosen |= self._by_group(scores) if self._groups else self._by_relevance(scores, chosen)
+        chosen |= self._by_group(scores, requests[-1]) if self._groups else self._by_relevance(scores, chosen)
         return tuple(self._tools[place] for place in sorted(chosen))
 
     def _by_relevance(self, scores: Sequence[float], in_use: set[int]) -> set[int]:
@@ -48,14 +48,12 @@ class Router:
         others = [place for place in ranked if place not in best and place not in in_use]
         return best | set(others[: max(0, self._limit - len(best | in_use))])
 
-    def _by_group(self, scores: Sequence[float]) -> set[int]:
-        """A group is shown whole, and is as relevant as its best tool."""
-
-        def score(group: set[int]) -> float:
-            return max(scores[place] for place in group)
-
-        best, *others = sorted(self._groups, key=score, reverse=True)
-        return best.union(*(group for group in others[:1] if score(group) > RUNNER_UP_SHARE * score(best)))
+    def _by_group(self, scores: Sequence[float], request: str) -> set[int]:
+        """The group of the best tool, and another if the request has words that only that one answers to."""
+        best = next(group for group in self._groups if scores.index(max(scores)) in group)
+        rest = self._words.scores(request, settled=best)
+        second = next(group for group in self._groups if rest.index(max(rest)) in group)
+        return best | second if max(rest) > SECOND_GROUP_SHARE * max(self._words.scores(request)) else best
 
     def _scores(self, requests: Sequence[str]) -> list[float]:
         totals = [0.0] * len(self._tools)

@@ -6,7 +6,7 @@ English for common Chinese words on both sides, so a request in one language can
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -40,10 +40,13 @@ class WordIndex:
             for term, count in document.items():
                 self._weights[term][place] = count / (count + damping)
 
-    def scores(self, request: str) -> list[float]:
+    def scores(self, request: str, settled: Collection[int] = ()) -> list[float]:
+        """The words of the tools at the `settled` places do not count."""
         scores = [0.0] * self._count
         for term in dict.fromkeys(terms(request)):
             having = self._weights.get(term, {})
+            if any(place in having for place in settled):
+                continue
             rarity = math.log(1 + (self._count - len(having) + 0.5) / (len(having) + 0.5))
             for place, weight in having.items():
                 scores[place] += rarity * weight

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from fctrain.agent.loop import run_agent
-from fctrain.chat.conversation import Assistant, System, User
+from fctrain import Agent, Guards
+from fctrain.chat.conversation import Assistant
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import Request
 from fctrain.errors import FctrainError, RequestError
@@ -124,10 +124,9 @@ def test_glm_is_greedy_by_its_own_switch():
 def test_minimax_runs_a_tool_and_gets_its_result():
     script = iter([minimax_reply("", ("calculate", '{"expression": "2 + 3"}')), minimax_reply("五")])
     with serving(lambda _: next(script)) as (url, seen):
-        model = open_chat_model(read_spec(f"minimax:abab@{url}"), ModelSettings())
-        episode = run_agent(model, DEMO_TOOLBOX, System("Be brief."), User("二加三"))
+        agent = Agent(f"minimax:abab@{url}", DEMO_TOOLBOX, system="Be brief.", guards=Guards(max_tools=None))
+        assert agent.ask("二加三").answer == "五"
     body, made = seen[1].body, {"name": "calculate", "arguments": '{"expression": "2 + 3"}'}
-    assert (episode.answer, episode.replies[0].usage.tokens) == ("五", 9)
     assert seen[1].path == "/v1/text/chatcompletion_pro?GroupId=42"
     assert body["messages"] == [
         {"sender_type": "USER", "sender_name": "User", "text": "二加三"},
@@ -136,6 +135,12 @@ def test_minimax_runs_a_tool_and_gets_its_result():
     ]
     assert body["bot_setting"] == [{"bot_name": body["reply_constraints"]["sender_name"], "content": "Be brief."}]
     assert 0 < body["temperature"] <= 1 and body["mask_sensitive_info"] is False and len(body["functions"]) == 6
+
+
+def test_minimax_reports_its_tokens():
+    with serving(lambda _: minimax_reply("五")) as (url, _):
+        [reply] = open_chat_model(read_spec(f"minimax:abab@{url}"), ModelSettings()).reply([Request(PROMPT)])
+    assert reply.usage.tokens == 9
 
 
 def test_minimax_gets_parallel_calls_one_by_one():

@@ -9,11 +9,13 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
+from fctrain import Agent
 from fctrain.chat.qwen import QWEN
 from fctrain.cli.main import main
 from fctrain.cli.settings import RECIPES
 from fctrain.train import pipeline
 from fctrain.train.folder import RunFolder
+from fctrain.train.prompt import read_prompt
 from fctrain.train.trainers import Sft
 from fctrain.tree import decoding
 from tests.samples import (
@@ -67,6 +69,12 @@ def test_a_finished_run_holds_its_results(finished):
     assert read(finished / "run.json").keys() == {"format_version", "libraries", "fingerprints", "config"}
     report = (finished / "report.html").read_text()
     assert report.count("<polyline") == 4 and "&lt;script&gt;喂" in report and "<script>" not in report
+
+
+def test_the_agent_finds_the_prompt_that_was_trained(finished, tmp_path):
+    prompt = read_prompt(shutil.copytree(finished / "final", tmp_path / "moved"))
+    assert (prompt.system, prompt.tools) == ("", checked(ONE_CALL).tools)
+    assert Agent(finished, []).messages == []  # with no default system prompt
 
 
 def test_the_final_folder_opens_with_stock_libraries_and_renders_what_was_trained(finished):
