@@ -1,7 +1,6 @@
 """`fctrain chat`: its flags, and the agent that they describe."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from fctrain.agent.guards import Guards
 from fctrain.agent.routing import Groups, check_groups
 from fctrain.api import Agent
 from fctrain.cli import terminal
-from fctrain.cli.options import add_local_flags, add_request_flags, number_within, positive
+from fctrain.cli.options import add_limit, add_local_flags, add_request_flags, add_tool_limits, number_within, positive
 from fctrain.data.toolfiles import load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.files import open_text, read_json, read_yaml
@@ -40,18 +39,14 @@ def add_commands(commands: Any) -> None:
     system("--system-file", type=Path, metavar="FILE")
     add("--prompt-from", metavar="RUN", help="for a served model: use this run's system prompt and tool list")
 
-    add = parser.add_argument_group("guards", "A limit that can be lifted takes the word none.").add_argument
-    for flag, kind, about in (
-        ("--max-turns", positive, "of the model, for one request"),
-        ("--max-repeats", _or_none(positive), "consecutive turns that call one tool"),
-        ("--tool-timeout", _or_none(float), "in seconds"),
-        ("--max-parallel-calls", positive, "run at once"),
-        ("--max-result-chars", _or_none(positive), "a longer result is cut"),
-        ("--max-history-chars", _or_none(positive), "older exchanges are not shown to the model"),
-        ("--max-tools", _or_none(positive), "with more, the agent routes"),
-    ):
-        default = getattr(guards, flag.removeprefix("--").replace("-", "_"))
-        add(flag, type=kind, default=default, metavar="N", help=f"{about} (default: {default:g})")
+    add = (group := parser.add_argument_group("guards")).add_argument
+    turns, width = guards.max_turns, guards.max_parallel_calls
+    add("--max-turns", type=positive, default=turns, metavar="N", help="for one request (default: %(default)s)")
+    add_limit(group, "--max-repeats", "consecutive turns that call one tool")
+    add("--max-parallel-calls", type=positive, default=width, metavar="N", help="default: %(default)s")
+    add_tool_limits(group)
+    add_limit(group, "--max-history-chars", "older exchanges are not shown to the model")
+    add_limit(group, "--max-tools", "with more, the agent routes")
     add("--stop-on-invalid", dest="retry_invalid", action="store_false", help="at an unknown tool or bad arguments")
     add("--stop-on-malformed", dest="retry_malformed", action="store_false", help="at a call that cannot be read")
     add("--fallback", metavar="TEXT", help="the reply when a guard stops the agent")
@@ -70,13 +65,6 @@ def add_commands(commands: Any) -> None:
     add_request_flags(group)
     add_local_flags(group)
     parser.set_defaults(run=run)
-
-
-def _or_none(kind: Callable[[str], float]) -> Callable[[str], float | None]:
-    def limit(text: str) -> float | None:
-        return None if text.lower() == "none" else kind(text)
-
-    return limit
 
 
 def run(options: Namespace) -> int:

@@ -4,7 +4,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from fctrain.cli.options import add_local_flags, add_reading_flags, add_request_flags, number_within, positive
+from fctrain.cli.options import (
+    add_local_flags,
+    add_reading_flags,
+    add_request_flags,
+    add_tool_limits,
+    number_within,
+    positive,
+)
 from fctrain.errors import FctrainError
 from fctrain.evaluate.answers import Resume
 from fctrain.models.settings import ModelSettings
@@ -47,6 +54,7 @@ def add_commands(commands: Any) -> None:
         help="score whole episodes: really run the Python tools, side effects and all",
     )
     add("--max-turns", type=positive, default=10, metavar="N", help="of an episode (default: 10)")
+    add_tool_limits(group)
 
     add = parser.add_argument_group("generating").add_argument
     add("--repeat", type=positive, default=1, metavar="N", help="attempts at each case (default: 1)")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fctrain.agent.guards import SHORTEST_RESULT, Guards
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.dialect import Dialect
@@ -65,6 +66,25 @@ def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--model", required=required, metavar="M", help="a Hub name, a model folder or a run folder")
     parser.add_argument("--dialect", choices=DIALECTS, help="default: a run folder's own, or else qwen")
     parser.add_argument("--max-length", type=positive, default=sys.maxsize, metavar="N", help="the window, in tokens")
+
+
+def add_limit(
+    group: _ArgumentGroup, flag: str, about: str, kind: Callable[[str], float] = positive, metavar: str = "N"
+) -> None:
+    """One of the agent's guards that the word `none` lifts."""
+
+    def limit(text: str) -> float | None:
+        return None if text.lower() == "none" else kind(text)
+
+    default = getattr(Guards(), flag.removeprefix("--").replace("-", "_"))
+    group.add_argument(
+        flag, type=limit, default=default, metavar=f"{metavar}|none", help=f"{about} (default: {default:g})"
+    )
+
+
+def add_tool_limits(group: _ArgumentGroup) -> None:
+    add_limit(group, "--tool-timeout", "for one call", number_within(0.001, 86400), "SECONDS")
+    add_limit(group, "--max-result-chars", "a longer result is cut", number_within(SHORTEST_RESULT, 10**9, int))
 
 
 def add_request_flags(group: _ArgumentGroup) -> None:

@@ -132,7 +132,8 @@ def _plan(options: Namespace) -> Plan:
 
     cases = _picked(suite.cases, options.only)
     version = source_digest(toolbox) if toolbox else ""
-    asking = Asking(options.repeat, options.temperature, options.seed, toolbox, version, options.max_turns)
+    limits = options.max_turns, options.tool_timeout, options.max_result_chars
+    asking = Asking(options.repeat, options.temperature, options.seed, toolbox, version, *limits)
     intents = read_intents(options.intents.expanduser(), cases) if options.intents else {}
     default = TEST_CASE_THRESHOLD if suite.has_test_cases else None
     return Plan(cases, (), asking, intents, default if options.threshold is None else options.threshold, notes)

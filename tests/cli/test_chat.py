@@ -99,7 +99,7 @@ def test_a_local_model_chats(fctrain, tiny_folder):
         (["--log", "rows.json"], "name a .jsonl file"),
         (["--ask", " "], "The request is empty"),
         (["--ask", "\udcff"], "not UTF-8"),
-        (["--tool-timeout", "0"], "must be above 0"),
+        (["--fallback", ""], "fallback reply is empty"),
     ],
 )
 def test_bad_input_is_refused_before_any_request(chat, words, message):
