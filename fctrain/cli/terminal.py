@@ -1,5 +1,6 @@
 """The chat in a terminal. Answers go to stdout; calls, results and notices go to stderr."""
 
+import io
 import re
 import signal
 import sys
@@ -41,6 +42,12 @@ class Chat:
     as_json: bool
     log_file: Path | None
 
+    def __post_init__(self) -> None:
+        """A byte or a character that the locale lacks must not end the chat."""
+        for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors=errors)
+
     def answer_all(self, requests: Sequence[str]) -> int:
         with self._logged():
             return max(map(self._answer, requests))
@@ -51,7 +58,7 @@ class Chat:
             stderr.print(HELP, style="dim")
         code = 0
         with self._logged():
-            for line in _typed() if at_terminal else map(str.strip, sys.stdin):
+            for line in _typed() if at_terminal else (line.lstrip("\ufeff").strip() for line in sys.stdin):
                 try:
                     if line in ("/exit", "/quit"):
                         break

@@ -105,3 +105,13 @@ def test_a_local_model_chats(fctrain, tiny_folder):
 def test_bad_input_is_refused_before_any_request(chat, words, message):
     code, _, err, sent = chat([], *words)
     assert (code, sent) == (2, []) and message in err
+
+
+def test_an_evaluated_episode_gets_the_result_that_the_agent_would(chat, fctrain, tmp_path):
+    script = [completion("", ("translate", {"text": "长" * 300, "language": "English"})), completion("Long.")]
+    limit = ["--tools", "fctrain.tools.demo", "--max-result-chars", 200]
+    result = chat(script, "--ask", "Go", *limit)[3][1]["messages"][-1]
+    with serving(lambda _: script.pop(0)) as (url, seen):
+        cases = ["examples/episodes.yaml", "--only", "mail-*", "--out", tmp_path]
+        fctrain("eval", *cases, "--model", f"openai:m@{url}", "--run-tools", *limit)
+    assert seen[1].body["messages"][-1] == result and json.loads(result["content"])["truncated"]
