@@ -11,8 +11,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-import snowballstemmer
-
 from fctrain.chat.conversation import ToolSpec
 from fctrain.files import read_yaml
 from fctrain.tools.similarity import GRAMMAR, split_words
@@ -66,6 +64,8 @@ def terms(text: str) -> list[str]:
 
 @lru_cache(maxsize=65536)
 def _stem(word: str) -> str:
+    import snowballstemmer  # it loads every language, which the commands that route nothing need not wait for
+
     return snowballstemmer.stemmer("english").stemWord(word)  # a stemmer has state, so threads cannot share one
 
 
