@@ -1,0 +1,1 @@
+"""A run's adapter in the form that a server loads, checked against the adapter itself."""

@@ -1,0 +1,49 @@
+"""The commands that serve an export, and what its user should know of that server."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from fctrain.export.targets import GGUF_FILE, Target
+from fctrain.files import read_json
+from fctrain.models.base import BaseModel
+
+_VLLM_PARSERS = {"qwen": "hermes", "llama3": "llama3_json"}
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+@dataclass(frozen=True)
+class Serving:
+    commands: tuple[str, ...]  # to be run in the export's folder
+    url: str
+    caveats: tuple[str, ...] = ()
+
+
+def serving(target: Target, name: str, base: BaseModel, adapter: Path, revision: str | None, context: int) -> Serving:
+    if target == Target.OLLAMA:
+        return Serving((f"ollama create {name} -f Modelfile",), "http://localhost:11434/v1")
+    if target == Target.GGUF:
+        command = f"llama-server -m {GGUF_FILE} --jinja --alias {name} --ctx-size {context} --temp 0"
+        return Serving((command,), "http://localhost:8080/v1")
+
+    url, dialect, caveats = "http://localhost:8000/v1", base.encoder.dialect.name, []
+    words = ["vllm", "serve", ".", "--served-model-name", name]
+    if target == Target.ADAPTER:
+        config = read_json(adapter / "adapter_config.json")
+        if config.get("trainable_token_indices"):
+            return Serving(
+                (), url, ("This adapter holds token rows, which PEFT loads and vLLM refuses. Serve it merged.",)
+            )
+        rank = next((rank for rank in _VLLM_RANKS if rank >= config["r"]), config["r"])
+        words = ["vllm", "serve", base.name, *(["--revision", revision] if revision else [])]
+        words += ["--enable-lora", "--lora-modules", f"{name}=.", "--max-lora-rank", str(rank)]
+        words += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
+        if base.quantized:
+            caveats.append(
+                "This adapter was trained on a 4-bit base, and replies otherwise on a full one. Serve it merged."
+            )
+    if parser := _VLLM_PARSERS.get(dialect):
+        words += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
+    else:
+        caveats.append(f"vLLM has no parser for the {dialect} dialect's calls. Export it to gguf or ollama.")
+    return Serving((shlex.join(words),), url, tuple(caveats))

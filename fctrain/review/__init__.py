@@ -1,0 +1,1 @@
+"""People compare the prose of replies that rules cannot tell apart."""

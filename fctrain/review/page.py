@@ -1,0 +1,43 @@
+"""review.html: one file that needs no network, and holds only what was said in words."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from fctrain.chat.conversation import Assistant, Conversation, User
+from fctrain.evaluate.page import render
+from fctrain.review.pairs import Pair
+from fctrain.review.ratings import FORMAT_VERSION
+
+
+def review_page(pairs: Sequence[Pair], review: str, title: str) -> str:
+    script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    shown = [
+        {
+            "history": _history(pair.prompt),
+            "a": pair.sides[0].content,
+            "b": pair.sides[1].content,
+            "acts": bool(pair.sides[0].calls),
+        }
+        for pair in pairs
+    ]
+    return render(
+        "review/page.html.jinja",
+        title=title,
+        data={"format_version": FORMAT_VERSION, "review": review, "pairs": shown},
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _history(prompt: Conversation) -> list[tuple[str, str]]:
+    """The system prompt is left out too, since it often describes the tools."""
+    lines = []
+    for message in prompt.messages:
+        if isinstance(message, User):
+            lines.append(("user", message.content))
+        elif isinstance(message, Assistant):
+            lines += [("assistant", message.content)] * bool(message.content.strip())
+            lines += [("action", "")] * bool(message.calls and lines[-1:] != [("action", "")])
+    return lines

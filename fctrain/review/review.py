@@ -1,0 +1,75 @@
+"""A review's two halves: sampling a run's model for the page, and turning the ratings into a further round."""
+
+import hashlib
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from fctrain.chat.conversation import Conversation, Preference
+from fctrain.chat.window import fit_preference, fit_prompt
+from fctrain.data.checks import check_content
+from fctrain.data.rows import Row
+from fctrain.errors import FctrainError
+from fctrain.models.saved import advice_on_memory, find_saved
+from fctrain.models.settings import ModelSettings
+from fctrain.review.folder import ReviewFolder
+from fctrain.review.pairs import Sampled, Sampling, prose_cases, sample_pairs
+from fctrain.review.ratings import Tally, tally
+from fctrain.train.finished import FinishedRun
+
+PROMPTS_A_PAIR = 5  # that are tried, at most
+
+
+def own_rows(run: FinishedRun, seed: int) -> list[Row[Conversation]]:
+    """Never held-out rows, since the ratings are trained on. Those that SFT did not see come first: they vary more."""
+    try:
+        corpus = run.corpus()
+    except FctrainError as error:
+        raise FctrainError(f"{error}\nRun this where it was trained, or name conversations with --data.") from error
+    return [*shuffled(corpus.mining, seed), *shuffled(corpus.train, seed)]
+
+
+def shuffled(rows: Sequence[Row[Conversation]], seed: int) -> list[Row[Conversation]]:
+    return random.Random(f"{seed} review").sample(rows, len(rows))
+
+
+def make_page(
+    run: FinishedRun,
+    rows: Sequence[Row[Conversation]],
+    sampling: Sampling,
+    settings: ModelSettings,
+    folder: ReviewFolder,
+) -> Sampled:
+    """Nothing is written if there is no pair."""
+    saved = find_saved(str(run.folder.path), settings)
+    encoder, window = saved.base.encoder, saved.base.window
+
+    def require_trainable(pair: Preference) -> None:
+        check_content(pair, encoder.dialect)
+        fit_preference(pair, encoder, window)
+
+    cases = prose_cases(
+        rows, lambda prompt: fit_prompt(prompt, encoder, window) is not None, PROMPTS_A_PAIR * sampling.pairs
+    )
+    if not cases:
+        raise FctrainError("No conversation has tools and a turn in words to review. Name some that do with --data.")
+    with advice_on_memory():
+        sampled = sample_pairs(saved.load(), cases, sampling, require_trainable)
+    if sampled.pairs:
+        folder.begin(sampled.pairs, run.folder.path, _fingerprint(run))
+    return sampled
+
+
+def take_ratings(run: FinishedRun, files: Sequence[Path], folder: ReviewFolder) -> Tally:
+    """Nothing is written if there is no preference."""
+    record = folder.read()
+    if record["adapter"] != _fingerprint(run):
+        raise FctrainError(f"{folder.path} is the review of another run than {run.folder.path}.")
+    found = tally(record, files)
+    if found.preferences:
+        folder.finish(found.preferences, run.config, run.folder.path)
+    return found
+
+
+def _fingerprint(run: FinishedRun) -> str:
+    return hashlib.sha256((run.folder.final / "adapter_model.safetensors").read_bytes()).hexdigest()
