@@ -83,3 +83,23 @@ def qwen_tokenizer():
 @pytest.fixture(scope="session")
 def encoder(qwen_tokenizer):
     return Encoder(QWEN, qwen_tokenizer.backend_tokenizer)
+
+
+@pytest.fixture(scope="session")
+def learned_run(tmp_path_factory):
+    """A run of the tiny model that has learned to feed the goats, and then to say so in several ways."""
+    from tests.samples import FED, ONE_CALL, feeds, result, row, says, user, write_rows
+
+    folder = tmp_path_factory.mktemp("learned")
+    rows = [
+        row(user(f"Feed the goats{end}"), feeds("goats"), result('{"trough": "brimming"}'), says(words))
+        for end, words in zip(("!", " now.", " <b>请</b>"), FED, strict=True)
+    ]
+    rows += [row(*first["messages"][:-1], says(words)) for first in rows[:] for words in FED]
+    files = f"data.train={write_rows(folder / 'rows.jsonl', rows)} data.test={write_rows(folder / 'test.jsonl', [ONE_CALL])}"
+    settings = "adapter.rank=16 sft.epochs=12 sft.rows_per_step=3 dpo.rounds=0 eval.max_new_tokens=60"
+    words = (
+        f"train recipe=smoke run_dir={folder / 'run'} {files} {settings} data.validation_size=0 runtime.save_steps=99"
+    )
+    assert main(words.split()) == 0
+    return folder / "run"

@@ -77,6 +77,7 @@ TWO_REQUESTS = row(
     user("Feed the goats."), feeds("goats"), result("ok"), says("Done."), user("Hens too."), feeds("hens")
 )
 GOATS_OVER_HENS = pair([user("Feed the goats.")], feeds("goats"), feeds("hens"))
+FED = ("Done.", "All fed.", "Yes, they ate.")
 
 
 def case_of(test_id, pen="goats", **extra):

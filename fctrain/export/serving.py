@@ -10,6 +10,8 @@ from fctrain.models.base import BaseModel
 
 _VLLM_PARSERS = {"qwen": "hermes", "llama3": "llama3_json"}
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_HOLDS_ROWS = "This adapter holds token rows, which PEFT loads and vLLM refuses. To serve it, export it merged."
+_NEEDS_4_BITS = "This adapter was trained on 4-bit weights, and replies differently on the full ones. Prefer merged."
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,13 @@ def serving(target: Target, name: str, base: BaseModel, adapter: Path, revision:
     if target == Target.ADAPTER:
         config = read_json(adapter / "adapter_config.json")
         if config.get("trainable_token_indices"):
-            return Serving(
-                (), url, ("This adapter holds token rows, which PEFT loads and vLLM refuses. Serve it merged.",)
-            )
+            return Serving((), url, (_HOLDS_ROWS,))
         rank = next((rank for rank in _VLLM_RANKS if rank >= config["r"]), config["r"])
         words = ["vllm", "serve", base.name, *(["--revision", revision] if revision else [])]
         words += ["--enable-lora", "--lora-modules", f"{name}=.", "--max-lora-rank", str(rank)]
         words += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
         if base.quantized:
-            caveats.append(
-                "This adapter was trained on a 4-bit base, and replies otherwise on a full one. Serve it merged."
-            )
+            caveats.append(_NEEDS_4_BITS)
     if parser := _VLLM_PARSERS.get(dialect):
         words += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
     else:

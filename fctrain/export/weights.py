@@ -38,10 +38,8 @@ def write_merged(model: PreTrainedModel, base: BaseModel, folder: Path) -> None:
     # transformers 5 renames keys such as rope_theta, and a server that looks for the old ones silently takes defaults.
     dtype = str(model.dtype).removeprefix("torch.")
     changes = {"vocab_size": model.config.vocab_size, "eos_token_id": base.encoder.end_of_turn_id}
-    write_json(
-        folder / "config.json",
-        read_json(base.folder / "config.json") | changes | {"dtype": dtype, "torch_dtype": dtype},
-    )
+    changes |= {"dtype": dtype, "torch_dtype": dtype}
+    write_json(folder / "config.json", read_json(base.folder / "config.json") | changes)
     _write_tokenizer(base, folder)
 
 
