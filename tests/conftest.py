@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,12 @@ from fctrain.chat.encoder import Encoder
 from fctrain.chat.qwen import QWEN
 from fctrain.cli.main import main
 from fctrain.console import log
+from tests.samples import FEEDINGS, ONE_CALL, write_rows
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
+FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 PUBLIC_DATA = Path(os.environ.get("FCTRAIN_PUBLIC_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
@@ -88,18 +91,23 @@ def encoder(qwen_tokenizer):
 @pytest.fixture(scope="session")
 def learned_run(tmp_path_factory):
     """A run of the tiny model that has learned to feed the goats, and then to say so in several ways."""
-    from tests.samples import FED, ONE_CALL, feeds, result, row, says, user, write_rows
-
     folder = tmp_path_factory.mktemp("learned")
-    rows = [
-        row(user(f"Feed the goats{end}"), feeds("goats"), result('{"trough": "brimming"}'), says(words))
-        for end, words in zip(("!", " now.", " <b>请</b>"), FED, strict=True)
-    ]
-    rows += [row(*first["messages"][:-1], says(words)) for first in rows[:] for words in FED]
-    files = f"data.train={write_rows(folder / 'rows.jsonl', rows)} data.test={write_rows(folder / 'test.jsonl', [ONE_CALL])}"
-    settings = "adapter.rank=16 sft.epochs=12 sft.rows_per_step=3 dpo.rounds=0 eval.max_new_tokens=60"
-    words = (
-        f"train recipe=smoke run_dir={folder / 'run'} {files} {settings} data.validation_size=0 runtime.save_steps=99"
-    )
-    assert main(words.split()) == 0
+    data, test = write_rows(folder / "rows.jsonl", FEEDINGS), write_rows(folder / "test.jsonl", [ONE_CALL])
+    words = f"train recipe=smoke run_dir={folder / 'run'} data.train={data} data.test={test} data.validation_size=0 "
+    words += "adapter.rank=16 sft.epochs=70 sft.scheduler=constant_with_warmup dpo.rounds=0 eval.max_new_tokens=60 "
+    assert main([*words.split(), "runtime.save_steps=99"]) == 0
     return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+
+    if not (chromium := shutil.which("chromium")) or not (driver := shutil.which("chromedriver")):
+        pytest.skip("chromium and chromedriver are not on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in [*FLAGS.split(), "disable-sync", "disable-dev-shm-usage", *["no-sandbox"] * (os.geteuid() == 0)]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened

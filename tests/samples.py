@@ -77,7 +77,11 @@ TWO_REQUESTS = row(
     user("Feed the goats."), feeds("goats"), result("ok"), says("Done."), user("Hens too."), feeds("hens")
 )
 GOATS_OVER_HENS = pair([user("Feed the goats.")], feeds("goats"), feeds("hens"))
-FED = ("Done.", "All fed.", "Yes, they ate.")
+FEEDINGS = [
+    row(user(request), feeds("goats"), result('{"trough": "brimming"}'), says(words))
+    for request in ("Feed the goats!", "Feed the goats..")
+    for words in ("Done.", "Fed.", "Yes.")
+]
 
 
 def case_of(test_id, pen="goats", **extra):

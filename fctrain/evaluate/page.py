@@ -1,5 +1,8 @@
 """What the evaluation report and the training report share: one look, and how figures are spelled."""
 
+import base64
+import hashlib
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,6 +14,12 @@ def percent(share: float | None) -> str:
 
 def counted(tally: dict[str, Any]) -> str:
     return f"{percent(tally['accuracy'])} {tally['passed']}/{tally['cases']}" if tally["cases"] else "n/a"
+
+
+def own_script(path: Path) -> dict[str, str]:
+    """A page's script, and the hash by which the page's policy allows it."""
+    script = path.read_text(encoding="utf-8")
+    return {"script": script, "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}
 
 
 def render(template: str, **values: Any) -> str:

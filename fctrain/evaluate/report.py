@@ -1,7 +1,5 @@
 """report.html: one file that needs no network. The figures are rendered here, and the cases by the page's script."""
 
-import base64
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +10,7 @@ from fctrain.evaluate.cases import Case, Scope
 from fctrain.evaluate.diff import call_diffs
 from fctrain.evaluate.evaluation import Evaluation
 from fctrain.evaluate.grading import Outcome, standard_of
-from fctrain.evaluate.page import render
+from fctrain.evaluate.page import own_script, render
 from fctrain.evaluate.summary import Figures, tools_due
 from fctrain.evaluate.wording import comparison_sentence, conclusion, measures
 
@@ -25,7 +23,6 @@ _ROLES = {System: "system", User: "user", Assistant: "assistant", ToolResult: "t
 def report_html(evaluation: Evaluation) -> str:
     figures = evaluation.figures
     models = figures["models"]
-    script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     return render(
         "evaluate/report.html.jinja",
         figures=figures,
@@ -37,8 +34,7 @@ def report_html(evaluation: Evaluation) -> str:
         kinds=sum((Counter(model["failures"]) for model in models), Counter()).most_common(),
         matrices=[_matrix(model["confusion"]) for model in models],
         data=_page_data(evaluation),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **own_script(Path(__file__).with_suffix(".js")),
     )
 
 

@@ -1,18 +1,15 @@
 """review.html: one file that needs no network, and holds only what was said in words."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from fctrain.chat.conversation import Assistant, Conversation, User
-from fctrain.evaluate.page import render
+from fctrain.evaluate.page import own_script, render
 from fctrain.review.pairs import Pair
 from fctrain.review.ratings import FORMAT_VERSION
 
 
 def review_page(pairs: Sequence[Pair], review: str, title: str) -> str:
-    script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     shown = [
         {
             "history": _history(pair.prompt),
@@ -26,8 +23,7 @@ def review_page(pairs: Sequence[Pair], review: str, title: str) -> str:
         "review/page.html.jinja",
         title=title,
         data={"format_version": FORMAT_VERSION, "review": review, "pairs": shown},
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **own_script(Path(__file__).with_suffix(".js")),
     )
 
 

@@ -1,10 +1,7 @@
 """The report of 5,000 cases, in a real browser."""
 
-import os
-import shutil
 
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
@@ -12,7 +9,6 @@ from fctrain.cli.main import main
 from tests.samples import call_text, case_of, write_rows
 
 SCRIPT = '</script><script>document.title = "hacked"</script><img src=x onerror="document.title = `hacked`"><!--'
-FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 
 
 @pytest.fixture(scope="module")
@@ -27,18 +23,6 @@ def report(tmp_path_factory):
     ]
     main(["eval", write_rows(folder / "cases.jsonl", cases), "--predictions", *files, "--out", str(folder)])
     return folder / "report.html"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")) or not (driver := shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for flag in [*FLAGS.split(), "disable-sync", "disable-dev-shm-usage", *["no-sandbox"] * (os.geteuid() == 0)]:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
 
 
 @pytest.fixture
