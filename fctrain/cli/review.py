@@ -61,7 +61,7 @@ def run(options: Namespace) -> int:
 
 def _make_page(options: Namespace, finished: "FinishedRun", folder: "ReviewFolder") -> int:
     from fctrain.review.pairs import Sampling
-    from fctrain.review.review import make_page, own_rows, shuffled
+    from fctrain.review.sampling import make_page, own_rows, shuffled
 
     if not options.overwrite:
         folder.require_unused()
@@ -111,7 +111,7 @@ def _given_rows(options: Namespace, finished: "FinishedRun") -> list[Row[Convers
 
 
 def _take_ratings(options: Namespace, finished: "FinishedRun", folder: "ReviewFolder") -> int:
-    from fctrain.review.review import take_ratings
+    from fctrain.review.round import take_ratings
 
     found = take_ratings(finished, [path.expanduser() for path in options.ratings], folder)
     count, run_dir = len(found.preferences), finished.folder.path.resolve()

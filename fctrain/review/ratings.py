@@ -38,7 +38,7 @@ def tally(record: dict[str, Any], files: Sequence[Path]) -> Tally:
             log.info("%s is passed over: another of the files was saved by the same browser, no earlier.", path)
     found = Tally(len(latest))
     for number, pair in enumerate(record["pairs"], 1):
-        votes = Counter(ratings.choices[number] for ratings in latest.values() if number in ratings.choices)
+        votes = Counter[str](ratings.choices[number] for ratings in latest.values() if number in ratings.choices)
         better, worse = ("a", "b") if votes["a"] > votes["b"] else ("b", "a")
         if not votes:
             found.left_out["unrated"] += 1

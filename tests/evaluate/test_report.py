@@ -1,6 +1,5 @@
 """The report of 5,000 cases, in a real browser."""
 
-
 import pytest
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait

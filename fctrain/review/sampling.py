@@ -1,9 +1,7 @@
-"""A review's two halves: sampling a run's model for the page, and turning the ratings into a further round."""
+"""A review's first half: from a run to the page."""
 
-import hashlib
 import random
 from collections.abc import Sequence
-from pathlib import Path
 
 from fctrain.chat.conversation import Conversation, Preference
 from fctrain.chat.window import fit_preference, fit_prompt
@@ -14,7 +12,6 @@ from fctrain.models.saved import advice_on_memory, find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.review.folder import ReviewFolder
 from fctrain.review.pairs import Sampled, Sampling, prose_cases, sample_pairs
-from fctrain.review.ratings import Tally, tally
 from fctrain.train.finished import FinishedRun
 
 PROMPTS_A_PAIR = 5  # that are tried, at most
@@ -56,20 +53,5 @@ def make_page(
     with advice_on_memory():
         sampled = sample_pairs(saved.load(), cases, sampling, require_trainable)
     if sampled.pairs:
-        folder.begin(sampled.pairs, run.folder.path, _fingerprint(run))
+        folder.begin(sampled.pairs, run)
     return sampled
-
-
-def take_ratings(run: FinishedRun, files: Sequence[Path], folder: ReviewFolder) -> Tally:
-    """Nothing is written if there is no preference."""
-    record = folder.read()
-    if record["adapter"] != _fingerprint(run):
-        raise FctrainError(f"{folder.path} is the review of another run than {run.folder.path}.")
-    found = tally(record, files)
-    if found.preferences:
-        folder.finish(found.preferences, run.config, run.folder.path)
-    return found
-
-
-def _fingerprint(run: FinishedRun) -> str:
-    return hashlib.sha256((run.folder.final / "adapter_model.safetensors").read_bytes()).hexdigest()
