@@ -11,6 +11,7 @@ from fctrain.models.base import BaseModel
 _VLLM_PARSERS = {"qwen": "hermes", "llama3": "llama3_json"}
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _HOLDS_ROWS = "This adapter holds token rows, which PEFT loads and vLLM refuses. To serve it, export it merged."
+_DROPS_KEYWORDS = "Ollama reorders a tool's schema, and drops keywords such as format. Score the model as it is served."
 _NEEDS_4_BITS = "This adapter was trained on 4-bit weights, and replies differently on the full ones. Prefer merged."
 
 
@@ -23,7 +24,7 @@ class Serving:
 
 def serving(target: Target, name: str, base: BaseModel, adapter: Path, revision: str | None, context: int) -> Serving:
     if target == Target.OLLAMA:
-        return Serving((f"ollama create {name} -f Modelfile",), "http://localhost:11434/v1")
+        return Serving((f"ollama create {name} -f Modelfile",), "http://localhost:11434/v1", (_DROPS_KEYWORDS,))
     if target == Target.GGUF:
         command = f"llama-server -m {GGUF_FILE} --jinja --alias {name} --ctx-size {context} --temp 0"
         return Serving((command,), "http://localhost:8080/v1")

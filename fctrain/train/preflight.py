@@ -11,6 +11,7 @@ from transformers.integrations import get_available_reporting_integrations
 
 from fctrain.chat.conversation import Conversation, ToolSpec
 from fctrain.chat.window import Window, fit_prompt
+from fctrain.chat.wire import row_dict
 from fctrain.config import Config
 from fctrain.console import log
 from fctrain.data.cache import cached
@@ -67,6 +68,7 @@ def prepare(config: Config, folder: RunFolder, processes: Processes) -> Prepared
     processes.on_main(lambda: folder.begin(config, fingerprints))
     processes.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(Problem.as_dict, corpus.dropped)))
     processes.on_main(lambda: write_prompt(prompt_of(corpus, config), folder.path))
+    processes.on_main(lambda: _save_held_out(corpus, folder))
     describe(corpus)
 
     skipped = {}
@@ -117,6 +119,12 @@ def require_work(has_work: bool, corpus: Corpus) -> None:
     if not has_work:
         cause = f" {len(corpus.dropped)} left out, such as {corpus.dropped[0]}." if corpus.dropped else ""
         raise FctrainError(f"There is nothing to train on.{cause}")
+
+
+def _save_held_out(corpus: Corpus, folder: RunFolder) -> None:
+    """So that `fctrain eval` can score an export, or any other model, on the run's own cases."""
+    for name in ("validation", "test"):
+        write_json_lines(folder.path / "held_out" / f"{name}.jsonl", (row_dict(r.item) for r in corpus.parts()[name]))
 
 
 def _open_base(config: Config, folder: RunFolder, processes: Processes) -> BaseModel:

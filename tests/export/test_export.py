@@ -51,6 +51,12 @@ def test_stock_libraries_call_and_stop_with_nothing_but_the_folder(export, targe
     assert record["commands"][0] in card and record["commands"][0].endswith("--tool-call-parser hermes")
 
 
+def test_a_merged_export_scores_as_its_run_on_the_runs_own_cases(export, fctrain, learned_run, tmp_path):
+    export("merged", "--check", 0)
+    out = fctrain("eval", learned_run / "held_out/test.jsonl", "--model", export.out, "--out", tmp_path, "--json")[1]
+    assert [(model["passed"], model["cases"]) for model in json.loads(out)["models"]] == [(1, 1)]
+
+
 def test_ollama_gets_the_gguf_file_a_template_with_tools_and_no_penalty(export):
     code, out, _ = export("ollama", "--precision", "q8_0", "--name", "goats")
     assert code == 0 and "1 of 1 greedy replies" in out and "ollama create goats -f Modelfile" in out
