@@ -40,6 +40,8 @@ def write_merged(model: PreTrainedModel, base: BaseModel, folder: Path) -> None:
     changes = {"vocab_size": model.config.vocab_size, "eos_token_id": base.encoder.end_of_turn_id}
     changes |= {"dtype": dtype, "torch_dtype": dtype}
     write_json(folder / "config.json", read_json(base.folder / "config.json") | changes)
+    for shard in folder.glob("*.safetensors"):  # they are written for their owner only, who may not run the server
+        shutil.copymode(folder / "config.json", shard)
     _write_tokenizer(base, folder)
 
 

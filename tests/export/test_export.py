@@ -31,6 +31,7 @@ def test_stock_libraries_call_and_stop_with_nothing_but_the_folder(export, targe
     record = json.loads(out)
     assert (code, record["check"]["same_replies"], record) == (0, 2, read(export.out / "export.json"))
     assert sorted(path.name for path in export.out.iterdir()) == record["files"]
+    assert len({path.stat().st_mode for path in export.out.iterdir()}) == 1
 
     tokenizer = AutoTokenizer.from_pretrained(export.out)
     prompt = tokenizer.apply_chat_template(
