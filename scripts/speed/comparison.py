@@ -10,7 +10,9 @@ from typing import Any
 import torch
 
 from fctrain.console import log
+from fctrain.train.memory import Footprint
 from fctrain.tree.attention import tree_attention
+from fctrain.tree.layout import PrefixTree
 from fctrain.tree.packing import TREE, pack
 from speed.meter import Measured
 from speed.subject import Subject
@@ -21,7 +23,7 @@ USUAL = {"cpu": Passes(4096), "cuda": Passes(8192)}
 # Rows share a prefix only within a pass, so under one of 4,000 tokens a pass must be large.
 FOR_A_LONG_PREFIX = {"cpu": Passes(49152), "cuda": Passes(49152, activation_checkpointing=True)}
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}  # relative, for a step's loss and gradient norm
-TRIAL_ROWS_ON_CPU = 4
+TRIAL_SEQUENCES_ON_CPU = 4
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ class Schedule:
     timed: int
 
 
-SCHEDULES = {"cpu": Schedule(rounds=3, untimed=0, timed=1), "cuda": Schedule(rounds=2, untimed=1, timed=3)}
+SCHEDULES = {"cpu": Schedule(rounds=2, untimed=0, timed=1), "cuda": Schedule(rounds=2, untimed=1, timed=3)}
 
 
 def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: float, own: Passes) -> dict[str, Any]:
     device, budget, first = subject.model.device, own.tokens_per_pass, rounds[0][0]
     # The trial warms TRL up, and this run fctrain.
-    stock = _fastest_stock(subject, first if device.type == "cuda" else first[:TRIAL_ROWS_ON_CPU], untimed)
+    stock = _fastest_stock(
+        subject, first if device.type == "cuda" else first[: TRIAL_SEQUENCES_ON_CPU // len(first[0])], untimed
+    )
     run_ours(subject, rounds[0] if device.type == "cuda" else [first[:2]], own)
     if stock.layout == CUDNN:  # so that it has planned for every shape
         run_stock(subject, [step for steps in rounds for step in steps[untimed:]], stock)
@@ -46,8 +50,7 @@ def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: floa
 
     timed = [step for steps in rounds for step in steps[untimed:]]
     start = time.perf_counter()
-    passes = [[step[index] for index in indices] for step in timed for indices in TREE.passes(step, budget)[0]]
-    trees = [pack([sequence for row in rows for sequence in row]).tree for rows in passes]
+    trees = [tree for _, tree in _passes(timed, budget)]
     for tree in trees:
         tree_attention(tree, device, subject.model.dtype)
     packing_seconds = (time.perf_counter() - start) / len(timed)
@@ -57,6 +60,7 @@ def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: floa
     ours = _figures(subject, our_runs, timed, untimed, sum(len(tree.tokens) for tree in trees), our_keys, rate)
     theirs = _figures(subject, stock_runs, timed, untimed, sum(padded), stock_keys, rate)
     stock_pass = max(sum(stock.lengths(batch)) for step in rounds[0] for batch in stock.batches(step))
+    fullest, _ = max(_passes(rounds[0], stock_pass), key=lambda found: len(found[1].tokens))
     speedup = theirs["step_seconds"] / ours["step_seconds"]
     sharing = ours["dataset_tokens_per_second"] / ours["computed_tokens_per_second"]
     differences = {
@@ -71,11 +75,11 @@ def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: floa
         "agrees": max(differences.values()) <= TOLERANCE[subject.model.dtype],
         **differences,
         "packing_share": packing_seconds / ours["step_seconds"],
-        "fctrain": ours | asdict(own),
+        "fctrain": ours | asdict(own) | {"estimated_peak_bytes": _estimate(subject, trees, own)},
         "trl": theirs | {"settings": str(stock)},
         "at_equal_passes": {
             "tokens_per_pass": stock_pass,
-            "fctrain_peak_bytes": run_ours(subject, rounds[0], Passes(stock_pass)).peak_bytes,
+            "fctrain_peak_bytes": run_ours(subject, [fullest] * (untimed + 1), Passes(stock_pass)).peak_bytes,
             "trl_peak_bytes": stock_runs[0].peak_bytes,
         },
     }
@@ -102,6 +106,18 @@ def _fastest_stock(subject: Subject, step: Step, untimed: int) -> Stock:
         run_stock(subject, [step[:1]], Stock(1))
     layout = best([Stock(sizes[0], layout, liger) for layout in layouts(step, device)]).layout
     return best([Stock(size, layout, liger) for size in sizes])
+
+
+def _passes(steps: list[Step], budget: int) -> list[tuple[Step, PrefixTree]]:
+    passes = [[step[index] for index in indices] for step in steps for indices in TREE.passes(step, budget)[0]]
+    return [(rows, pack([sequence for row in rows for sequence in row]).tree) for rows in passes]
+
+
+def _estimate(subject: Subject, trees: list[PrefixTree], own: Passes) -> int:
+    """What `fctrain plan` would say of the largest of these passes."""
+    model, tokens = subject.model, max(len(tree.tokens) for tree in trees)
+    size = Footprint.of(model, model.dtype.itemsize, False, model.device.type)
+    return round(size.training_bytes(tokens, "adamw_torch_fused", checkpointing=own.activation_checkpointing))
 
 
 def _difference(ours: list[float], theirs: list[float]) -> float:

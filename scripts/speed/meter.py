@@ -4,12 +4,14 @@ import ctypes
 import gc
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from fctrain.tree.kernels import product
@@ -72,7 +74,8 @@ def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     size = 8192 if device.type == "cuda" else 2048
     left, right = torch.randn(2, size, size, device=device, dtype=dtype)
     seconds = []
-    for multiply in [torch.mm, product] * 8:
+    routines: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm, product]
+    for multiply in routines * 8:
         start = now(device)
         multiply(left, right.T)
         seconds.append(now(device) - start)
