@@ -27,6 +27,7 @@ def show_log() -> None:
     log.handlers = [_Handler()]
     log.setLevel(logging.INFO)
     log.propagate = False
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it misses a CPU kernel that fctrain does not use
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from fctrain.cli.main import main
 from fctrain.console import log
 from tests.samples import FEEDINGS, ONE_CALL, write_rows
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core has a worker of its own
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 

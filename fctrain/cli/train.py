@@ -62,7 +62,6 @@ def quiet_libraries() -> None:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it misses a CPU kernel that fctrain does not use
 
 
 def results_console() -> Console:

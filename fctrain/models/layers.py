@@ -35,8 +35,8 @@ def _attention(
     query, key, value = (tensor.view(*hidden_states.shape[:2], -1, module.head_dim) for tensor in projected)
     if hasattr(module, "q_norm"):
         query, key = module.q_norm(query), module.k_norm(key)
-    by_head = (tensor.transpose(1, 2) for tensor in (*_rotated(query, key, *position_embeddings), value))
-    attended = attend(module.layer_idx, *by_head, module.scaling).transpose(1, 2)  # type: ignore[call-arg]
+    query, key, value = (tensor.transpose(1, 2) for tensor in (*_rotated(query, key, *position_embeddings), value))
+    attended = attend(module.layer_idx, query, key, value, module.scaling).transpose(1, 2)
     [output] = project(attended.reshape(projected[0].shape), module.o_proj)
     return output.view(hidden_states.shape), None
 
