@@ -33,7 +33,7 @@ class TiledAttention:
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         # [key heads, nodes, query heads of each, head size]: a tile of one key head is then one matrix.
-        grouped = query[0].unflatten(0, (key.size(1), -1)).transpose(1, 2).float() * scale
+        grouped = query[0].unflatten(0, (key.size(1), -1)).transpose(1, 2).contiguous().float() * scale
         output = _Attention.apply(grouped, key[0].float(), value[0].float(), self.tiles)
         return output.transpose(0, 1).flatten(1, 2).transpose(0, 1)[None].to(value.dtype)
 
@@ -63,7 +63,7 @@ def _weights(queries: Tensor, keys: Tensor, tile: Tile) -> Tensor:
 
 def _pieces(key: Tensor, value: Tensor, tiles: list[Tile]) -> Iterator[tuple[int, Tile, Tensor, Tensor]]:
     for head, (keys, values) in enumerate(zip(key, value, strict=True)):
-        for tile in tiles:
+        for tile in reversed(tiles):  # a branch's widest first, so that the others fit in the memory that it frees
             yield head, tile, keys.index_select(0, tile.keys), values.index_select(0, tile.keys)
 
 
@@ -82,7 +82,7 @@ class _Attention(torch.autograd.Function):
         query, key, value = ctx.saved_tensors
         of_query, of_key, of_value = torch.empty_like(query), key.new_zeros(key.shape), value.new_zeros(value.shape)
         for head, tile, keys, values in _pieces(key, value, ctx.tiles):
-            queries, of_output = query[head, tile.nodes].contiguous(), gradients[0][head, tile.nodes].flatten(0, 1)
+            queries, of_output = query[head, tile.nodes], gradients[0][head, tile.nodes].flatten(0, 1)
             weights = _weights(queries, keys, tile)
             of_value[head].index_add_(0, tile.keys, product(of_output.T, weights).T.contiguous())
             of_scores = product(of_output, values.T)
