@@ -70,12 +70,13 @@ def measure(trainer: Trainer, seconds_before: float = 0.0) -> Measured:
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second, in the best of several large products by torch's own routine and by ours."""
+    """Operations a second, in the best of many large products by torch's own routine and by ours."""
     size = 8192 if device.type == "cuda" else 2048
+    repeats = 8 if device.type == "cuda" else 50  # a CPU's first seconds can run at half speed
     left, right = torch.randn(2, size, size, device=device, dtype=dtype)
     seconds = []
     routines: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm, product]
-    for multiply in routines * 8:
+    for multiply in routines * repeats:
         start = now(device)
         multiply(left, right.T)
         seconds.append(now(device) - start)
