@@ -15,7 +15,6 @@ from typing import Any
 
 import datasets
 import torch
-import transformers
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -26,13 +25,14 @@ from speed.workloads import WORKLOADS, Workload, renumbered
 
 from fctrain.chat.encoder import Encoder
 from fctrain.chat.qwen import QWEN
+from fctrain.cli.train import quiet_libraries
 from fctrain.console import log, show_log
 from fctrain.errors import FctrainError
 
 
 def chosen_workloads(names: list[str] | None, data: Path | None, device: torch.device) -> list[Workload]:
     workloads = [WORKLOADS[name] for name in names or WORKLOADS]
-    workloads = [workload for workload in workloads if names or workload.file or device.type == "cuda"]
+    workloads = [workload for workload in workloads if names or not workload.for_gpu or device.type == "cuda"]
     for workload in (workload for workload in workloads if workload.public):
         if data and not (data / str(workload.file)).is_file():
             raise FctrainError(f"{workload.name} needs {data / str(workload.file)}. Leave it out with --only.")
@@ -93,8 +93,7 @@ def main() -> int:
     options = parser.parse_args()
     show_log()
     warnings.simplefilter("ignore", FutureWarning)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    quiet_libraries()
     datasets.disable_progress_bars()
     try:
         results = benchmark(options)

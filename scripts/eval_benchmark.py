@@ -85,7 +85,7 @@ def local(name: str) -> None:
     requests = [Request(case.prompt) for case in suite.cases]
     saved = find_local(Spec(name), ModelSettings(MAX_NEW_TOKENS, dtype="float32", device="cpu"))
     base, model = saved.base, saved.load()
-    stock = AutoModelForCausalLM.from_pretrained(base.folder, dtype=base.dtype)
+    stock = AutoModelForCausalLM.from_pretrained(base.folder, dtype=base.dtype, use_kernels=False)
     ours, fast = timed("fctrain", lambda: [reply.text for reply in model.reply(requests)])
     theirs, slow = timed("generate", partial(plain_generate, stock, base.encoder, requests))
     same = sum(first == second for first, second in zip(ours, theirs, strict=True))

@@ -8,5 +8,5 @@ root=$(dirname "$0")/..
 export HF_HUB_OFFLINE=1
 
 python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("This check needs a CUDA GPU, and torch finds none.")'
-(cd "$root" && FCTRAIN_GPU_TESTS=1 python -m pytest -q -n 0 tests/gpu >&2)
+(cd "$root" && FCTRAIN_GPU_TESTS=1 python -m pytest -q -n 6 --maxprocesses 6 --dist load tests/gpu >&2)
 python "$root/scripts/benchmark.py" --model random-7b "$@"

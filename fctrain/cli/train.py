@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,7 @@ def quiet_libraries() -> None:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")  # torch.compile's remark on the head
 
 
 def results_console() -> Console:

@@ -101,7 +101,7 @@ def _write(
     model = weights.merged(base, adapter, precision)
     if target == Target.MERGED:
         weights.write_merged(model, base, folder)
-        return lambda: weights.load_merged(folder, base)
+        return lambda: base.load_from(folder)
     gguf.write_gguf(model, base, precision, name, folder / GGUF_FILE)
     config = model.config
     return lambda: gguf.load_gguf(folder / GGUF_FILE, config, base)

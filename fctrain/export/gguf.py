@@ -86,7 +86,9 @@ def write_gguf(model: PreTrainedModel, base: BaseModel, precision: Precision, na
 def load_gguf(path: Path, config: Any, base: BaseModel) -> PreTrainedModel:
     """Through transformers' own reader, which shares no code with `write_gguf`."""
     with redirect_stderr(StringIO()):  # it has a progress bar that cannot be turned off
-        model = AutoModelForCausalLM.from_pretrained(path.parent, gguf_file=path.name, config=config, dtype=base.dtype)
+        model = AutoModelForCausalLM.from_pretrained(
+            path.parent, gguf_file=path.name, config=config, dtype=base.dtype, use_kernels=False
+        )
     return model.to(base.device)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from peft import PeftModel
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedModel
+from transformers import AutoConfig, GenerationConfig, PreTrainedModel
 
 from fctrain.export.targets import Precision
 from fctrain.files import read_json, write_json
@@ -43,10 +43,6 @@ def write_merged(model: PreTrainedModel, base: BaseModel, folder: Path) -> None:
     for shard in folder.glob("*.safetensors"):  # they are written for their owner only, who may not run the server
         shutil.copymode(folder / "config.json", shard)
     _write_tokenizer(base, folder)
-
-
-def load_merged(folder: Path, base: BaseModel) -> PreTrainedModel:
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=base.dtype, device_map={"": base.device})
 
 
 def write_adapter(adapter: Path, base: BaseModel, revision: str | None, folder: Path) -> None:

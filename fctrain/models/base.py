@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -38,9 +39,7 @@ class BaseModel:
     def load(self) -> PreTrainedModel:
         options = {"quantization_config": _nf4(self.dtype)} if self.quantized else {}
         try:
-            model = AutoModelForCausalLM.from_pretrained(
-                self.folder, dtype=self.dtype, device_map={"": self.device}, **options
-            )
+            model = self.load_from(self.folder, **options)
         except (OSError, SafetensorError) as error:
             raise FctrainError(f"Cannot load the weights of {self.name}: {error}") from error
         except torch.OutOfMemoryError as error:
@@ -56,6 +55,12 @@ class BaseModel:
             use_tree(model)
         model.name_or_path = model.config.name_or_path = self.name
         return model
+
+    def load_from(self, folder: Path, **options: Any) -> PreTrainedModel:
+        """On a GPU, transformers would by default download kernels from the Hub, and fail without a network."""
+        return AutoModelForCausalLM.from_pretrained(
+            folder, dtype=self.dtype, device_map={"": self.device}, use_kernels=False, **options
+        )
 
     def check_adapter(self, adapter: AdapterConfig) -> PeftModel:
         """Try the adapter on a model that has no weights, which takes no time, and return that."""

@@ -19,7 +19,7 @@ class Embedder:
         folder = model_folder(name, None, weights=True)
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-            self._model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
+            self._model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
         except (OSError, ValueError) as error:
             raise FctrainError(f"{name} holds no embedding model that can be loaded: {error}") from error
 

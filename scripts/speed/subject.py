@@ -44,7 +44,8 @@ def load_subject(name: str, device: torch.device) -> Subject:
                 name, _adapted(AutoModelForCausalLM.from_config(qwen_7b_config(), dtype=dtype)), qwen_tokenizer()
             )
     tokenizer, _ = open_tokenizer(name, None, QWEN)
-    model = AutoModelForCausalLM.from_pretrained(model_folder(name, None, weights=True), dtype=dtype).to(device)
+    folder = model_folder(name, None, weights=True)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, use_kernels=False).to(device)
     grow_tables(model, len(tokenizer))
     return Subject(Path(name).name, _adapted(model), tokenizer)
 

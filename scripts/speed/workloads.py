@@ -32,6 +32,7 @@ class Workload:
     public: bool = False  # its files are under --data
     long: bool = False  # a CPU needs a smaller model for it
     long_prefix: bool = False
+    for_gpu: bool = False  # a CPU runs it only when asked to
 
     def steps(self, count: int, encoder: Encoder, data: Path | None) -> list[Step]:
         wanted = count * self.rows_per_step
@@ -82,6 +83,7 @@ WORKLOADS = {
             long=True,
             long_prefix=True,
         ),
-        Workload("unshared_sft", None, 4, long=True),
+        Workload("unshared_sft", None, 4, long=True, for_gpu=True),
+        Workload("own_tools_sft_64", "own_tools_sft.jsonl", 64, tools="own_tools.json", for_gpu=True),
     )
 }

@@ -58,6 +58,12 @@ def test_a_merged_export_scores_as_its_run_on_the_runs_own_cases(export, fctrain
     assert [(model["passed"], model["cases"]) for model in json.loads(out)["models"]] == [(1, 1)]
 
 
+@pytest.mark.parametrize("target", ["merged", "gguf"])
+def test_no_model_that_is_loaded_asks_the_hub_for_kernels(export, monkeypatch, target):
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: pytest.fail("kernels were asked for"))
+    assert export(target)[0] == 0
+
+
 def test_ollama_gets_the_gguf_file_a_template_with_tools_and_no_penalty(export):
     code, out, _ = export("ollama", "--precision", "q8_0", "--name", "goats")
     assert code == 0 and "1 of 1 greedy replies" in out and "ollama create goats -f Modelfile" in out
