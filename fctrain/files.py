@@ -64,6 +64,10 @@ def read_json(path: Path) -> Any:
             raise FctrainError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from error
 
 
+def read_json_or_yaml(path: Path) -> Any:
+    return read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or a new folder, and move it to `path` once it is whole and on disk."""

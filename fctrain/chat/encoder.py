@@ -35,6 +35,12 @@ class Encoder:
         [token] = self.tokenizer.encode(self.dialect.end_of_turn, add_special_tokens=False).ids
         return token
 
+    @property
+    def stop_ids(self) -> list[int]:
+        """The end of a turn, and then the dialect's other stops that the vocabulary has."""
+        others = map(self.tokenizer.token_to_id, self.dialect.other_stops)
+        return [self.end_of_turn_id, *(token for token in others if token is not None)]
+
     def encode(self, conversation: Conversation) -> Encoded:
         return self.tokenize(self.dialect.render(conversation))
 

@@ -12,7 +12,7 @@ from fctrain.cli import terminal
 from fctrain.cli.options import add_limit, add_local_flags, add_request_flags, add_tool_limits, number_within, positive
 from fctrain.data.toolfiles import load_toolbox
 from fctrain.errors import FctrainError
-from fctrain.files import open_text, read_json, read_yaml
+from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.settings import ModelSettings
 from fctrain.tools.toolbox import Toolbox, joined, specs_of
 
@@ -103,7 +103,7 @@ def _toolbox(names: list[str]) -> Toolbox:
 
 
 def _groups(path: Path, toolbox: Toolbox) -> Groups:
-    found = (read_json if path.suffix.lower() == ".json" else read_yaml)(path)
+    found = read_json_or_yaml(path)
     if not isinstance(found, dict) or not found:
         raise FctrainError(f"{path} must map each group's name to a list of its tools' names.")
     try:

@@ -12,7 +12,7 @@ from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.evaluate import contenders
 from fctrain.evaluate.contenders import Contender
-from fctrain.files import open_text, read_json, read_yaml
+from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import CLASSIFIER, Spec, read_spec, service_of
 from fctrain.models.tfserving import IntentClassifier
@@ -82,6 +82,6 @@ def _labels(given: str | None) -> tuple[str, ...]:
     if (path := Path(given).expanduser()).suffix.lower() not in (".json", ".yaml", ".yml"):
         with open_text(path) as file:
             return tuple(filter(None, map(str.strip, file)))
-    if not isinstance(labels := (read_json if path.suffix.lower() == ".json" else read_yaml)(path), list):
+    if not isinstance(labels := read_json_or_yaml(path), list):
         raise FctrainError(f"{path} must be a list of labels, in the order of the classifier's scores.")
     return tuple(map(str, labels))

@@ -41,7 +41,8 @@ def served(name: str, spec: Spec, settings: ModelSettings, threads: int) -> Cont
 
 
 def local(name: str, spec: Spec, settings: ModelSettings, batch_size: int) -> Contender:
-    from fctrain.models.saved import advice_on_memory, free_memory
+    from fctrain.models.base import free_memory
+    from fctrain.models.saved import advice_on_memory
 
     saved = find_local(spec, settings)
     load, dialect = cache(saved.load), saved.base.encoder.dialect

@@ -7,7 +7,7 @@ from fctrain.chat.conversation import ToolCall
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluate.cases import Case
 from fctrain.evaluate.testcases import read_label
-from fctrain.files import read_json, read_yaml
+from fctrain.files import read_json_or_yaml
 
 NO_CALL = "null"
 
@@ -15,7 +15,7 @@ Intents = Mapping[str, str]  # by tool, and under NO_CALL for a reply in words
 
 
 def read_intents(path: Path, cases: Sequence[Case]) -> Intents:
-    listed = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
+    listed = read_json_or_yaml(path)
     if not isinstance(listed, dict) or not listed:
         raise FctrainError(f"{path} must map each tool's name to its intent, and null to that of a reply in words.")
     try:

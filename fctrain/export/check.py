@@ -21,7 +21,6 @@ from fctrain.console import log, progress
 from fctrain.data.rows import Row
 from fctrain.errors import FctrainError
 from fctrain.evaluate.cases import Case, cases_of
-from fctrain.export.weights import stop_ids
 from fctrain.models.base import BaseModel
 from fctrain.synth.demo import demo_conversations
 from fctrain.train.finished import FinishedRun
@@ -72,7 +71,7 @@ def references(base: BaseModel, adapter: Path, prompts: Sequence[Conversation], 
         max_new_tokens=min(max_new_tokens, MOST_NEW_TOKENS),
         do_sample=False,
         repetition_penalty=1.0,
-        eos_token_id=stop_ids(base),
+        eos_token_id=base.encoder.stop_ids,
         pad_token_id=base.encoder.end_of_turn_id,
         output_logits=True,
         return_dict_in_generate=True,

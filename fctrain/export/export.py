@@ -18,8 +18,8 @@ from fctrain.export.ollama.modelfile import modelfile
 from fctrain.export.serving import serving
 from fctrain.export.targets import GGUF_FILE, Precision, Target
 from fctrain.files import write_json, write_text
-from fctrain.models.base import BaseModel
-from fctrain.models.saved import find_saved, free_memory
+from fctrain.models.base import BaseModel, free_memory
+from fctrain.models.saved import find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.train.finished import FinishedRun
 
@@ -73,7 +73,7 @@ def export(run: FinishedRun, job: Export, settings: ModelSettings) -> dict[str, 
             "stage": stage["name"],
             "precision": precision,
             "dialect": dialect.name,
-            "stop_tokens": [base.encoder.decode([token]) for token in weights.stop_ids(base)],
+            "stop_tokens": [base.encoder.decode([token]) for token in base.encoder.stop_ids],
             "scored_on": split,
             "scores": [{"name": shown["name"], **shown[split]} for shown in (run.metrics["stages"][0], stage)],
             "check": check.check_weights(load().eval(), expected) if expected else None,

@@ -19,7 +19,6 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from fctrain.errors import FctrainError
 from fctrain.export.targets import Precision
-from fctrain.export.weights import stop_ids
 from fctrain.models.base import BaseModel
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2, "qwen3": gguf.MODEL_ARCH.QWEN3}
@@ -120,7 +119,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, base: BaseModel, size: int) -> None
     writer.add_token_list([tokens.get(index, f"[PAD{index}]") for index in range(size)])
     writer.add_token_types([kinds.get(index, gguf.TokenType.UNUSED) for index in range(size)])
     writer.add_token_merges([" ".join(pair) for pair in json.loads(base.encoder.tokenizer.to_str())["model"]["merges"]])
-    writer.add_eos_token_id(stop_ids(base)[0])
+    writer.add_eos_token_id(base.encoder.end_of_turn_id)
     writer.add_pad_token_id(tokenizer.pad_token_id)
     writer.add_bos_token_id(tokenizer.pad_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id)
     writer.add_add_bos_token(False)  # a template that needs one writes it

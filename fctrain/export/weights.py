@@ -53,15 +53,9 @@ def write_adapter(adapter: Path, base: BaseModel, revision: str | None, folder: 
     _write_tokenizer(base, folder)
 
 
-def stop_ids(base: BaseModel) -> list[int]:
-    dialect = base.encoder.dialect
-    found = map(base.encoder.tokenizer.token_to_id, (dialect.end_of_turn, *dialect.other_stops))
-    return [token for token in found if token is not None]
-
-
 def _generation_config(base: BaseModel) -> GenerationConfig:
     """Without the base model's settings, such as Qwen's repetition penalty: the scores were measured without them."""
-    return GenerationConfig(eos_token_id=stop_ids(base), pad_token_id=base.tokenizer.pad_token_id)
+    return GenerationConfig(eos_token_id=base.encoder.stop_ids, pad_token_id=base.tokenizer.pad_token_id)
 
 
 def _write_tokenizer(base: BaseModel, folder: Path) -> None:

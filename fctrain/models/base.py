@@ -1,5 +1,6 @@
 """The base model: what a run knows of it, and its weights with an adapter on them."""
 
+import gc
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -152,6 +153,12 @@ def save_adapter(model: PeftModel, folder: Path) -> None:
         config.target_modules = sorted(config.target_modules)
     model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+
+
+def free_memory() -> None:
+    """A model is part of reference cycles, as with its trainer, and must be gone before the next one is loaded."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def open_model(config: ModelConfig, device: torch.device, *, tree: bool, weights: bool = True) -> BaseModel:

@@ -11,8 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from fctrain.chat.encoder import Encoder, TokenIds
-from fctrain.chat.model import Reply, Request, Usage
-from fctrain.chat.model import reply_of as reply_of
+from fctrain.chat.model import Reply, Request, Usage, reply_of
 from fctrain.chat.window import fit_prompt
 from fctrain.errors import RequestError
 from fctrain.models.base import BaseModel
@@ -50,11 +49,11 @@ class LocalModel:
 
 def _stopping(pick: decoding.Pick, encoder: Encoder) -> decoding.Pick:
     """Makes any other token that ends a turn the end-of-turn token."""
-    others = [found for token in encoder.dialect.other_stops if (found := encoder.tokenizer.token_to_id(token))]
+    end_of_turn, *others = encoder.stop_ids
 
     def stopping(logits: Tensor, rows: list[int]) -> Tensor:
         tokens = pick(logits, rows)
-        return tokens.masked_fill(torch.isin(tokens, tokens.new_tensor(others)), encoder.end_of_turn_id)
+        return tokens.masked_fill(torch.isin(tokens, tokens.new_tensor(others)), end_of_turn)
 
     return stopping if others else pick
 

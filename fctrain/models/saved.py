@@ -1,6 +1,5 @@
 """A model on disk or on the Hub: whole weights, an adapter on its base, or a run's final adapter."""
 
-import gc
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -113,8 +112,3 @@ def advice_on_memory() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise FctrainError("The GPU ran out of memory. Lower --generation-tokens, and run again.") from error
-
-
-def free_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()

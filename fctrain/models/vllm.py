@@ -44,14 +44,13 @@ class VllmModel:
         dialect = self.encoder.dialect
         if (prompt := fit_prompt(request.prompt, self.encoder, self.window)) is None:
             raise RequestError(f"The tools and the last exchange exceed the window of {self.window} tokens.")
-        stops = dialect.end_of_turn, *dialect.other_stops
         body = {
             "model": self.name,
             "prompt": prompt.tolist(),
             "max_tokens": self.max_new_tokens,
             "temperature": request.temperature,
             "seed": zlib.crc32(request.seed.encode()),
-            "stop_token_ids": [found for found in map(self.encoder.tokenizer.token_to_id, stops) if found is not None],
+            "stop_token_ids": self.encoder.stop_ids,
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
             # Or the server would take these from the model's generation_config.json.

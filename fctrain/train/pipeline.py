@@ -4,7 +4,6 @@ Each piece of work first looks in the run folder for its own result. So running 
 finished is read back, and what is not goes on from its last checkpoint.
 """
 
-import gc
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -12,15 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from peft import PeftModel
 
 from fctrain.chat.model import Reply, Request
 from fctrain.config import Config
 from fctrain.console import log
 from fctrain.data.cache import cached
+from fctrain.evaluate.page import percent
 from fctrain.evaluate.scores import results_of, score
 from fctrain.files import atomically, read_json, write_json, write_json_lines
+from fctrain.models.base import free_memory
 from fctrain.train import mining
 from fctrain.train.curriculum import SftStage, encode_steps, plan_steps
 from fctrain.train.fitting import chosen_fall, fit
@@ -29,7 +29,7 @@ from fctrain.train.memory import generation_advice, if_out_of_memory, training_a
 from fctrain.train.preflight import Prepared, prepare
 from fctrain.train.processes import Processes
 from fctrain.train.prompt import PROMPT_FILE
-from fctrain.train.report import percent, write_report
+from fctrain.train.report import write_report
 from fctrain.train.sampling import saved_replies
 from fctrain.train.trainers import Dpo, Job, Sft
 from fctrain.tree.packing import packing_of
@@ -113,7 +113,7 @@ class Run:
             name, stage.checkpoints, steps, base.tokenizer, packing, self.processes, config.runtime, config.seed,
             config.report_to,
         )  # fmt: skip
-        _free_memory()
+        free_memory()
         model = base.with_adapter(self.adapter) if self.adapter else base.with_new_adapter(config.adapter, config.seed)
         trainer = make(model, job)
         longest = max(packing.added_tokens([], row) for row in trainer.rows)
@@ -125,7 +125,7 @@ class Run:
         self, title: str, requests: Sequence[Request], folder: Path, adapter: Path | None, server: str | None = None
     ) -> list[Reply]:
         config, base = self.config, self.prepared.base
-        _free_memory()
+        free_memory()
         with if_out_of_memory(title, generation_advice(config.runtime)):
             return saved_replies(title, requests, folder, base, adapter, config, self.processes, server)
 
@@ -193,9 +193,3 @@ class Run:
 
         self.processes.on_main(write)
         return metrics
-
-
-def _free_memory() -> None:
-    """A trainer and its model refer to each other, and must be gone before the next stage loads its own."""
-    gc.collect()
-    torch.cuda.empty_cache()

@@ -4,8 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from fctrain.evaluate.page import counted, render
-from fctrain.evaluate.page import percent as percent
+from fctrain.evaluate.page import counted, percent, render
 from fctrain.files import read_json, write_text
 from fctrain.train.folder import RunFolder
 

@@ -1,7 +1,7 @@
+from fctrain.chat.model import reply_of
 from fctrain.chat.qwen import QWEN
 from fctrain.data.rows import Row
 from fctrain.evaluate.cases import cases_of
-from fctrain.models.local import reply_of
 from fctrain.synth.demo import demo_conversations
 from fctrain.train.mining import mine, prompts_of_round
 from fctrain.verify.verdict import judge
