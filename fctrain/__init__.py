@@ -4,7 +4,7 @@ The names below are the whole public Python API. Every submodule is internal.
 """
 
 from fctrain.agent.guards import Guards
-from fctrain.api import Agent, Outcome
+from fctrain.api.agent import Agent, Outcome
 from fctrain.errors import FctrainError
 from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox, ToolError

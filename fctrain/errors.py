@@ -6,11 +6,11 @@ class FctrainError(Exception):
 
 
 class RequestError(FctrainError):
-    """One request to a model failed. Others may succeed, and so may this one later if the fault is `passing`."""
+    """One request to a model failed. Others may succeed, and so may this one later if the fault is `retryable`."""
 
-    def __init__(self, message: str, *, passing: bool = False) -> None:
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing
+        self.retryable = retryable
 
 
 class RowError(FctrainError):

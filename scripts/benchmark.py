@@ -23,8 +23,8 @@ from speed.meter import matmul_rate
 from speed.subject import RANDOM_7B, load_subject
 from speed.workloads import WORKLOADS, Workload, renumbered
 
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoder
-from fctrain.chat.qwen import QWEN
 from fctrain.cli.output import quiet_libraries
 from fctrain.console import log, show_log
 from fctrain.errors import FctrainError

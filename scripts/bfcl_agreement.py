@@ -65,14 +65,14 @@ NEW_TEXTS: dict[str, Callable[[str], str]] = {
 }
 
 
-def pick(allowed: Any, chance: random.Random) -> Any:
+def pick(allowed: Any, rng: random.Random) -> Any:
     """One of the values that an answer allows."""
     if isinstance(allowed, list):
-        return [pick(item, chance) for item in allowed]
+        return [pick(item, rng) for item in allowed]
     if not isinstance(allowed, dict) or not all(isinstance(options, list) for options in allowed.values()):
         return allowed
-    chosen = {key: chance.choice(options or [""]) for key, options in allowed.items()}
-    return {key: pick(value, chance) for key, value in chosen.items() if value != ""}
+    chosen = {key: rng.choice(options or [""]) for key, options in allowed.items()}
+    return {key: pick(value, rng) for key, value in chosen.items() if value != ""}
 
 
 def places(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -87,11 +87,11 @@ def text_of(calls: Calls) -> str:
 
 
 def predictions(question: dict[str, Any], truth: Calls | None) -> dict[str, str]:
-    chance, names = random.Random(question["id"]), [tool["name"] for tool in question["function"]] or ["nothing"]
+    rng, names = random.Random(question["id"]), [tool["name"] for tool in question["function"]] or ["nothing"]
 
     def right() -> Calls:
         answers = [entry for answer in truth or [{names[0]: {}}] for entry in answer.items()]
-        return [{"name": name, "arguments": pick(allowed, chance)} for name, allowed in answers]
+        return [{"name": name, "arguments": pick(allowed, rng)} for name, allowed in answers]
 
     calls = right()
     made = {"as answered": text_of(calls), "as answered, other choices": text_of(right())}
@@ -102,7 +102,7 @@ def predictions(question: dict[str, Any], truth: Calls | None) -> dict[str, str]
         if found := [
             (at, key) for call in copy for at, key in places(call["arguments"]) if change(at[key]) is not None
         ]:
-            at, key = chance.choice(found)
+            at, key = rng.choice(found)
             at[key] = None if kind == "a null" else change(at[key])
             if kind == "a value left out":
                 del at[key]

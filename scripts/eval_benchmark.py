@@ -22,9 +22,9 @@ from typing import Any
 
 from fctrain.chat.encoder import Encoder
 from fctrain.chat.model import Request
-from fctrain.data.rows import Reading
+from fctrain.data.rows import ReadOptions
 from fctrain.data.toolfiles import load_tools
-from fctrain.evaluate.suite import read_suite
+from fctrain.evaluation.readers.suite import read_suite
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import Spec, find_local
 
@@ -81,7 +81,7 @@ def timed(name: str, work: Callable[[], list[str]]) -> tuple[list[str], float]:
 def local(name: str) -> None:
     from transformers import AutoModelForCausalLM
 
-    suite = read_suite([str(EXAMPLES)], Reading(tools=load_tools(TOOLS)), None, episodes=False)
+    suite = read_suite([str(EXAMPLES)], ReadOptions(tools=load_tools(TOOLS)), None, episodes=False)
     requests = [Request(case.prompt) for case in suite.cases]
     saved = find_local(Spec(name), ModelSettings(MAX_NEW_TOKENS, dtype="float32", device="cpu"))
     base, model = saved.base, saved.load()

@@ -10,21 +10,21 @@ from argparse import ArgumentParser
 
 from fctrain.agent.routing import Router
 from fctrain.chat.conversation import ToolSpec
-from fctrain.data.rows import Reading
-from fctrain.evaluate.suite import read_suite
+from fctrain.data.rows import ReadOptions
+from fctrain.evaluation.readers.suite import read_suite
 
 SHOWN = 5
 
 
 def measure(file: str, embedder: str | None = None) -> tuple[int, int, int]:
     """The cases that keep their tools, all cases, and the tools in the pool."""
-    suite = read_suite([file], Reading(), None, episodes=False)
+    suite = read_suite([file], ReadOptions(), None, episodes=False)
     pool: dict[str, ToolSpec] = {}
     for tool in (tool for case in suite.cases for tool in case.prompt.tools):
         pool.setdefault(tool.name, tool)
     embed = None
     if embedder:
-        from fctrain.models.embedder import Embedder
+        from fctrain.models.local.embedder import Embedder
 
         embed = Embedder(embedder)
     router = Router(list(pool.values()), SHOWN, embed=embed)

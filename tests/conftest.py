@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoder
-from fctrain.chat.qwen import QWEN
 from fctrain.cli.main import main
 from fctrain.console import log
 from tests.samples import FEEDINGS, ONE_CALL, write_rows
@@ -57,7 +57,7 @@ def fctrain(capsys):
 
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
-    from fctrain.models.tiny import save_tiny_model
+    from fctrain.demo.tiny_model import save_tiny_model
 
     folder = tmp_path_factory.mktemp("tiny")
     save_tiny_model(folder)
@@ -68,8 +68,8 @@ def tiny_folder(tmp_path_factory):
 def open_tiny(tiny_folder):
     import torch
 
-    from fctrain.config import ModelConfig
-    from fctrain.models.base import open_model
+    from fctrain.config.settings import ModelConfig
+    from fctrain.models.local.base import open_model
 
     def open_(tree=True, folder=tiny_folder, device="cpu", **changes):
         settings = {"revision": None, "dtype": "float32", "dialect": "qwen", "max_length": 2048} | changes

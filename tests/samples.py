@@ -2,7 +2,7 @@
 
 import json
 
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.data.checks import check_content
 from fctrain.data.rows import read_item
 

@@ -2,8 +2,8 @@
 
 import json
 
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.model import reply_of
-from fctrain.chat.qwen import QWEN
 
 CUT = "…"  # a text that ends in this ran into the token limit
 

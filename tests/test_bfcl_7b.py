@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fctrain.cli.settings import load_config
-from fctrain.data.benchmarks import questions_in
+from fctrain.config.compose import load_config
+from fctrain.data.decontamination import questions_in
 from fctrain.data.splits import plain_request
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "bfcl_7b.sh"

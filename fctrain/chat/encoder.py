@@ -19,7 +19,7 @@ TokenIds = NDArray[np.int32]
 @dataclass(frozen=True, eq=False, slots=True)
 class Encoded:
     ids: TokenIds
-    trained: NDArray[np.bool_]
+    loss_mask: NDArray[np.bool_]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -52,8 +52,8 @@ class Encoder:
 
     def spans(self, encoded: Encoded) -> list[tuple[str, bool]]:
         """The tokens as text again, in runs that are trained or not."""
-        bounds = [0, *(np.flatnonzero(np.diff(encoded.trained)) + 1), len(encoded)]
-        return [(self.decode(encoded.ids[a:b].tolist()), bool(encoded.trained[a])) for a, b in pairwise(bounds)]
+        bounds = [0, *(np.flatnonzero(np.diff(encoded.loss_mask)) + 1), len(encoded)]
+        return [(self.decode(encoded.ids[a:b].tolist()), bool(encoded.loss_mask[a])) for a, b in pairwise(bounds)]
 
     def tokenize(self, rendered: Rendered) -> Encoded:
         ids, starts = self._pieces(rendered.text, [])

@@ -7,7 +7,7 @@ from typing import Any
 
 from fctrain.agent.guards import Guards
 from fctrain.agent.routing import Groups, check_groups
-from fctrain.api import Agent
+from fctrain.api.agent import Agent
 from fctrain.cli import terminal
 from fctrain.cli.options import add_limit, add_local_flags, add_request_flags, add_tool_limits, number_within, positive
 from fctrain.data.toolfiles import load_toolbox

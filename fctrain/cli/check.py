@@ -11,11 +11,11 @@ from typing import Any
 
 from fctrain.chat import strict_json
 from fctrain.cli.options import add_model_flags, add_reading_flags, dialect_of, encoder_of, reading_of
-from fctrain.data.audit import Audit
-from fctrain.data.benchmarks import questions_in
-from fctrain.data.cache import cached
+from fctrain.data.audit.audit import Audit
+from fctrain.data.decontamination import questions_in
 from fctrain.data.rows import Problem, read_rows
 from fctrain.data.sources import files_of
+from fctrain.data.token_cache import cached
 from fctrain.errors import FctrainError
 
 WARNINGS_SHOWN = 10  # of each code

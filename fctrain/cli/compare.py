@@ -9,9 +9,9 @@ from rich import box
 from rich.table import Column, Table
 
 from fctrain.cli.output import print_json, results_console
-from fctrain.evaluate.page import percent
-from fctrain.evaluate.wording import p_value_text
-from fctrain.train.comparison import compare, runs_in
+from fctrain.evaluation.report.formatting import p_value_text
+from fctrain.evaluation.report.page import percent
+from fctrain.training.comparison import compare, runs_in
 
 
 def add_commands(commands: Any) -> None:

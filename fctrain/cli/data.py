@@ -9,9 +9,9 @@ from rich.text import Text
 
 from fctrain.chat.conversation import Conversation, Preference
 from fctrain.chat.dialect import Dialect
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoded, Encoder
-from fctrain.chat.qwen import QWEN
-from fctrain.chat.window import fit_preference, split_into_windows
+from fctrain.chat.truncation import fit_preference, split_into_windows
 from fctrain.chat.wire import row_dict
 from fctrain.cli.options import add_model_flags, add_reading_flags, encoder_of, reading_of
 from fctrain.cli.output import print_json
@@ -81,7 +81,7 @@ def show(options: Namespace) -> int:
                 print_json({"row": row.number, **({"side": side} if side else {}), **shown, "tokens": len(window)})
                 continue
             title = f"{row.file}:{row.number} {side}".strip()
-            console.rule(Text(f"{title}, {len(window)} tokens, {window.trained.sum()} trained"))
+            console.rule(Text(f"{title}, {len(window)} tokens, {window.loss_mask.sum()} trained"))
             trained = "{}" if console.color_system and not console.no_color else "⟦{}⟧"
             console.print(Text.assemble(*((trained.format(text), "bold green") if on else text for text, on in spans)))
     return rows.exit_code

@@ -13,7 +13,7 @@ from fctrain.cli.options import (
     positive,
 )
 from fctrain.errors import FctrainError
-from fctrain.evaluate.answers import Resume
+from fctrain.evaluation.answers import Resume
 from fctrain.models.settings import ModelSettings
 from fctrain.verify.rules import Rules
 

@@ -8,7 +8,7 @@ from typing import Any
 from fctrain.cli.options import number_within
 from fctrain.cli.output import print_json, quiet_libraries
 from fctrain.console import log
-from fctrain.export.targets import Precision, Target
+from fctrain.exporting.targets import Precision, Target
 from fctrain.models.settings import ModelSettings
 
 
@@ -35,10 +35,10 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: Namespace) -> int:
-    from fctrain.export.check import ExportMismatchError
-    from fctrain.export.export import Export, export
-    from fctrain.models.base import if_out_of_memory
-    from fctrain.train.finished import open_finished
+    from fctrain.exporting.check import ExportMismatchError
+    from fctrain.exporting.export import Export, export
+    from fctrain.models.local.base import if_out_of_memory
+    from fctrain.training.finished import open_finished
 
     quiet_libraries()
     out, precision = options.out.expanduser(), options.precision and Precision(options.precision)

@@ -7,15 +7,15 @@ from os.path import isfile
 from pathlib import Path
 
 from fctrain.chat.dialects import DIALECTS
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.console import log
 from fctrain.errors import FctrainError
-from fctrain.evaluate import contenders
-from fctrain.evaluate.contenders import Contender
+from fctrain.evaluation import models as contenders
+from fctrain.evaluation.models import ModelUnderTest
 from fctrain.files import open_text, read_json_or_yaml
+from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import CLASSIFIER, Spec, read_spec, service_of
-from fctrain.models.tfserving import IntentClassifier
 
 
 def settings_of(options: Namespace) -> ModelSettings:
@@ -29,12 +29,12 @@ def specs_named(names: list[str], urls: list[str], temperature: float) -> list[S
     return specs
 
 
-def models_of(options: Namespace) -> list[Contender]:
+def models_of(options: Namespace) -> list[ModelUnderTest]:
     settings, specs = settings_of(options), specs_named(options.model, options.base_url, options.temperature)
     if options.repeat > 1 and not options.temperature and not all(spec.kind for spec in specs):
         log.warning("A local model gives the same greedy answer every time. --repeat needs a --temperature to vary it.")
 
-    def contender(name: str, spec: Spec) -> Contender:
+    def contender(name: str, spec: Spec) -> ModelUnderTest:
         if spec.kind == CLASSIFIER:
             labels, service = _labels(options.labels), service_of(spec, settings)
             model = IntentClassifier(service, labels, options.input_tensor, options.output_tensor)
@@ -46,7 +46,7 @@ def models_of(options: Namespace) -> list[Contender]:
     return list(map(contender, _names(specs), specs))
 
 
-def predictions_of(options: Namespace) -> list[Contender]:
+def predictions_of(options: Namespace) -> list[ModelUnderTest]:
     dialect = DIALECTS[options.dialect or QWEN.name]
     return [contenders.predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
 

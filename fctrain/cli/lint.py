@@ -6,8 +6,8 @@ from typing import Any
 
 from fctrain.cli.options import TOOLS_HELP
 from fctrain.cli.output import print_json
-from fctrain.data.definitions import read_tool
-from fctrain.data.fields import invalid
+from fctrain.data.formats.definitions import read_tool
+from fctrain.data.formats.fields import invalid
 from fctrain.data.toolfiles import load_definitions
 from fctrain.errors import RowError
 from fctrain.tools.lint import Finding, lint

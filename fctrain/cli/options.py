@@ -12,12 +12,12 @@ from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoder
-from fctrain.chat.qwen import QWEN
-from fctrain.data.rows import Reading
+from fctrain.data.rows import ReadOptions
 from fctrain.data.toolfiles import load_tools
-from fctrain.models.record import read_record, run_of
 from fctrain.models.settings import ModelSettings
+from fctrain.runs.record import read_record, run_of
 
 TOOLS_HELP = "a JSON or YAML file of schemas, or a Python file or module with @tool functions"
 
@@ -53,13 +53,13 @@ def add_reading_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
     parser.add_argument("--reasoning", choices=["drop", "text"], default="drop", help="as data.reasoning in training")
 
 
-def reading_of(options: Namespace, tools: tuple[ToolSpec, ...] = ()) -> Reading:
+def reading_of(options: Namespace, tools: tuple[ToolSpec, ...] = ()) -> ReadOptions:
     """`tools` are those of --tools, where the caller has loaded them already."""
     where: dict[str, list[Any]] = {}
     for key, text in options.where:
         where.setdefault(key, []).extend([text] if (value := strict_json.parsed(text, text)) == text else [value, text])
     tools = tools or (load_tools(options.tools) if options.tools else ())
-    return Reading(options.split, tools, dict(options.field), where, reasoning_as_text=options.reasoning == "text")
+    return ReadOptions(options.split, tools, dict(options.field), where, reasoning_as_text=options.reasoning == "text")
 
 
 def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:
@@ -111,8 +111,9 @@ def dialect_of(options: Namespace) -> Dialect:
 def encoder_of(options: Namespace) -> Encoder:
     import transformers
 
-    from fctrain.models.tiny import TINY_MODEL, save_tiny_model
-    from fctrain.models.tokenizer import open_tokenizer
+    from fctrain.config.settings import TINY_MODEL
+    from fctrain.demo.tiny_model import save_tiny_model
+    from fctrain.models.local.tokenizer import open_tokenizer
 
     transformers.logging.disable_progress_bar()
     model, dialect = options.model, dialect_of(options)

@@ -26,14 +26,14 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: Namespace) -> int:
-    from fctrain.cli.settings import load_config
+    from fctrain.config.compose import load_config
 
     config = load_config(["run_dir=unused", *options.overrides])
 
     import torch
 
-    from fctrain.train.memory import GIB
-    from fctrain.train.plan import plan
+    from fctrain.training.memory import GIB
+    from fctrain.training.plan import plan
 
     quiet_libraries()
     if torch.cuda.is_available() and not options.gpu_memory:

@@ -16,7 +16,7 @@ from fctrain.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from fctrain.review.folder import ReviewFolder
-    from fctrain.train.finished import FinishedRun
+    from fctrain.training.finished import FinishedRun
 
 PROBLEMS_SHOWN = 5
 
@@ -52,7 +52,7 @@ def add_commands(commands: Any) -> None:
 
 def run(options: Namespace) -> int:
     from fctrain.review.folder import ReviewFolder
-    from fctrain.train.finished import open_finished
+    from fctrain.training.finished import open_finished
 
     finished = open_finished(options.run_dir)
     folder = ReviewFolder((options.out or finished.folder.path / "review").expanduser())

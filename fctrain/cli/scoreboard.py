@@ -7,9 +7,9 @@ from rich import box
 from rich.table import Column, Table
 
 from fctrain.cli.output import results_console
-from fctrain.evaluate.page import counted
-from fctrain.evaluate.summary import Figures
-from fctrain.evaluate.wording import comparison_sentence, conclusion, measures
+from fctrain.evaluation.report.formatting import comparison_sentence, conclusion, measures
+from fctrain.evaluation.report.page import counted
+from fctrain.evaluation.summary import Figures
 
 SHOWN = 10  # of a model's failures, and of any list of cases or categories
 LINE_LENGTH = 200

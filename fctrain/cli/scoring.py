@@ -16,16 +16,16 @@ from fctrain.cli.scoreboard import print_scoreboard
 from fctrain.console import log
 from fctrain.data.toolfiles import load_toolbox
 from fctrain.errors import FctrainError
-from fctrain.evaluate.answers import Resume
-from fctrain.evaluate.asking import Asking
-from fctrain.evaluate.cases import Case
-from fctrain.evaluate.contenders import Contender
-from fctrain.evaluate.evaluation import Plan, evaluate, locked
-from fctrain.evaluate.intents import read_intents
-from fctrain.evaluate.junit import junit_xml
-from fctrain.evaluate.report import report_html
-from fctrain.evaluate.suite import case_files, read_suite
-from fctrain.evaluate.summary import Figures
+from fctrain.evaluation.answers import Resume
+from fctrain.evaluation.cases import Case
+from fctrain.evaluation.evaluator import Plan, evaluate, locked
+from fctrain.evaluation.intents import read_intents
+from fctrain.evaluation.models import ModelUnderTest
+from fctrain.evaluation.queries import GenerationSettings
+from fctrain.evaluation.readers.suite import case_files, read_suite
+from fctrain.evaluation.report.html import report_html
+from fctrain.evaluation.report.junit import junit_xml
+from fctrain.evaluation.summary import Figures
 from fctrain.files import write_json, write_text
 from fctrain.tools.toolbox import source_digest, specs_of
 from fctrain.verify.rules import Rules
@@ -89,7 +89,7 @@ def _case_files(options: Namespace) -> list[str]:
     return case_files(options.cases, [*_other_inputs(options), *(options.out / name for name in OUTPUTS)])
 
 
-def _evaluate(options: Namespace, models: Callable[[], list[Contender]], resume: Resume) -> Figures:
+def _evaluate(options: Namespace, models: Callable[[], list[ModelUnderTest]], resume: Resume) -> Figures:
     # The files are read first, so that a typo in one need not wait for a model's download.
     plan, predictions = _plan(options), predictions_of(options)
     plan = replace(plan, contenders=models() + predictions)
@@ -134,7 +134,7 @@ def _plan(options: Namespace) -> Plan:
     cases = _picked(suite.cases, options.only)
     version = source_digest(toolbox) if toolbox else ""
     limits = options.max_turns, options.tool_timeout, options.max_result_chars
-    asking = Asking(options.repeat, options.temperature, options.seed, toolbox, version, *limits)
+    asking = GenerationSettings(options.repeat, options.temperature, options.seed, toolbox, version, *limits)
     intents = read_intents(options.intents.expanduser(), cases) if options.intents else {}
     default = TEST_CASE_THRESHOLD if suite.has_test_cases else None
     return Plan(cases, (), asking, intents, default if options.threshold is None else options.threshold, notes)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.dialects import DIALECTS
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.cli.options import TOOLS_HELP, positive
 from fctrain.cli.output import print_json
 from fctrain.console import log

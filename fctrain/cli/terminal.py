@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.agent.guards import StopReason
-from fctrain.api import Agent
+from fctrain.api.agent import Agent
 from fctrain.chat.conversation import ToolCall
 from fctrain.cli.output import print_json
 from fctrain.console import log, stderr

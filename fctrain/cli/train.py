@@ -12,7 +12,7 @@ from rich.table import Table
 from fctrain.cli.compare import print_comparison
 from fctrain.cli.output import quiet_libraries, results_console
 from fctrain.console import log
-from fctrain.train.comparison import compare
+from fctrain.training.comparison import compare
 
 
 def add_commands(commands: Any) -> None:
@@ -28,7 +28,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: Namespace) -> int:
-    from fctrain.cli import settings
+    from fctrain.config import compose as settings
 
     if options.cfg:
         taken = [options.cfg] if "=" in options.cfg else []  # Hydra's own spelling is `--cfg job`
@@ -36,12 +36,12 @@ def run(options: Namespace) -> int:
         return 0
     configs = settings.sweep(options.overrides) if options.multirun else [settings.load_config(options.overrides)]
 
-    from fctrain.train.pipeline import train
-    from fctrain.train.processes import start_processes
-    from fctrain.train.stopping import Terminated, on_sigterm, stop_now
+    from fctrain.training.distributed import init_distributed
+    from fctrain.training.pipeline import train
+    from fctrain.training.stopping import Terminated, on_sigterm, stop_now
 
     quiet_libraries()
-    processes = start_processes(configs[0].runtime.device)
+    processes = init_distributed(configs[0].runtime.device)
     if not processes.is_main:
         log.setLevel(logging.ERROR)
     log.info("Running on %s%s.", processes.device.type, f", in {processes.count} processes" * (processes.count > 1))
@@ -61,7 +61,7 @@ def run(options: Namespace) -> int:
 
 
 def _print_results(metrics: dict[str, Any], run_dir: str) -> None:
-    from fctrain.train.report import final_stage, table_rows
+    from fctrain.training.report import final_stage, table_rows
 
     rows = table_rows(metrics)
     table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False, title=f"{metrics['scored_on'].title()} cases")

@@ -8,10 +8,10 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, Preferen
 from fctrain.chat.dialect import Dialect
 from fctrain.console import log
 from fctrain.data.checks import check_content, check_structure
-from fctrain.data.fields import invalid
-from fctrain.data.layouts.recognise import read_layout
+from fctrain.data.formats.fields import invalid
+from fctrain.data.formats.recognise import read_layout
 from fctrain.data.repair import repaired
-from fctrain.data.sources import read_source
+from fctrain.data.sources import RowSource, read_source
 from fctrain.errors import FctrainError, RowError
 
 Item = TypeVar("Item", bound=Conversation | Preference, covariant=True)
@@ -54,7 +54,7 @@ class Row(Generic[Item]):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read a source. A key with dots, such as `metadata.user`, reaches into objects."""
 
     split: str = "train"
@@ -67,10 +67,10 @@ class Reading:
 
 
 def read_rows(
-    source: str, reading: Reading | None = None, dialect: Dialect | None = None
+    source: RowSource, reading: ReadOptions | None = None, dialect: Dialect | None = None
 ) -> Iterator[Row[Conversation | Preference] | Problem]:
     """With a dialect, the content is checked too, as training does."""
-    reading, rows, filtered, mended = reading or Reading(), 0, 0, 0
+    reading, rows, filtered, mended = reading or ReadOptions(), 0, 0, 0
     for rows, raw in enumerate(read_source(source, reading.split), 1):  # noqa: B007
         try:
             if isinstance(raw.value, dict) and not _is_wanted(raw.value, reading.where):

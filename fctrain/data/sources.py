@@ -1,7 +1,8 @@
 """The rows of a file or a data set, as plain JSON values. None passes through Arrow's type inference."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,33 @@ class RawRow:
     value: Any  # a RowError, if the row cannot be read
 
 
-def read_source(name: str, split: str = "train") -> Iterator[RawRow]:
-    for label, file in files_of(name, split):
+@dataclass(frozen=True)
+class MemoryRows:
+    """Rows that a program holds, in place of a file. Messages call them by `name`."""
+
+    rows: Sequence[Any]
+    name: str = "<rows>"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+RowSource = str | MemoryRows  # a string names a file, or a data set's folder or Hub name
+Data = str | os.PathLike[str] | Iterable[Any]  # what the Python API takes: paths, rows, or a `datasets.Dataset`
+
+
+def sources_of(data: Data) -> list[RowSource]:
+    items = [data] if isinstance(data, str | os.PathLike) else list(data)
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return [os.fspath(item) for item in items]
+    return [MemoryRows(items)]
+
+
+def read_source(source: RowSource, split: str = "train") -> Iterator[RawRow]:
+    if isinstance(source, MemoryRows):
+        yield from (RawRow(source.name, number, None, row) for number, row in enumerate(source.rows, 1))
+        return
+    for label, file in files_of(source, split):
         if label.lower().endswith((".gz", ".zip", ".zst")):
             raise FctrainError(f"{label} is compressed. Unpack it first.")
         rows = _parquet_rows(file) if label.lower().endswith((".parquet", ".parq", ".pq")) else json_rows(file)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.chat.conversation import ToolSpec
-from fctrain.data.definitions import read_tools
+from fctrain.data.formats.definitions import read_tools
 from fctrain.data.sources import read_source
 from fctrain.errors import FctrainError, RowError
 from fctrain.files import read_yaml

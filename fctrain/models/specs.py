@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from fctrain.chat.model import ChatModel
 from fctrain.errors import FctrainError
-from fctrain.models.http import Service, key_from
-from fctrain.models.minimax import MINIMAX_URL, MiniMaxModel, minimax_url
-from fctrain.models.openai import DEFAULT_URL, ZHIPU_URL, OpenAiModel, completions_url, for_zhipu
+from fctrain.models.remote.http import Service, key_from
+from fctrain.models.remote.minimax import MINIMAX_URL, MiniMaxModel, minimax_url
+from fctrain.models.remote.openai import DEFAULT_URL, ZHIPU_URL, OpenAiModel, completions_url, for_zhipu
+from fctrain.models.remote.tfserving import predict_url
 from fctrain.models.settings import ModelSettings
-from fctrain.models.tfserving import predict_url
 
 if TYPE_CHECKING:
-    from fctrain.models.saved import SavedModel
+    from fctrain.models.local.saved import SavedModel
 
 CLASSIFIER = "tfserving"
 
@@ -83,6 +83,6 @@ def service_of(spec: Spec, settings: ModelSettings) -> Service:
 
 
 def find_local(spec: Spec, settings: ModelSettings) -> "SavedModel":
-    from fctrain.models.saved import find_saved
+    from fctrain.models.local.saved import find_saved
 
     return find_saved(spec.name, settings)

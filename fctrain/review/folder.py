@@ -13,7 +13,7 @@ from fctrain.errors import FctrainError
 from fctrain.files import read_versioned, write_json, write_text
 from fctrain.review.page import review_page
 from fctrain.review.pairs import Pair
-from fctrain.train.finished import FinishedRun
+from fctrain.training.finished import FinishedRun
 
 FORMAT_VERSION = 1
 

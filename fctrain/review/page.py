@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fctrain.chat.conversation import Assistant, Conversation, User
-from fctrain.evaluate.page import own_script, render
+from fctrain.evaluation.report.page import own_script, render
 from fctrain.review.pairs import Pair
 from fctrain.review.ratings import FORMAT_VERSION
 

@@ -12,7 +12,7 @@ from fctrain.chat.model import ChatModel, Reply, Request
 from fctrain.console import progress
 from fctrain.data.rows import Row
 from fctrain.errors import RowError
-from fctrain.evaluate.cases import Case, cases_of
+from fctrain.evaluation.cases import Case, cases_of
 from fctrain.verify.verdict import judge
 
 PROMPTS_AT_ONCE = 16

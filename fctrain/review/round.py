@@ -8,7 +8,7 @@ import yaml
 from fctrain.files import write_json_lines, write_text
 from fctrain.review.folder import ReviewFolder
 from fctrain.review.ratings import Tally, tally
-from fctrain.train.finished import FinishedRun
+from fctrain.training.finished import FinishedRun
 
 
 def take_ratings(run: FinishedRun, files: Sequence[Path], folder: ReviewFolder) -> Tally:

@@ -4,16 +4,16 @@ import random
 from collections.abc import Sequence
 
 from fctrain.chat.conversation import Conversation, Preference
-from fctrain.chat.window import fit_preference, fit_prompt
+from fctrain.chat.truncation import fit_preference, fit_prompt
 from fctrain.data.checks import check_content
 from fctrain.data.rows import Row
 from fctrain.errors import FctrainError
-from fctrain.models.base import if_out_of_memory
-from fctrain.models.saved import GENERATION_ADVICE, find_saved
+from fctrain.models.local.base import if_out_of_memory
+from fctrain.models.local.saved import GENERATION_ADVICE, find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.review.folder import ReviewFolder
 from fctrain.review.pairs import Sampled, Sampling, prose_cases, sample_pairs
-from fctrain.train.finished import FinishedRun
+from fctrain.training.finished import FinishedRun
 
 PROMPTS_A_PAIR = 5  # that are tried, at most
 

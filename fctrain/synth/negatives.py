@@ -16,19 +16,19 @@ _EXTRA_ARGUMENTS = {"verbose": True, "limit": 10, "format": "json", "priority": 
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
 
-def near_misses(prompt: Conversation, expected: Assistant, chance: random.Random) -> Iterator[tuple[str, Assistant]]:
+def near_misses(prompt: Conversation, expected: Assistant, rng: random.Random) -> Iterator[tuple[str, Assistant]]:
     """Each rule that applies, in a random order, with the turn that it makes. The caller asks the verdict."""
     calls, tools = expected.calls, prompt.tools
     if not calls:
         yield "needless_call", Assistant("", (_needless_call(prompt),))
         return
-    for rule in chance.sample(list(_RULES), len(_RULES)):
-        place = chance.randrange(len(calls))
-        if spoiled := _RULES[rule](calls[place], tools, chance):
+    for rule in rng.sample(list(_RULES), len(_RULES)):
+        place = rng.randrange(len(calls))
+        if spoiled := _RULES[rule](calls[place], tools, rng):
             yield rule, replace(expected, calls=(*calls[:place], spoiled, *calls[place + 1 :]))
 
 
-def _confusable_tool(call: ToolCall, tools: tuple[ToolSpec, ...], chance: random.Random) -> ToolCall | None:
+def _confusable_tool(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall | None:
     own = find_tool(tools, call.name)
     others = [tool for tool in tools if tool is not own]
     if not own or not others:
@@ -37,28 +37,28 @@ def _confusable_tool(call: ToolCall, tools: tuple[ToolSpec, ...], chance: random
     return _plausible_call(other, call.arguments, next((v for v in call.arguments.values() if isinstance(v, str)), ""))
 
 
-def _wrong_type(call: ToolCall, tools: tuple[ToolSpec, ...], chance: random.Random) -> ToolCall | None:
+def _wrong_type(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall | None:
     if not (arguments := call.arguments):
         return None
-    key = chance.choice(list(arguments))
+    key = rng.choice(list(arguments))
     value = arguments[key]
     return ToolCall.of(call.name, arguments | {key: [value] if isinstance(value, str) else strict_json.dumps(value)})
 
 
-def _missing_argument(call: ToolCall, tools: tuple[ToolSpec, ...], chance: random.Random) -> ToolCall | None:
+def _missing_argument(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall | None:
     if not (arguments := call.arguments):
         return None
-    del arguments[chance.choice(list(arguments))]
+    del arguments[rng.choice(list(arguments))]
     return ToolCall.of(call.name, arguments)
 
 
-def _invented_argument(call: ToolCall, tools: tuple[ToolSpec, ...], chance: random.Random) -> ToolCall:
-    key = chance.choice(list(_EXTRA_ARGUMENTS))
+def _invented_argument(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall:
+    key = rng.choice(list(_EXTRA_ARGUMENTS))
     return ToolCall.of(call.name, call.arguments | {key: _EXTRA_ARGUMENTS[key]})
 
 
-def _invented_tool(call: ToolCall, tools: tuple[ToolSpec, ...], chance: random.Random) -> ToolCall:
-    verb = chance.choice(["fetch", "lookup", "query", "run"])
+def _invented_tool(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall:
+    verb = rng.choice(["fetch", "lookup", "query", "run"])
     return replace(call, name=f"{verb}_{call.name.split('_', 1)[-1]}")
 
 

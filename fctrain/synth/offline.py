@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Author:
     book: Phrasebook
     tools: tuple[ToolSpec, ...]
-    chance: random.Random
+    rng: random.Random
     split: Split | None = None
     toolbox: Toolbox | None = None  # runs the tools for their results
     thoughts: bool = False
@@ -73,20 +73,20 @@ class Author:
                 )
         last = self.book.requests[plot.requests[-1]]
         may_end_early = last.steps and not last.compute and plot.trouble != "give_up"
-        if (may_end_early and self.chance.random() >= self.book.answered) or isinstance(messages[-1], ToolResult):
+        if (may_end_early and self.rng.random() >= self.book.answered) or isinstance(messages[-1], ToolResult):
             while not (isinstance(messages[-1], Assistant) and messages[-1].calls):
                 messages.pop()
         return Conversation(tuple(messages), self.tools)
 
     def _slots(self) -> Slots:
-        return Slots(self.book, self.split, self.chance)
+        return Slots(self.book, self.split, self.rng)
 
     def _deck(self, cards: list[T]) -> Iterator[T]:
         while True:
-            yield from self.chance.sample(cards, len(cards))
+            yield from self.rng.sample(cards, len(cards))
 
     def _any_of(self, texts: Sequence[str]) -> str:
-        return texts[0] if len(texts) == 1 else self.chance.choice(texts)
+        return texts[0] if len(texts) == 1 else self.rng.choice(texts)
 
     def _ask(self, name: str, slots: Slots) -> User:
         if name not in self._phrasings:
@@ -152,7 +152,7 @@ class Author:
 
     def _mishap(self, turn: Assistant, trouble: Trouble) -> tuple[Message, Message]:
         if trouble == "bad_argument":
-            return spoiled(turn, self.tools, self.chance)
+            return spoiled(turn, self.tools, self.rng)
         return turn, ToolResult(TIMED_OUT if trouble == "timeout" else UNAVAILABLE)
 
     def _together(self, names: list[str]) -> list[Message]:
@@ -172,9 +172,9 @@ class Author:
         return messages
 
 
-def spoiled(turn: Assistant, tools: tuple[ToolSpec, ...], chance: random.Random) -> tuple[Message, Message]:
+def spoiled(turn: Assistant, tools: tuple[ToolSpec, ...], rng: random.Random) -> tuple[Message, Message]:
     """A turn's one call with a bad argument, which is not trained, and the executor's answer to it."""
-    for _, miss in near_misses(Conversation((), tools), turn, chance):
+    for _, miss in near_misses(Conversation((), tools), turn, rng):
         if miss.calls[0].name == turn.calls[0].name and (refusal := refusal_of(miss.calls[0], tools)):
             return replace(miss, trained=False), ToolResult(refusal)
     raise RowError("nothing_to_spoil", f"{turn.calls[0].name} takes any arguments")

@@ -31,19 +31,19 @@ def share_of(items: Sequence[T], split: Split | None, name: str) -> list[T]:
 class Slots(dict[str, Any]):
     """Draws a value when a slot is first used. `{city}` and `{city2}` are different values from one list."""
 
-    def __init__(self, book: Phrasebook, split: Split | None, chance: random.Random) -> None:
+    def __init__(self, book: Phrasebook, split: Split | None, rng: random.Random) -> None:
         super().__init__()
-        self.book, self.split, self.chance = book, split, chance
+        self.book, self.split, self.rng = book, split, rng
 
     def __missing__(self, slot: str) -> Any:
         name = slot if slot in self.book.values else slot.rstrip(digits)
         values = self.book.values[name]
         pool: Sequence[Any] = range(values.low, values.high + 1) if isinstance(values, Numbers) else values
         if isinstance(pool, range) and len(pool) > _NUMBERS_AT_ONCE:
-            pool = pool[self.chance.randrange(0, len(pool) - _NUMBERS_AT_ONCE, len(_DEAL)) :][:_NUMBERS_AT_ONCE]
+            pool = pool[self.rng.randrange(0, len(pool) - _NUMBERS_AT_ONCE, len(_DEAL)) :][:_NUMBERS_AT_ONCE]
         # A list too short to reach this split, such as an enum's values, is used whole.
         share = share_of(pool, self.split if self.split in _DEAL[: len(pool)] else None, f"values.{name}")
-        self[slot] = self.chance.choice([value for value in share if value not in self.values()] or share)
+        self[slot] = self.rng.choice([value for value in share if value not in self.values()] or share)
         return self[slot]
 
     def text(self, template: str) -> str:

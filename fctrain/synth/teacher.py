@@ -17,7 +17,7 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, System, 
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.chat.model import ChatModel, Request
-from fctrain.data.doubts import calls_as_text, ungrounded
+from fctrain.data.audit.warnings import calls_as_text, ungrounded
 from fctrain.data.language import Language, language_of
 from fctrain.errors import RowError
 from fctrain.synth import prompts
@@ -49,9 +49,9 @@ class Teacher:
 
     def write(self, kind: Kind, seed: str) -> Conversation:
         """Raises RowError for a conversation that did not come off."""
-        chance = random.Random(seed)
-        offered = chance.sample(self.tools, MOST_TOOLS) if len(self.tools) > MOST_TOOLS else self.tools
-        scene = _Scene(self, tuple(offered), chance)
+        rng = random.Random(seed)
+        offered = rng.sample(self.tools, MOST_TOOLS) if len(self.tools) > MOST_TOOLS else self.tools
+        scene = _Scene(self, tuple(offered), rng)
         conversation = Conversation(tuple(scene.play(kind)), scene.tools)
         if invented := next(ungrounded(conversation), None):
             raise RowError("ungrounded_argument", f"nothing before the call mentions {invented}")
@@ -64,14 +64,14 @@ class Teacher:
 class _Scene:
     teacher: Teacher
     tools: tuple[ToolSpec, ...]
-    chance: random.Random
+    rng: random.Random
     ran: set[ToolCall] = field(default_factory=set)
 
     def play(self, kind: Kind) -> list[Message]:
         fitting = [tool for tool in self.tools if kind != Kind.ASK_BACK or tool.parameters.get("required")]
         _expect(fitting, "no tool has a required argument to ask for")
-        tool, other = self.chance.choice(fitting), self.chance.choice(self.tools)
-        parameter = self.chance.choice(tool.parameters.get("required") or [""])
+        tool, other = self.rng.choice(fitting), self.rng.choice(self.tools)
+        parameter = self.rng.choice(tool.parameters.get("required") or [""])
         task = prompts.OPENINGS.get(kind, prompts.OPENINGS[Kind.CALL])
         messages: list[Message] = [self._user(task.format(tool=tool.name, other=other.name, parameter=parameter))]
         if kind == Kind.RECOVERY:
@@ -108,8 +108,8 @@ class _Scene:
         _expect([call.name for call in turn.calls] == [tool.name], f"the teacher did not call {tool.name} once")
         [first], turn = turn.calls, self._tidied(messages, turn)
         self._check(first)
-        trouble = self.chance.choice([TIMED_OUT, UNAVAILABLE, None])
-        mishap = (turn, ToolResult(trouble)) if trouble else spoiled(turn, self.tools, self.chance)
+        trouble = self.rng.choice([TIMED_OUT, UNAVAILABLE, None])
+        mishap = (turn, ToolResult(trouble)) if trouble else spoiled(turn, self.tools, self.rng)
         rest = self._answer([*messages, *mishap])
         later = Conversation(tuple(rest)).calls()
         if trouble == UNAVAILABLE:
@@ -160,7 +160,7 @@ class _Scene:
 
     def _user(self, task: str) -> User:
         tools = "\n".join(tool.definition_json for tool in self.tools)
-        text = self._ask(prompts.USER, tools=tools, task=task, voice=self.chance.choice(prompts.VOICES))
+        text = self._ask(prompts.USER, tools=tools, task=task, voice=self.rng.choice(prompts.VOICES))
         text = re.sub(r"^(user|用户)\s*[:：]\s*", "", text, flags=re.IGNORECASE)
         text = quoted[1] if (quoted := re.fullmatch('["“]([^"“”]*)["”]', text)) else text
         named = (tool.name for tool in self.tools if re.search("[_.]|[a-z][A-Z]", tool.name) and tool.name in text)
@@ -169,7 +169,7 @@ class _Scene:
 
     def _ask(self, template: str, **parts: object) -> str:
         question = User(template.format(language=prompts.LANGUAGES[self.teacher.language], **parts))
-        [reply] = self.teacher.model.reply([Request(Conversation((question,)), 1.0, str(self.chance.random()))])
+        [reply] = self.teacher.model.reply([Request(Conversation((question,)), 1.0, str(self.rng.random()))])
         if isinstance(reply.turn, Malformed):
             raise RowError("malformed", reply.turn.reason)
         return reply.turn.content.strip()

@@ -87,11 +87,11 @@ def is_unrelated(tool: ToolSpec, offered: Sequence[ToolSpec], requests: Sequence
 
 
 def distractors(
-    offered: Sequence[ToolSpec], requests: Sequence[str], pool: Sequence[ToolSpec], count: int, chance: random.Random
+    offered: Sequence[ToolSpec], requests: Sequence[str], pool: Sequence[ToolSpec], count: int, rng: random.Random
 ) -> list[ToolSpec]:
     """Up to `count` tools that are unrelated to those offered, to the requests and to each other."""
     chosen: list[ToolSpec] = []
-    for tool in chance.sample(pool, min(len(pool), TRIES * count)):
+    for tool in rng.sample(pool, min(len(pool), TRIES * count)):
         if len(chosen) == count:
             break
         if is_unrelated(tool, (*offered, *chosen), requests):

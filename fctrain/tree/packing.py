@@ -92,7 +92,7 @@ def padded(sequences: Sequence[Encoded], device: torch.device) -> dict[str, Tens
     return {
         "input_ids": stack([sequence.ids for sequence in sequences]),
         "attention_mask": stack([np.ones_like(sequence.ids) for sequence in sequences]),
-        "completion_mask": stack([sequence.trained for sequence in sequences]),
+        "completion_mask": stack([sequence.loss_mask for sequence in sequences]),
     }
 
 
@@ -115,7 +115,7 @@ class Packed:
 
 
 def pack(sequences: Sequence[Encoded]) -> Packed:
-    trained = [np.flatnonzero(sequence.trained) for sequence in sequences]
+    trained = [np.flatnonzero(sequence.loss_mask) for sequence in sequences]
     # Nothing is predicted from a sequence's last trained token, or from what follows it.
     tree = build_tree([sequence.ids[: at[-1]] for sequence, at in zip(sequences, trained, strict=True)])
     nodes = np.concatenate([path[at - 1] for path, at in zip(tree.paths, trained, strict=True)])
@@ -129,7 +129,7 @@ def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
     packed, device = pack(sequences), model.device
     arrays = packed.tree.tokens, packed.tree.positions, packed.nodes, packed.targets, packed.uses
     tokens, positions, nodes, targets, uses = (torch.as_tensor(array, device=device) for array in arrays)
-    mask = pad_sequence([torch.tensor(s.trained[1:]) for s in sequences], batch_first=True).to(device)
+    mask = pad_sequence([torch.tensor(s.loss_mask[1:]) for s in sequences], batch_first=True).to(device)
     attend = tree_attention(packed.tree, device, model.dtype)
 
     hidden = model.get_decoder()(

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from fctrain.console import log
-from fctrain.train.memory import Footprint
+from fctrain.training.memory import Footprint
 from fctrain.tree.attention import tree_attention
 from fctrain.tree.layout import PrefixTree
 from fctrain.tree.packing import TREE, pack
@@ -133,7 +133,7 @@ def _figures(
     sequences = [sequence for step in steps for row in step for sequence in row]
     config, layers = subject.model.config, subject.model.get_decoder().layers
     frozen = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
-    head = config.vocab_size * config.hidden_size * sum(int(sequence.trained.sum()) for sequence in sequences)
+    head = config.vocab_size * config.hidden_size * sum(int(sequence.loss_mask.sum()) for sequence in sequences)
     # A frozen weight takes one product forward and one backward, attention two and four. DPO adds a forward pass.
     linear, attention = 2 * (frozen * computed + head), 4 * config.hidden_size * len(layers) * keys
     operations = 2 * linear + 3 * attention + (linear + attention) * (len(steps[0][0]) == 2)

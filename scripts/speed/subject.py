@@ -8,9 +8,9 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 
-from fctrain.chat.qwen import QWEN
-from fctrain.models.markers import grow_tables
-from fctrain.models.tokenizer import model_folder, open_tokenizer
+from fctrain.chat.dialects.qwen import QWEN
+from fctrain.models.local.special_tokens import grow_tables
+from fctrain.models.local.tokenizer import model_folder, open_tokenizer
 from speed.qwen import qwen_7b_config, qwen_tokenizer
 
 RANDOM_7B = "random-7b"

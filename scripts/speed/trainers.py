@@ -12,10 +12,10 @@ from datasets import Dataset
 from transformers import AttentionInterface
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from fctrain.cli.settings import load_config
-from fctrain.models.layers import use_tree
-from fctrain.train.processes import Processes
-from fctrain.train.trainers import Dpo, EncodedPair, Job, Sft
+from fctrain.config.compose import load_config
+from fctrain.training.distributed import DistributedContext
+from fctrain.training.trainers import DpoTrainer, EncodedPair, Job, SftTrainer
+from fctrain.tree.layers import use_tree
 from fctrain.tree.packing import TREE, Row
 from speed.meter import Measured, measure, now
 from speed.subject import Subject, nudge
@@ -50,11 +50,18 @@ def run_ours(subject: Subject, steps: list[Step], passes: Passes) -> Measured:
     indices = [list(range(*bounds)) for bounds in pairwise(accumulate(map(len, steps), initial=0))]
     with tempfile.TemporaryDirectory() as folder:
         job = Job(
-            "benchmark", Path(folder), indices, subject.tokenizer, TREE, Processes(model.device), config.runtime, 0
+            "benchmark",
+            Path(folder),
+            indices,
+            subject.tokenizer,
+            TREE,
+            DistributedContext(model.device),
+            config.runtime,
+            0,
         )
         if len(rows[0]) == 1:
-            return measure(Sft(model, [row[0] for row in rows], job, config.sft))
-        trainer = Dpo(model, [EncodedPair(row[0], row[1]) for row in rows], job, config.dpo)
+            return measure(SftTrainer(model, [row[0] for row in rows], job, config.sft))
+        trainer = DpoTrainer(model, [EncodedPair(row[0], row[1]) for row in rows], job, config.dpo)
         start = now(model.device)
         trainer.reference = trainer.log_probs()
         seconds = now(model.device) - start
@@ -135,10 +142,10 @@ def run_stock(subject: Subject, steps: list[Step], stock: Stock) -> Measured:
 
 def _columns(row: Row) -> dict[str, list[int]]:
     if len(row) == 1:
-        return {"input_ids": row[0].ids.tolist(), "labels": np.where(row[0].trained, row[0].ids, -100).tolist()}
-    chosen, rejected = (side.ids[side.trained].tolist() for side in row)
+        return {"input_ids": row[0].ids.tolist(), "labels": np.where(row[0].loss_mask, row[0].ids, -100).tolist()}
+    chosen, rejected = (side.ids[side.loss_mask].tolist() for side in row)
     return {
-        "prompt_ids": row[0].ids[: row[0].trained.argmax()].tolist(),
+        "prompt_ids": row[0].ids[: row[0].loss_mask.argmax()].tolist(),
         "chosen_ids": chosen,
         "rejected_ids": rejected,
     }

@@ -9,8 +9,8 @@ import numpy as np
 
 from fctrain.chat.conversation import Preference
 from fctrain.chat.encoder import Encoded, Encoder
-from fctrain.chat.window import fit_preference, split_into_windows
-from fctrain.data.rows import Reading, read_rows
+from fctrain.chat.truncation import fit_preference, split_into_windows
+from fctrain.data.rows import ReadOptions, read_rows
 from fctrain.data.rows import Row as FileRow
 from fctrain.data.toolfiles import load_tools
 from fctrain.tree.packing import Row
@@ -38,11 +38,11 @@ class Workload:
         wanted = count * self.rows_per_step
         folder = data if self.public and data else HERE
         rows = self._read(folder / self.file, folder, encoder) if self.file else _random_rows(wanted, encoder)
-        chance = random.Random(0)
-        return [chance.sample(rows, self.rows_per_step) for _ in range(count)]
+        rng = random.Random(0)
+        return [rng.sample(rows, self.rows_per_step) for _ in range(count)]
 
     def _read(self, path: Path, folder: Path, encoder: Encoder) -> list[Row]:
-        reading = Reading(tools=load_tools(str(folder / self.tools)) if self.tools else (), **self.reading)
+        reading = ReadOptions(tools=load_tools(str(folder / self.tools)) if self.tools else (), **self.reading)
         rows: list[Row] = []
         for item in (row.item for row in read_rows(str(path), reading, encoder.dialect) if isinstance(row, FileRow)):
             if isinstance(item, Preference):
@@ -62,7 +62,7 @@ def renumbered(steps: list[Step]) -> tuple[list[Step], int]:
     used = np.unique(np.concatenate([sequence.ids for step in steps for row in step for sequence in row]))
 
     def renumber(sequence: Encoded) -> Encoded:
-        return Encoded(used.searchsorted(sequence.ids).astype(np.int32), sequence.trained)
+        return Encoded(used.searchsorted(sequence.ids).astype(np.int32), sequence.loss_mask)
 
     return [[tuple(map(renumber, row)) for row in step] for step in steps], len(used)
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from fctrain import Agent, FctrainError, Guards, ToolError, tool
 from fctrain.agent.results import fitted
 from fctrain.chat.conversation import User
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.data.checks import check_structure
 from fctrain.tools.failures import TIMED_OUT, error_result
 from tests.scripted import CUT, Scripted, call, results

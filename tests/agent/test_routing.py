@@ -6,9 +6,9 @@ import pytest
 from fctrain import Agent, FctrainError, Guards
 from fctrain.agent.routing import Router
 from fctrain.chat.conversation import Conversation, ToolSpec, User
-from fctrain.models.embedder import Embedder
-from fctrain.tools.demo import DEMO_TOOLBOX
-from fctrain.tools.demo_desk import DESK_TOOLBOX
+from fctrain.demo.desk_tools import DESK_TOOLBOX
+from fctrain.demo.tools import DEMO_TOOLBOX
+from fctrain.models.local.embedder import Embedder
 from fctrain.tools.toolbox import joined, specs_of
 from scripts.routing_benchmark import measure
 from tests.scripted import Scripted, call, results

@@ -8,13 +8,13 @@ from fctrain import Agent, FctrainError, tool
 from fctrain.agent.prompt import DEFAULT_SYSTEM, TrainedPrompt
 from fctrain.chat.conversation import Conversation, System, ToolSpec, User
 from fctrain.data.rows import Row
-from fctrain.tools.demo import DEMO_TOOLBOX
-from fctrain.tools.demo_desk import DESK_TOOLBOX
+from fctrain.demo.desk_tools import DESK_TOOLBOX
+from fctrain.demo.tools import DEMO_TOOLBOX
 from fctrain.tools.toolbox import joined, specs_of
-from fctrain.train.corpus import Corpus
-from fctrain.train.prompt import PROMPT_FILE, prompt_of, read_prompt, write_prompt
+from fctrain.training.corpus import Corpus
+from fctrain.training.prompt import PROMPT_FILE, prompt_of, read_prompt, write_prompt
 from tests.scripted import Scripted
-from tests.training import UNCLIPPED
+from tests.trainers import UNCLIPPED
 
 SIX = specs_of(DEMO_TOOLBOX)[::-1]
 NINE = joined([DEMO_TOOLBOX, DESK_TOOLBOX])

@@ -6,8 +6,8 @@ from importlib.metadata import distribution
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from fctrain.chat.chatml import CHATML
-from fctrain.chat.llama3 import LLAMA3
+from fctrain.chat.dialects.chatml import CHATML
+from fctrain.chat.dialects.llama3 import LLAMA3
 from fctrain.chat.wire import row_dict
 from fctrain.data.checks import content_faults
 from tests.samples import FEED, ONE_CALL, PARALLEL, TEXT_AND_CALL, TWO_REQUESTS, checked, feeds, result, row, says, user

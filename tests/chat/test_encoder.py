@@ -1,7 +1,7 @@
 import pytest
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolResult, User
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.wire import row_dict
 from fctrain.data.rows import Row, read_rows
 from tests.samples import (
@@ -47,7 +47,7 @@ def test_ids_equal_the_official_templates_and_each_prompt_is_a_prefix(encoder, q
     for index, _ in conversation.trained_turns():
         prompt = encoder.encode_prompt(conversation.before(index)).tolist()
         assert encoded.ids[: len(prompt)].tolist() == prompt
-        assert encoded.trained[len(prompt) - 1 : len(prompt) + 1].tolist() == [False, True]
+        assert encoded.loss_mask[len(prompt) - 1 : len(prompt) + 1].tolist() == [False, True]
 
 
 @pytest.mark.parametrize("name", ["glaive/glaive_toolcall_zh_demo.json", "openai/stock_toolcall_training.jsonl"])

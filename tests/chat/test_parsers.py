@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from fctrain.chat.conversation import Assistant, ToolCall
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.dialects import DIALECTS
-from fctrain.chat.llama3 import LLAMA3
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.llama3 import LLAMA3
+from fctrain.chat.dialects.qwen import QWEN
 from tests.samples import call_text
 
 texts = st.lists(

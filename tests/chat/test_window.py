@@ -1,6 +1,6 @@
 import pytest
 
-from fctrain.chat.window import Window, fit_preference, fit_prompt, split_into_windows
+from fctrain.chat.truncation import Window, fit_preference, fit_prompt, split_into_windows
 from fctrain.errors import RowError
 from tests.samples import END, ONE_CALL, call_text, checked, feeds, pair, result, row, says, user
 

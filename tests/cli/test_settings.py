@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 
-from fctrain.cli.settings import RECIPES, load_config, sweep
+from fctrain.config.compose import RECIPES, load_config, sweep
 from fctrain.errors import FctrainError
 
 ROOT = Path(__file__).parents[2]
@@ -95,7 +95,7 @@ def test_a_mistake_gets_one_clear_message_and_leaves_the_folder_usable(fctrain, 
 def test_the_wheel_carries_its_configs_and_recipes(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
-    script = "from fctrain.cli.settings import *; config = load_config(['recipe=smoke', 'run_dir=x'])\n"
+    script = "from fctrain.config.compose import *; config = load_config(['recipe=smoke', 'run_dir=x'])\n"
     script += "print(RECIPES['smoke'], config.adapter.rank)"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == f"{tmp_path}/fctrain/recipes/smoke.yaml 4\n"
@@ -118,7 +118,7 @@ def test_tuning_a_stage_or_continuing_a_staged_run_means_the_staged_curriculum(t
     assert stages("curriculum.multi_step.epochs=3") == STAGED
     (tmp_path / "own.yaml").write_text("defaults: [qwen2_5_7b, _self_]\ncurriculum: {multi_step: {epochs: 3}}")
     assert stages(recipe=tmp_path / "own.yaml") == STAGED
-    shutil.copytree(ROOT / "tests/train/format_1", tmp_path / "run")
+    shutil.copytree(ROOT / "tests/training/format_1", tmp_path / "run")
     assert stages() == STAGED and stages("curriculum=mixed") == ["mixed"]
 
 

@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from fctrain.chat.qwen import QWEN
-from fctrain.data.augment import parallel_rows, vary_step
-from fctrain.data.definitions import read_tools
-from fctrain.synth.demo import demo_conversations
+from fctrain.augment.tool_lists import parallel_rows, vary_step
+from fctrain.chat.dialects.qwen import QWEN
+from fctrain.data.formats.definitions import read_tools
+from fctrain.demo.conversations import demo_conversations
 from fctrain.synth.kinds import verify
 from tests.samples import FEED, ONE_CALL, checked, feeds, result, row, says, user
-from tests.training import smoke
+from tests.trainers import smoke
 
 STEP = demo_conversations(24, "train", 0)
 NAMES = ["feed_animal", "mow_lawn", "paint_barn", "sell_wool", "goat_census"]

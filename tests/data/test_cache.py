@@ -2,7 +2,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from fctrain.chat.encoder import Encoder
-from fctrain.data.cache import FILE_NAME, cached
+from fctrain.data.token_cache import FILE_NAME, cached
 from tests.samples import PARALLEL, checked
 
 ROW = checked(PARALLEL)
@@ -10,7 +10,9 @@ ROW = checked(PARALLEL)
 
 def same(one, other):
     return (
-        np.array_equal(one.ids, other.ids) and np.array_equal(one.trained, other.trained) and one.ids.dtype == np.int32
+        np.array_equal(one.ids, other.ids)
+        and np.array_equal(one.loss_mask, other.loss_mask)
+        and one.ids.dtype == np.int32
     )
 
 

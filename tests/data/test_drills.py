@@ -2,17 +2,17 @@ import random
 
 import pytest
 
+from fctrain.augment import rewrites
+from fctrain.augment.examples import asks_in
+from fctrain.augment.extra_requests import ExamplePool, drilled, held_out_drills, split_requests
+from fctrain.augment.renaming import restyled
 from fctrain.chat.conversation import ToolCall
-from fctrain.chat.qwen import QWEN
-from fctrain.config import DrillConfig
-from fctrain.data import rewrites
-from fctrain.data.asks import asks_in
+from fctrain.chat.dialects.qwen import QWEN
+from fctrain.config.settings import DrillConfig
+from fctrain.data.audit.warnings import ungrounded
 from fctrain.data.checks import check_content
-from fctrain.data.doubts import ungrounded
-from fctrain.data.drills import Bank, drilled, held_out_drills, split_requests
-from fctrain.data.renaming import restyled
 from fctrain.data.rows import Row
-from fctrain.synth.demo import demo_conversations
+from fctrain.demo.conversations import demo_conversations
 from tests.samples import call, checked, result, row, says, user
 
 
@@ -43,7 +43,7 @@ PAINT = asking('Paint the barn of "Cobb" red.', paint_barn={"farm": "Cobb", "col
 SELL = asking("Sell the wool from Dale for $7.", sell_wool={"farm": "Dale", "price": 7})
 WATER = asking("给菜地浇30升水。", jiao_shui={"litres": 30})
 ROWS = [WEIGH, MOW, PAINT, SELL, WATER, asking("用12公斤饲料喂鸡。", wei_ji={"kilos": 12})]
-BANK = Bank.of(ROWS)
+BANK = ExamplePool.of(ROWS)
 EVERYTHING = DrillConfig(pool_rows=4, new_values=1, list_values=0.3, several_calls=1, foreign_requests=1)
 
 
@@ -101,14 +101,14 @@ def test_only_a_value_that_stands_once_and_alone_is_changed(request_, spelled):
 def test_the_three_ways_to_ask_for_several_calls():
     [ask] = asks_in(MOW)
     spots, changes = rewrites.spots_of(ask), [{"farm": "Birch", "height": 40}, {"farm": "Cobb", "height": 25}]
-    chance = random.Random(0)
-    assert rewrites._as_lists(ask.text, spots, changes, chance) == (
+    rng = random.Random(0)
+    assert rewrites._as_lists(ask.text, spots, changes, rng) == (
         "Mow the lawn at Birch and Cobb to 40 and 25 mm respectively."
     )
-    assert rewrites._as_clauses(ask.text, spots, changes, chance) == (
+    assert rewrites._as_clauses(ask.text, spots, changes, rng) == (
         "Mow the lawn at Birch to 40 mm and at Cobb to 25 mm."
     )
-    assert rewrites._as_sentences(ask.text, spots, changes, chance).endswith(" Mow the lawn at Cobb to 25 mm.")
+    assert rewrites._as_sentences(ask.text, spots, changes, rng).endswith(" Mow the lawn at Cobb to 25 mm.")
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -132,7 +132,7 @@ def test_drills_are_sound_and_add_no_tool_list(seed):
 def test_a_request_is_not_declined_by_a_tool_that_may_serve_it():
     twin = asking("Weigh the cattle at Cobb.", weighCattle={"farm": "Cobb"})
     settings = DrillConfig(foreign_requests=1)
-    assert drilled([WEIGH], settings, Bank.of([WEIGH, twin, WATER]), random.Random(0)) == [WEIGH]
+    assert drilled([WEIGH], settings, ExamplePool.of([WEIGH, twin, WATER]), random.Random(0)) == [WEIGH]
 
 
 def test_a_list_changes_the_tool_with_the_call():
@@ -145,7 +145,7 @@ def test_a_list_changes_the_tool_with_the_call():
 
 def test_a_teams_rows_keep_their_one_tool_list():
     rows = demo_conversations(40, "train", 0)
-    made = drilled(rows, EVERYTHING, Bank.of(rows), random.Random(0))
+    made = drilled(rows, EVERYTHING, ExamplePool.of(rows), random.Random(0))
     assert made[:40] == rows and len(made) > 40 and {found.tools for found in made} == {rows[0].tools}
     assert all(found.calls() for found in made[40:])
 

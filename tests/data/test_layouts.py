@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.wire import row_dict
 from fctrain.errors import RowError
 from tests.samples import (

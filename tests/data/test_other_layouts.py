@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.wire import row_dict
-from fctrain.data.definitions import read_tools
+from fctrain.data.formats.definitions import read_tools
 from fctrain.data.rows import read_item
 from fctrain.errors import RowError
 from tests.samples import (

@@ -11,8 +11,8 @@ from jsonschema import Draft202012Validator
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.wire import row_dict
 from fctrain.data import jsonfiles
+from fctrain.data.audit.warnings import doubts
 from fctrain.data.checks import content_faults
-from fctrain.data.doubts import doubts
 from fctrain.data.repair import repaired
 from fctrain.data.rows import read_item
 from fctrain.errors import RowError

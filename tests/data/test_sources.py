@@ -4,7 +4,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from fctrain.data.rows import Reading, read_rows
+from fctrain.data.rows import ReadOptions, read_rows
 from fctrain.data.toolfiles import load_tools
 from fctrain.errors import FctrainError
 from tests.samples import FEED, ONE_CALL, PARALLEL, call, checked, row, says, tool_of, user, write_rows
@@ -14,7 +14,7 @@ LINES = [json.dumps(value, ensure_ascii=False) for value in ROWS]
 
 
 def items(source, **options):
-    return [found.item for found in read_rows(str(source), Reading(**options))]
+    return [found.item for found in read_rows(str(source), ReadOptions(**options))]
 
 
 @pytest.mark.parametrize(

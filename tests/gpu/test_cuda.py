@@ -9,14 +9,14 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from fctrain.chat.model import Request
-from fctrain.models.local import LocalModel
-from fctrain.synth.demo import demo_conversations
-from fctrain.train.trainers import Dpo, Sft
+from fctrain.demo.conversations import demo_conversations
+from fctrain.models.local.generation import LocalModel
+from fctrain.training.trainers import DpoTrainer, SftTrainer
 from fctrain.tree import attention, kernels
 from fctrain.tree.flash import FlashAttention
 from fctrain.tree.layout import build_tree
 from fctrain.tree.tiled import TiledAttention
-from tests.training import (
+from tests.trainers import (
     UNCLIPPED,
     adapted,
     encoded_pairs,
@@ -37,9 +37,9 @@ def error(found, expected):
 
 
 def forest(prefixes, branches):
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     rows = [
-        np.r_[[root] * (prefix - chance.integers(20)), chance.integers(9, 99, chance.integers(1, 80))]
+        np.r_[[root] * (prefix - rng.integers(20)), rng.integers(9, 99, rng.integers(1, 80))]
         for root, prefix in enumerate(prefixes)
         for _ in range(branches)
     ]
@@ -91,12 +91,16 @@ def test_a_long_prefix_with_many_branches_takes_little_memory_and_no_host_sync()
 
 
 def sft(base, folder, **runtime):
-    return Sft(adapted(base), random_rows(0, 24), job_for(base, folder, [list(range(24))], **runtime), UNCLIPPED.sft)
+    return SftTrainer(
+        adapted(base), random_rows(0, 24), job_for(base, folder, [list(range(24))], **runtime), UNCLIPPED.sft
+    )
 
 
 def dpo(base, folder, **runtime):
     pairs = encoded_pairs(random_pairs(0))
-    trainer = Dpo(adapted(base), pairs, job_for(base, folder, [list(range(len(pairs)))], **runtime), UNCLIPPED.dpo)
+    trainer = DpoTrainer(
+        adapted(base), pairs, job_for(base, folder, [list(range(len(pairs)))], **runtime), UNCLIPPED.dpo
+    )
     trainer.reference = trainer.log_probs()
     move_from_reference(trainer.model)
     return trainer

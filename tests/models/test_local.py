@@ -3,9 +3,9 @@ import torch
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from fctrain.chat.model import Request
+from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
-from fctrain.models.local import LocalModel
-from fctrain.synth.demo import demo_conversations
+from fctrain.models.local.generation import LocalModel
 from fctrain.tree import decoding
 from tests.samples import ONE_CALL, checked
 

@@ -8,10 +8,10 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from fctrain.chat.dialects import DIALECTS
-from fctrain.train.trainers import Sft
+from fctrain.training.trainers import SftTrainer
 from tests.samples import ONE_CALL, PARALLEL, checked, write_rows
-from tests.train.test_parity import UNCLIPPED, assert_same_step, first_step, stock_sft
-from tests.training import adapted, job_for, read
+from tests.trainers import adapted, job_for, read
+from tests.training.test_parity import UNCLIPPED, assert_same_step, first_step, stock_sft
 
 MARKERS = ["<|im_end|>", "<tool_call>", "</tool_call>"]
 OVERFIT = ["adapter.rank=16", "sft.epochs=80", "sft.rows_per_step=1", "dpo.rounds=0", "runtime.save_steps=99"]
@@ -81,7 +81,7 @@ def test_the_rows_gradients_equal_stock_trls(open_tiny, tiny_folder, tmp_path, t
     model = changed_model(tiny_folder, tmp_path / "model", tie_word_embeddings=tied)
     base, plain = (open_tiny(tree, model, dialect="chatml") for tree in (True, False))
     rows = [base.encoder.encode(checked(value)) for value in (ONE_CALL, PARALLEL)]
-    trainer = Sft(adapted(base), rows, job_for(base, tmp_path, [[0, 1]]), UNCLIPPED.sft)
+    trainer = SftTrainer(adapted(base), rows, job_for(base, tmp_path, [[0, 1]]), UNCLIPPED.sft)
     trained = [name for name, parameter in trainer.model.named_parameters() if parameter.requires_grad]
     assert sum("trainable_tokens_delta" in name for name in trained) == 2 - tied
     assert_same_step(first_step(trainer), stock_sft(plain, rows, tmp_path), ["entropy"])

@@ -7,7 +7,7 @@ from fctrain.chat.conversation import Assistant, ToolCall
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import Request
 from fctrain.errors import FctrainError, RequestError
-from fctrain.models.openai import OpenAiModel
+from fctrain.models.remote.openai import OpenAiModel
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import Spec, service_of
 from tests.samples import ONE_CALL, call, checked, result, row, says, tool_of, user

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from fctrain.chat.model import Request
-from fctrain.config import AdapterConfig
+from fctrain.config.settings import AdapterConfig
 from fctrain.errors import FctrainError
-from fctrain.models.base import save_adapter
-from fctrain.models.local import LocalModel
-from fctrain.models.saved import find_saved
+from fctrain.models.local.base import save_adapter
+from fctrain.models.local.generation import LocalModel
+from fctrain.models.local.saved import find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import Spec, open_chat_model
 from tests.samples import ONE_CALL, PARALLEL, case_of, checked, write_rows
@@ -76,7 +76,7 @@ def test_a_loose_adapter_names_its_base_models_revision(run, tmp_path, monkeypat
     adapter = shutil.copytree(run[0] / "final", tmp_path / "adapter")
     config = json.loads((adapter / "adapter_config.json").read_text())
     (adapter / "adapter_config.json").write_text(json.dumps(config | {"revision": "v2"}))
-    monkeypatch.setattr("fctrain.models.saved.open_model", lambda config, *_, **__: config)
+    monkeypatch.setattr("fctrain.models.local.saved.open_model", lambda config, *_, **__: config)
     assert find_saved(str(adapter), ModelSettings()).base.revision == "v2"
 
 

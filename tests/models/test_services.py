@@ -9,11 +9,11 @@ from fctrain import Agent, Guards
 from fctrain.chat.conversation import Assistant
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import Request
+from fctrain.demo.tools import DEMO_TOOLBOX
 from fctrain.errors import FctrainError, RequestError
+from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import Spec, open_chat_model, read_spec, served_model, service_of
-from fctrain.models.tfserving import IntentClassifier
-from fctrain.tools.demo import DEMO_TOOLBOX
 from tests.samples import ONE_CALL, PARALLEL, checked
 from tests.servers import completion, minimax_fault, minimax_reply, serving
 
@@ -63,7 +63,7 @@ def coded(status, code):
 def test_a_passing_fault_is_tried_again(kind, fault):
     assert ask(kind, fault, FINE[kind])[0] == Assistant("Fine.")
     error, seen = ask(kind, fault, fault)
-    assert isinstance(error, RequestError) and error.passing and len(seen) == 2
+    assert isinstance(error, RequestError) and error.retryable and len(seen) == 2
 
 
 @pytest.mark.parametrize("kind", FINE)
@@ -71,7 +71,7 @@ def test_a_timeout_is_a_passing_fault(kind):
     never = threading.Event()
     error, _ = ask(kind, *[lambda: never.wait(30) and FINE[kind]] * 2, timeout=0.03)
     never.set()
-    assert error.passing and "Timeout" in str(error)
+    assert error.retryable and "Timeout" in str(error)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_timeout_is_a_passing_fault(kind):
 )
 def test_a_lasting_fault_fails_one_request_at_once(kind, fault):
     error, seen = ask(kind, fault)
-    assert isinstance(error, RequestError) and not error.passing and len(seen) == 1
+    assert isinstance(error, RequestError) and not error.retryable and len(seen) == 1
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from fctrain.chat.conversation import Assistant, ToolCall
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.model import reply_of
-from fctrain.chat.qwen import QWEN
 from fctrain.data.checks import check_content
 from fctrain.data.rows import Row
 from fctrain.review.page import review_page

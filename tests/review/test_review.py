@@ -15,7 +15,7 @@ from fctrain.cli.main import main
 from fctrain.review.page import review_page
 from fctrain.review.pairs import Pair
 from tests.samples import FEEDINGS, GOATS_OVER_HENS, ONE_CALL, json_lines, write_rows
-from tests.training import adapter_bytes, read
+from tests.trainers import adapter_bytes, read
 
 SCRIPT = '</script><img src=x onerror="document.title = `hacked`"><!-- 羊'
 

@@ -1,10 +1,10 @@
 from itertools import combinations
 
 from fctrain.chat.conversation import ToolResult, User
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.data.checks import check_content, check_structure
 from fctrain.data.stages import Stage, stage_of
-from fctrain.synth.demo import demo_conversations
+from fctrain.demo.conversations import demo_conversations
 
 MADE = {split: demo_conversations(300, split, seed=0) for split in ("train", "validation", "test")}
 

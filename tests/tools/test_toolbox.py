@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from fctrain import Toolbox, ToolError, tool
-from fctrain.tools.demo import DEMO_TOOLBOX
+from fctrain.demo.tools import DEMO_TOOLBOX
 from fctrain.tools.failures import is_failure
 
 

@@ -7,7 +7,7 @@ from fctrain.chat.encoder import Encoded
 from fctrain.tree.layout import build_tree
 from fctrain.tree.packing import PLAIN, TREE
 from tests.samples import ONE_CALL, PARALLEL, TEXT_AND_CALL, checked, feeds, row, user
-from tests.training import adapted, random_rows
+from tests.trainers import adapted, random_rows
 
 
 def scores(base, packing, values):

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.model import reply_of
-from fctrain.chat.qwen import QWEN
-from fctrain.evaluate.asking import read_by
+from fctrain.evaluation.queries import read_by
 from fctrain.verify.fuzzy import says_the_same
 from fctrain.verify.order import judge_order, steps_of
 from fctrain.verify.rules import Rules, Standard, Wanted

@@ -1,7 +1,7 @@
 import pytest
 
 from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
-from fctrain.chat.qwen import QWEN
+from fctrain.chat.dialects.qwen import QWEN
 from fctrain.verify.verdict import judge
 from tests.samples import FEED, call_text, tool_of
 

@@ -1,0 +1,1 @@
+"""Data augmentation: transforms of a training step's rows."""

@@ -1,0 +1,7 @@
+"""The dialects, by name."""
+
+from fctrain.chat.dialects.chatml import CHATML
+from fctrain.chat.dialects.llama3 import LLAMA3
+from fctrain.chat.dialects.qwen import QWEN
+
+DIALECTS = {dialect.name: dialect for dialect in (QWEN, CHATML, LLAMA3)}

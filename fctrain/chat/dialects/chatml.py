@@ -1,0 +1,20 @@
+"""The `chatml` dialect: plain ChatML, with two tokens of its own around each call, and a `tool` turn for a result."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from fctrain.chat.dialects.qwen import QWEN
+from fctrain.chat.dialects.tagged import parse_tagged
+
+_TAGS = ("<|tool_call|>", "<|tool_end|>")
+
+CHATML = replace(
+    QWEN,
+    name="chatml",
+    template=Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"),
+    parse=partial(parse_tagged, tags=_TAGS, turn_tokens=QWEN.turn_tokens, gap=""),
+    call_tags=_TAGS,
+    result_tags=_TAGS,  # they are tokens, and no user or tool may write one
+    tokens=QWEN.tokens + _TAGS,
+)

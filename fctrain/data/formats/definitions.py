@@ -1,0 +1,111 @@
+"""Tool definitions, in the spellings that data sets use, as OpenAI's with a JSON Schema."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from fctrain.chat.conversation import ToolSpec
+from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read_name
+from fctrain.data.formats.literals import split_outside_brackets
+from fctrain.tools.schema import JSON_TYPES
+
+_TYPES = {name: name for name in JSON_TYPES} | {
+    **{"str": "string", "int": "integer", "float": "number", "double": "number", "bool": "boolean", "none": "null"},
+    **{"list": "array", "tuple": "array", "set": "array", "sequence": "array", "dict": "object", "mapping": "object"},
+}
+_GENERIC = re.compile(r"(?:typing\.)?(\w+)\s*(?:\[(.*)\])?", re.DOTALL)
+
+
+def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
+    if isinstance(value, str) and 0 < len(value) < 1 << 16:
+        return _read_tools_text(value, field)
+    tools: dict[str, ToolSpec] = {}
+    value = decoded(value or [], field) or []
+    listed = [decoded(entry, field) for entry in value] if isinstance(value, list) else value
+    for entry, where in objects(listed, field):
+        tool = read_tool(entry, where)
+        if tools.setdefault(tool.name, tool) != tool:
+            raise invalid(field, f"lists {tool.name} twice, differently")
+    return tuple(tools.values())
+
+
+@lru_cache(maxsize=512)
+def _read_tools_text(text: str, field: str) -> tuple[ToolSpec, ...]:
+    value = decoded(text, field)
+    if isinstance(value, str):
+        raise invalid(field, "must be a list")
+    return read_tools(value, field)
+
+
+def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:
+    if "api_name" in entry:  # Seal-Tools, whose other keys describe the catalogue and the results
+        described = {"name": entry["api_name"], "description": entry.get("api_description", "")}
+        entry = described | {"parameters": entry.get("parameters") or {}, "required": entry.get("required") or []}
+    if "function" not in entry:
+        if entry.get("type") not in (None, "function"):
+            raise invalid(field, f"is a tool of type {entry['type']!r}, and only functions can be trained")
+        function = {"parameters" if key in ("input_schema", "inputSchema") else key: entry[key] for key in entry}
+        entry = {"type": "function", "function": {key: function[key] for key in function if key != "type"}}
+    if not isinstance(function := entry["function"], dict):
+        raise invalid(f"{field}.function", "must be an object")
+
+    parameters = decoded(function.get("parameters") or {}, f"{field}.parameters") or {}
+    if not isinstance(parameters, dict):
+        raise invalid(f"{field}.parameters", "must be a JSON Schema object")
+    if parameters.get("type") == "dict":
+        parameters = _with_json_types(parameters)
+    elif _is_flat(parameters):
+        parameters = _from_flat(parameters, function.get("required"))
+    if function.get("parameters") not in (None, parameters):
+        function = {key: value for key, value in function.items() if key != "required"} | {"parameters": parameters}
+    return ToolSpec(read_name(function, field), encoded(entry | {"function": function}, field))
+
+
+def _is_flat(parameters: dict[str, Any]) -> bool:
+    """Whether this maps names straight to their descriptions, as xLAM does, in place of being a schema."""
+    return bool(parameters) and all(
+        isinstance(value, dict) and isinstance(value.get("type", value.get("description")), str)
+        for value in parameters.values()
+    )
+
+
+def _from_flat(parameters: dict[str, Any], listed: Any) -> dict[str, Any]:
+    """Where nothing is marked as required, Python's convention holds for the parameters that have its type names."""
+    marked = isinstance(listed, list) or any(isinstance(p.get("required"), bool) for p in parameters.values())
+    properties, required = {}, list(listed) if isinstance(listed, list) else []
+    for name, parameter in parameters.items():
+        spelled = str(parameter.get("type", "string"))
+        implied = spelled not in JSON_TYPES and "default" not in parameter
+        implied = implied and not re.search("optional|default", spelled, re.IGNORECASE)
+        if name not in required and (parameter.get("required") is True or (implied and not marked)):
+            required.append(name)
+        properties[name] = _with_json_types(parameter)
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _with_json_types(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    made: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key == "type" and isinstance(value, str):
+            made = made | _schema_of(split_outside_brackets(value)[0]) | made
+        elif key == "properties" and isinstance(value, dict):
+            made[key] = {name: _with_json_types(inner) for name, inner in value.items()}
+        elif key != "required" or isinstance(value, list):
+            made[key] = _with_json_types(value) if key == "items" else value
+    return made
+
+
+def _schema_of(annotation: str, depth: int = 0) -> dict[str, Any]:
+    """The schema of a type such as `List[int]`. One that JSON lacks, such as `Any`, allows any value."""
+    if depth > 8 or not (match := _GENERIC.fullmatch(annotation.strip())):
+        return {}
+    name, inner = match[1].lower(), [_schema_of(part, depth + 1) for part in split_outside_brackets(match[2] or "")]
+    if name in ("optional", "union"):
+        options = [*inner, *([{"type": "null"}] if name == "optional" else [])]
+        return {"anyOf": options} if all(options) else {}
+    if name not in _TYPES:
+        return {}
+    uniform = _TYPES[name] == "array" and inner[0] and all(part == inner[0] for part in inner)
+    return {"type": _TYPES[name]} | ({"items": inner[0]} if uniform else {})

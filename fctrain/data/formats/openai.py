@@ -1,0 +1,109 @@
+"""OpenAI's messages: current, with the legacy `function_call`, or as the Responses API's items."""
+
+import re
+from itertools import groupby
+from typing import Any
+
+from fctrain.chat.conversation import Assistant, Message, System, ToolResult, User
+from fctrain.data.formats.fields import (
+    Entry,
+    decoded,
+    invalid,
+    is_trained,
+    objects,
+    read_call,
+    read_reasoning,
+    read_reply,
+    read_result,
+    read_text,
+)
+from fctrain.errors import RowError
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+# Hermes's calls are read later, when the results no longer have names to be put in order by.
+_NAME_IN_TEXT = re.compile(r"""<tool_call>\s*\{\s*["']name["']:\s*["']([^"']+)""")
+
+
+def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
+    messages: list[Message] = []
+    calls: list[dict[str, Any]] = []
+    for are_results, run in groupby(_from_items(entries), lambda entry: entry[0].get("role") in ("tool", "function")):
+        entries = list(run)
+        if are_results:
+            ordered = in_call_order(entries, calls)
+            messages += [ToolResult(read_result(entry.get("content"), f"{at}.content")) for entry, at in ordered]
+        else:
+            messages += [_message(entry, at) for entry, at in entries]
+            in_text = [{"name": name} for name in _NAME_IN_TEXT.findall(messages[-1].content)]
+            calls = [call for call, _ in calls_of(*entries[-1])] or in_text
+    return tuple(messages)
+
+
+def _from_items(entries: list[Entry]) -> list[Entry]:
+    """The Responses API lists a turn's reasoning, text and calls as separate items."""
+    messages: list[Entry] = []
+    for entry, at in entries:
+        kind, last = entry.get("type"), messages[-1][0] if messages else {}
+        turn = last if last.get("role") == "assistant" else {"role": "assistant"}
+        if kind == "function_call_output":
+            entry = {"role": "tool", "tool_call_id": entry.get("call_id"), "content": entry.get("output")}
+        elif kind == "reasoning":
+            entry = {"role": "assistant", "type": kind, "reasoning_content": read_reasoning(entry, at)}
+        elif kind == "function_call":
+            earlier = [call for call, _ in calls_of(turn, at)]
+            entry = turn | {"type": None, "tool_calls": [*earlier, entry | {"id": entry.get("call_id")}]}
+            messages = messages[:-1] if turn is last else messages
+        elif last.get("type") == "reasoning" and entry.get("role") == "assistant":
+            entry = messages.pop()[0] | {"type": None} | entry
+        messages.append((entry, at))
+    return messages
+
+
+def _message(entry: dict[str, Any], field: str) -> Message:
+    if (role := entry.get("role")) not in ROLES:
+        raise invalid(f"{field}.role", f"must be system, user, assistant or tool, not {role!r}")
+    for key, place in (
+        ("function_calls", "tool_calls"),
+        ("tools", "the row's tools"),
+        ("functions", "the row's tools"),
+    ):
+        if entry.get(key):
+            raise invalid(f"{field}.{key}", f"is not read there; move it to {place}")
+    calls = calls_of(entry, field)
+    if role != "assistant":
+        if calls:
+            raise invalid(field, f"has calls, but its role is {role}")
+        return (User if role == "user" else System)(read_text(entry.get("content"), f"{field}.content"))
+    text, reasoning = read_reply(entry, "content", field)
+    return Assistant(text, tuple(read_call(*call) for call in calls), is_trained(entry, field), reasoning)
+
+
+def calls_of(entry: dict[str, Any], field: str) -> list[Entry]:
+    at = f"{field}.tool_calls"
+    calls = objects(decoded(entry.get("tool_calls") or [], at) or [], at)
+    if not entry.get("function_call"):
+        return calls
+    if calls:
+        raise invalid(field, "has both tool_calls and function_call; keep one")
+    if not isinstance(call := decoded(entry["function_call"], at := f"{field}.function_call"), dict):
+        raise invalid(at, "must be an object with a name and arguments")
+    return [(call, at)]
+
+
+def in_call_order(results: list[Entry], calls: list[dict[str, Any]]) -> list[Entry]:
+    """Templates leave ids out, so the order is all that ties a result to its call."""
+    ids = [call.get("id") for call in calls]
+    names = [(call["function"] if isinstance(call.get("function"), dict) else call)["name"] for call in calls]
+    key, labels = (
+        ("tool_call_id", ids) if any(ids) and any(r.get("tool_call_id") for r, _ in results) else ("name", names)
+    )
+    if not calls or not any(entry.get(key) for entry, _ in results):
+        return results
+    placed: dict[int, Entry] = {}
+    for entry, field in results:
+        free = (place for place, label in enumerate(labels) if label == entry.get(key) and place not in placed)
+        if (place := next(free, None)) is None:
+            raise RowError("result_without_call", f"{field}.{key} is {entry.get(key)!r}, which answers no open call")
+        placed[place] = (entry, field)
+    return [placed[place] for place in sorted(placed)]

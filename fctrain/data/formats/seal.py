@@ -1,0 +1,34 @@
+"""Seal-Tools: `{query, calling}`, whose tools are in a separate catalogue."""
+
+import random
+import re
+from typing import Any
+
+from fctrain.chat.conversation import Assistant, Conversation, ToolSpec, User
+from fctrain.data.formats.fields import decoded, objects, read_call, read_text
+from fctrain.errors import RowError
+from fctrain.tools.schema import find_tool
+from fctrain.tools.similarity import distractors
+
+DISTRACTORS = 3
+
+
+def read_conversation(row: dict[str, Any], catalogue: tuple[ToolSpec, ...]) -> Conversation:
+    if not catalogue:
+        raise RowError("unknown_tool", "a Seal-Tools row needs its catalogue: give tool.jsonl as --tools or data.tools")
+    query = read_text(row["query"], "query")
+    calls = tuple(
+        read_call({"name": entry.get("api"), "parameters": entry.get("parameters")}, field)
+        for entry, field in objects(decoded(row["calling"], "calling"), "calling")
+    )
+    tools = []
+    for call in calls:
+        if placeholder := re.search(r"API_call_\d+", call.arguments_json):
+            raise RowError("placeholder", f"{call.name} is passed {placeholder[0]}, a result that the row lacks")
+        if not (tool := find_tool(catalogue, call.name)):
+            raise RowError("unknown_tool", f"the catalogue has no tool named {call.name}")
+        tools.append(tool)
+    rng, tools = random.Random(query), list(dict.fromkeys(tools))
+    tools += distractors(tools, [query], catalogue, DISTRACTORS, rng)
+    rng.shuffle(tools)
+    return Conversation((User(query), Assistant("", calls)), tuple(tools))

@@ -1,0 +1,76 @@
+"""Messages in which calls may have a role of their own: ShareGPT's `{from, value}` and ms-swift's `{role, content}`."""
+
+import re
+from typing import Any
+
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import Message
+from fctrain.data.formats import openai
+from fctrain.data.formats.fields import (
+    Entry,
+    decoded,
+    invalid,
+    is_trained,
+    read_call,
+    read_reply,
+    read_result,
+    read_text,
+)
+
+_SPELLINGS = {
+    "system": "system developer",
+    "user": "human user",
+    "assistant": "gpt assistant chatgpt model bot ai",
+    "call": "function_call tool_call tool_calls",
+    "tool": "observation tool function ipython tool_response function_response tool_result",
+}
+_ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_THINKING = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
+
+
+def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
+    """The entries are put in OpenAI's shapes, and read as those."""
+    made: list[Entry] = []
+    roles = [*(_role(*entry) for entry in entries), None]
+    for index, (entry, at) in enumerate(entries):
+        key = "value" if "value" in entry else "content"
+        value, field, role = entry.get(key), f"{at}.{key}", roles[index]
+        last = made[-1][0] if made and made[-1][0]["role"] == "assistant" else {}
+        if role == "call":  # text and the calls that follow it are one turn
+            made[len(made) - bool(last) :] = [(_with_calls(last, entry, at, value, field), at)]
+        elif role == "tool":
+            answered = len(openai.calls_of(last, at)) if roles[index + 1] != "tool" else 1
+            made += [(entry | {"role": role, "content": text}, at) for text in _results(value, field, answered)]
+        elif role == "assistant":
+            text, reasoning = read_reply(entry, key, at)
+            made.append((entry | {"role": role, "content": text} | ({"reasoning": reasoning} if reasoning else {}), at))
+        else:
+            made.append((entry | {"role": role, "content": read_text(value, field)}, at))
+    return openai.read_messages(made)
+
+
+def _role(entry: dict[str, Any], field: str) -> str:
+    key = "from" if "from" in entry else "role"
+    if not (role := _ROLES.get("_".join(str(entry.get(key)).lower().replace("-", " ").split()))):
+        known = "system, user, assistant, function_call or tool, in one of their usual spellings"
+        raise invalid(f"{field}.{key}", f"must be {known}, not {entry.get(key)!r}")
+    return role
+
+
+def _with_calls(turn: dict[str, Any], entry: dict[str, Any], at: str, value: Any, field: str) -> dict[str, Any]:
+    turn = turn | {"role": "assistant"} | ({} if is_trained(entry, at) else {"weight": 0})
+    if isinstance(value, str) and (thinking := _THINKING.match(value)):
+        turn, value = turn | {"thinking": thinking[1].strip()}, value[thinking.end() :]
+    listed = value if isinstance(value := decoded(value, field), list) else [value]
+    for call in listed:
+        read_call(call, field)  # so that a fault is named by the file's own field
+    return turn | {"function_call": None, "tool_calls": [*(call for call, _ in openai.calls_of(turn, at)), *listed]}
+
+
+def _results(value: Any, field: str, calls: int) -> list[str]:
+    """Parallel calls may have one observation: a list with an item for each."""
+    text = read_result(value, field)
+    items = strict_json.parsed(text) if calls > 1 else None
+    if isinstance(items, list) and len(items) == calls:
+        return [item if isinstance(item, str) else strict_json.dumps(item) for item in items]
+    return [text]

@@ -1,0 +1,93 @@
+"""ToolACE: a JSON list of tools in the system prompt, and calls written `[Some Name(x="a", n=2), Other()]`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec
+from fctrain.data.formats.definitions import read_tools
+from fctrain.data.formats.fields import invalid, read_call
+from fctrain.data.formats.inline import CUT, named_results, without_instructions
+from fctrain.data.formats.literals import end_of_brackets, read_literal, split_outside_brackets
+
+_LIST = re.compile(r'\[\s*\{\s*"(name|type|description)"')
+_CALLS = re.compile(r"\[[^\n(\[\]]+\(.*\)\s*\]", re.DOTALL)
+_ABOUT_FORMAT = re.compile(r"func(_name)?1\(|Should you decide|(NO|any) other text|only return the function call")
+
+
+def matches(conversation: Conversation) -> bool:
+    if conversation.calls():
+        return False
+    listing = [message.content for message in conversation.preamble if _tool_list(message.content)]
+    if listing and (not conversation.tools or _ABOUT_FORMAT.search(listing[0])):
+        return True
+    openings = tuple(f"[{tool.name}(" for tool in conversation.tools)
+    return any(isinstance(m, Assistant) and m.content.lstrip().startswith(openings) for m in conversation.messages)
+
+
+def unwrap(conversation: Conversation) -> Conversation:
+    messages: list[Message] = []
+    tools = conversation.tools
+    for index, message in enumerate(conversation.messages, 1):
+        field, last, text = f"message {index}", messages[-1] if messages else None, message.content.strip()
+        if isinstance(message, System) and (found := _tool_list(text)):
+            listed, rest = found
+            tools = tools or read_tools(listed, f"{field}: tools")
+            messages += without_instructions(rest, _ABOUT_FORMAT)
+        elif isinstance(message, Assistant) and _is_calls(text, tools):
+            messages.append(replace(message, content="", calls=_calls(text, tools, field)))
+        elif isinstance(message, ToolResult) and isinstance(last, Assistant) and _has_one_each(text, last.calls):
+            messages += named_results(strict_json.loads(text), "results", last.calls, field)
+        else:
+            messages.append(message)
+    return Conversation(tuple(messages), tools)
+
+
+def _tool_list(text: str) -> tuple[list[Any], str] | None:
+    """The list, and the text around it."""
+    if not (opening := _LIST.search(text)):
+        return None
+    try:
+        listed, end = strict_json.read_value(text, opening.start())
+    except ValueError:
+        return None
+    if not all(isinstance(tool, dict) and tool.keys() & {"parameters", "function"} for tool in listed):
+        return None
+    return listed, text[: opening.start()] + CUT + text[end:]
+
+
+def _is_calls(text: str, tools: Sequence[ToolSpec]) -> bool:
+    return text.startswith(tuple(f"[{tool.name}(" for tool in tools)) or bool(_CALLS.fullmatch(text))
+
+
+def _has_one_each(text: str, calls: Sequence[ToolCall]) -> bool:
+    items = strict_json.parsed(text)
+    if not isinstance(items, list) or len(items) != len(calls):
+        return False
+    return len(calls) > 1 or all(isinstance(item, dict) and "results" in item for item in items)
+
+
+def _calls(text: str, tools: Sequence[ToolSpec], field: str) -> tuple[ToolCall, ...]:
+    # A name may hold spaces, commas and brackets, so the tools' own names are tried first.
+    names = sorted((re.escape(tool.name) for tool in tools), key=len, reverse=True)
+    opening = re.compile(rf"[\s,]*({'|'.join([*names, r'[^(]+?'])})\s*(?=\()")
+    calls, position = [], 1
+    while text[position:].strip(", \n") != "]":
+        if not (name := opening.match(text, position)) or not (end := end_of_brackets(text, name.end())):
+            raise invalid(field, "is not a list of calls, as in [Name(key=value)]")
+        arguments = _arguments(text[name.end() + 1 : end - 1], f"{field}: {name[1]}")
+        calls.append(read_call({"name": name[1], "arguments": arguments}, field))
+        position = end
+    return tuple(calls)
+
+
+def _arguments(text: str, field: str) -> dict[str, Any]:
+    pairs = [part.partition("=") for part in split_outside_brackets(text) if part.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise invalid(field, "has an argument without a name")
+    try:
+        return strict_json.unique_keys([(key.strip(), read_literal(value)) for key, _, value in pairs])
+    except ValueError as error:
+        raise invalid(field, f"has an argument that cannot be read: {error}") from error

@@ -1,0 +1,1 @@
+"""The demo tools, their conversations, and a tiny random model."""

@@ -1,0 +1,1 @@
+"""Reading cases from test-case files, conversations and BFCL."""

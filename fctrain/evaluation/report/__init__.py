@@ -1,0 +1,1 @@
+"""An evaluation's results as a page, as JUnit XML and as text."""

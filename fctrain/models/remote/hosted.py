@@ -1,0 +1,54 @@
+"""What the chat APIs have in common: tool names of the letters that they allow, and reading a reply."""
+
+import re
+from typing import Any
+
+from fctrain.chat.conversation import Assistant, Conversation
+from fctrain.chat.dialect import Malformed
+from fctrain.chat.model import Usage
+from fctrain.data.formats.fields import objects, read_call, read_reply
+from fctrain.errors import RowError
+
+_THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+
+
+def portable_names(prompt: Conversation) -> dict[str, str]:
+    """A different name for each tool, of the letters that hosted APIs allow."""
+    own = dict.fromkeys([tool.name for tool in prompt.tools] + [call.name for call in prompt.calls()])
+    names: dict[str, str] = {}
+    for name in own:
+        portable = stem = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64]
+        number = 1
+        while portable != name and (portable in own or portable in names.values()):
+            number += 1
+            portable = f"{stem[:58]}_{number}"
+        names[name] = portable
+    return names
+
+
+def read_turn(message: dict[str, Any], names: dict[str, str]) -> Assistant | Malformed:
+    """A message in OpenAI's shape, with the tools' own names again."""
+    own = {portable: name for name, portable in names.items()}
+    calls = []
+    try:
+        text, reasoning = read_reply(message, "content", "message")
+        for entry, field in objects(message.get("tool_calls") or [], "tool_calls"):
+            if isinstance(function := entry.get("function"), dict):
+                name, arguments = str(function.get("name")), function.get("arguments")
+                entry = {"name": own.get(name, name), "arguments": {} if arguments in ([], "[]") else arguments}
+            calls.append(read_call(entry, field))
+    except RowError as error:
+        return Malformed(str(error))
+    if thinking := _THINKING.match(text):
+        text, reasoning = text[thinking.end() :], thinking[1].strip()
+    if not calls and "<tool_call>" in text:  # or it would pass for a refusal
+        return Malformed("the server passed a call on as text: the call is broken, or the server has no tool parser")
+    return Assistant(text, tuple(calls), reasoning=reasoning)
+
+
+def read_usage(answer: dict[str, Any], seconds: float) -> Usage:
+    usage = answer.get("usage")
+    counts = {key: count for key, count in usage.items() if type(count) is int} if isinstance(usage, dict) else {}
+    prompt, output = counts.get("prompt_tokens"), counts.get("completion_tokens")
+    summed = None if prompt is None or output is None else prompt + output
+    return Usage(seconds, counts.get("total_tokens", summed), output)

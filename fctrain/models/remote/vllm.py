@@ -1,0 +1,107 @@
+"""An adapter that a vLLM server loads for a while, as a `ChatModel`.
+
+It is sent token ids and returns raw text. So the prompt is the one that is trained, whatever the server's template,
+and a malformed call reaches the verdict and not the server's parser.
+"""
+
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from fctrain.chat.encoder import Encoder
+from fctrain.chat.model import Reply, Request, reply_of
+from fctrain.chat.truncation import fit_prompt
+from fctrain.errors import FctrainError, RequestError
+from fctrain.models.remote.http import Service, key_from
+
+CONCURRENCY = 64
+TIMEOUT = 600.0
+
+
+@dataclass(frozen=True)
+class VllmModel:
+    name: str
+    service: Service
+    encoder: Encoder
+    window: int
+    max_new_tokens: int
+
+    def reply(self, requests: Sequence[Request]) -> list[Reply]:
+        pool = ThreadPoolExecutor(CONCURRENCY)
+        try:
+            return list(pool.map(self._reply, requests))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _reply(self, request: Request) -> Reply:
+        dialect = self.encoder.dialect
+        if (prompt := fit_prompt(request.prompt, self.encoder, self.window)) is None:
+            raise RequestError(f"The tools and the last exchange exceed the window of {self.window} tokens.")
+        body = {
+            "model": self.name,
+            "prompt": prompt.tolist(),
+            "max_tokens": self.max_new_tokens,
+            "temperature": request.temperature,
+            "seed": zlib.crc32(request.seed.encode()),
+            "stop_token_ids": self.encoder.stop_ids,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            # Or the server would take these from the model's generation_config.json.
+            "top_p": 1.0,
+            "top_k": -1,
+            "repetition_penalty": 1.0,
+        }
+        match self.service.post(body)[0]:
+            case {"choices": [{"text": str(text), "finish_reason": ("stop" | "length") as reason}, *_]}:
+                return reply_of(text, reason == "length", dialect)
+        raise RequestError(f"{self.service.address} sent no finished completion.")
+
+
+def vllm_service(url: str) -> Service:
+    return Service(url.rstrip("/").removesuffix("/v1") + "/v1", key_from("VLLM_API_KEY"), TIMEOUT)
+
+
+def served_models(service: Service) -> list[dict[str, Any]]:
+    try:
+        return [model for model in _ask(service, "GET", "models").json()["data"] if not model.get("parent")]
+    except (ValueError, KeyError, TypeError) as error:
+        raise FctrainError(f"{service.address} does not list its models, as vLLM does.") from error
+
+
+@contextmanager
+def serving_adapter(
+    service: Service, adapter: Path | None, encoder: Encoder, window: int, max_new_tokens: int
+) -> Iterator[VllmModel]:
+    """The server must see `adapter` at the same path. The name is new each time, so no stale adapter can answer."""
+    name = f"fctrain-{uuid.uuid4().hex}" if adapter else served_models(service)[0]["id"]
+    if adapter:
+        _ask(service, "POST", "load_lora_adapter", {"lora_name": name, "lora_path": str(adapter.resolve())})
+    try:
+        yield VllmModel(name, replace(service, url=f"{service.url}/completions"), encoder, window, max_new_tokens)
+    finally:
+        service.close()
+        if adapter:
+            with suppress(FctrainError):  # the samples are saved, and the server drops an idle adapter by itself
+                _ask(service, "POST", "unload_lora_adapter", {"lora_name": name})
+
+
+def _ask(service: Service, method: str, path: str, body: dict[str, str] | None = None) -> httpx.Response:
+    headers = {"Authorization": f"Bearer {service.key}"} if service.key else {}
+    try:
+        response = service.client.request(method, f"{service.url}/{path}", json=body, headers=headers, timeout=120)
+    except (httpx.RequestError, httpx.InvalidURL) as error:
+        raise FctrainError(f"Cannot reach the mining server, {service.address}: {error}.") from error
+    if not response.is_success:
+        said = " ".join((response.text.replace(service.key, "[key]") if service.key else response.text).split())[:300]
+        raise FctrainError(
+            f"{service.address}/{path} answers HTTP {response.status_code}: {said}. vLLM needs --enable-lora, "
+            "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True and sight of the run folder. Its key is read from VLLM_API_KEY."
+        )
+    return response

@@ -1,0 +1,1 @@
+"""The run folder, its record and its metrics. Nothing here imports torch."""

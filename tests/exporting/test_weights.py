@@ -1,0 +1,79 @@
+"""Merging and GGUF, for each architecture, against the adapter's own logits."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from gguf import GGUFReader, TokenType
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from fctrain.errors import FctrainError
+from fctrain.exporting import gguf, weights
+from fctrain.exporting.serving import serving
+from fctrain.exporting.targets import Precision, Target
+from tests.architectures import random_model
+from tests.samples import PARALLEL, checked
+from tests.trainers import read
+
+
+@pytest.fixture
+def make(open_tiny, tiny_folder, tmp_path):
+    return lambda *kind, **settings: random_model(open_tiny, tiny_folder, tmp_path, *kind, **settings)
+
+
+@torch.no_grad()
+def logits(model, base):
+    return model.eval()(input_ids=torch.tensor(base.encoder.encode(checked(PARALLEL)).ids[None, -200:]).long()).logits
+
+
+def error(model, base, adapter):
+    return (logits(model, base) - logits(base.with_adapter(adapter), base)).abs().max()
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "llama"])  # untied and tied
+def test_added_tokens_and_their_trained_rows_are_merged(make, tmp_path, kind):
+    base, adapter = make(kind, dialect="chatml")
+    weights.write_merged(weights.merged(base, adapter, Precision.FLOAT32), base, tmp_path / "out")
+    assert error(AutoModelForCausalLM.from_pretrained(tmp_path / "out"), base, adapter) < 1e-4
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert tokenizer.encode("<|tool_call|><|tool_end|>") == [len(tokenizer) - 2, len(tokenizer) - 1]
+    assert read(tmp_path / "out/generation_config.json")["eos_token_id"] == [base.encoder.end_of_turn_id]
+    as_adapter = serving(Target.ADAPTER, "m", base, adapter, None, 99)
+    assert not as_adapter.commands and "vLLM refuses" in as_adapter.caveats[0]
+
+
+def test_qlora_is_merged_into_the_dequantized_base(make, tmp_path):
+    base, adapter = make("qwen2", quantization="nf4")
+    weights.write_merged(weights.merged(base, adapter, Precision.FLOAT32), base, tmp_path / "out")
+    assert error(AutoModelForCausalLM.from_pretrained(tmp_path / "out"), base, adapter) < 1e-4
+    assert error(weights.merged(replace(base, quantized=False), adapter, Precision.FLOAT32), base, adapter) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision", "tolerance"), [("qwen2", "float32", 1e-4), ("llama", "float16", 0.02), ("qwen3", "q8_0", 0.2)]
+)
+def test_a_gguf_file_reads_back_as_the_adapter(make, tmp_path, kind, precision, tolerance):
+    base, adapter = make(kind, dialect="chatml")
+    model, path = weights.merged(base, adapter, Precision(precision)), tmp_path / "model.gguf"
+    gguf.write_gguf(model, base, Precision(precision), "m", path)
+    # With no config, the file's own dimensions are used. transformers cannot read the other two's.
+    config = None if kind == "qwen2" else model.config
+    assert error(gguf.load_gguf(path, config, base), base, adapter) < tolerance
+
+    fields = {key.removeprefix("tokenizer."): field.contents() for key, field in GGUFReader(path).fields.items()}
+    kinds = dict(zip(fields["ggml.tokens"], fields["ggml.token_type"], strict=True))
+    assert (kinds["<|im_end|>"], kinds["<|tool_call|>"]) == (TokenType.CONTROL, TokenType.USER_DEFINED)
+    assert fields["ggml.tokens"][fields["ggml.eos_token_id"]] == "<|im_end|>"
+    assert (fields["chat_template"], fields["ggml.pre"]) == (base.encoder.dialect.template, "qwen2")
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "said"),
+    [
+        ("mistral", {"head_dim": 16}, "the mistral architecture"),
+        ("qwen2", {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}}, "linear rotary"),
+    ],
+)
+def test_what_would_be_written_wrongly_is_refused(make, kind, changes, said):
+    with pytest.raises(FctrainError, match=f"{said}.*convert_hf_to_gguf"):
+        gguf.require_convertible(make(kind, changes)[0])

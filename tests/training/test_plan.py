@@ -1,0 +1,95 @@
+import json
+
+import pytest
+import torch
+
+from fctrain.config.compose import RECIPES
+from fctrain.training.memory import GIB, Footprint, training_advice
+from fctrain.tree.packing import TREE, pack
+from scripts.speed.qwen import qwen_7b_config
+from tests.trainers import adapted, random_rows, read, smoke
+
+
+@pytest.fixture(scope="module")
+def qwen_7b(tmp_path_factory, tiny_folder, open_tiny):
+    """The real dimensions, and no weights."""
+    folder = tmp_path_factory.mktemp("7b")
+    qwen_7b_config().save_pretrained(folder)
+    open_tiny().tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def plan_7b(fctrain, qwen_7b):
+    def plan(recipe, *words):
+        data = "data.train=[{path:demo,rows:20}]"
+        code, out, err = fctrain("plan", f"recipe={recipe}", f"model.name={qwen_7b}", data, "--json", *words)
+        assert code == 0, err
+        return json.loads(out)["memory"]
+
+    return plan
+
+
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name.startswith("qwen2_5_7b")])
+def test_each_7b_recipe_fits_the_gpu_that_it_is_for(plan_7b, recipe):
+    memory = plan_7b(recipe)
+    # 7.62 billion weights in 2 bytes, or the layers' 6.53 billion in 0.52; and an adapter of 40 million in 4.
+    assert memory["weight_bytes"] / 1e9 == pytest.approx(5.84 if "qlora" in recipe else 15.39, abs=0.02)
+    fitting = [device["device_bytes"] / GIB for device in memory["devices"] if device["fits"]]
+    assert min(fitting) == (24 if "qlora" in recipe else 80 if "multi_gpu" in recipe else 40)
+
+
+def test_the_suggested_budgets_fit_and_sharding_leaves_more_room(plan_7b):
+    [device] = plan_7b("qwen2_5_7b", "--gpu-memory", "24")["devices"]
+    suggested = [f"runtime.{key}={value}" for key, value in device["suggested"].items()]
+    assert not device["fits"] and plan_7b("qwen2_5_7b", "--gpu-memory", "24", *suggested)["devices"][0]["fits"]
+    assert plan_7b("qwen2_5_7b", "--gpu-memory", "12")["devices"][0]["suggested"] is None
+    assert plan_7b("qwen2_5_7b", "runtime.shard_base=true", "--processes", "8")["weight_bytes"] < 5e9
+
+
+def test_checkpointing_is_suggested_where_its_larger_passes_share_more(plan_7b, tmp_path):
+    def suggested(system):
+        chat = [("system", system), ("user", "{0} " * 300), ("assistant", "Yes.")]
+        rows = ([{"role": role, "content": text.format(n + 100)} for role, text in chat] for n in range(40))
+        (tmp_path / "rows.jsonl").write_text("".join(json.dumps({"messages": row}) + "\n" for row in rows))
+        [device] = plan_7b("qwen2_5_7b", f"data.train={tmp_path / 'rows.jsonl'}", "--gpu-memory", "80")["devices"]
+        return device["suggested"]["activation_checkpointing"], device["suggested"]["tokens_per_pass"]
+
+    assert suggested("Be brief.") == (False, 8192)
+    assert suggested("x" * 6000) == (True, 65536)
+
+
+def test_the_plan_is_what_the_run_does(fctrain, tmp_path):
+    words = "recipe=smoke", "data.train=[{path:demo,rows:30}]", "dpo.rounds=1", f"run_dir={tmp_path / 'run'}"
+    *stages, dpo = json.loads(fctrain("plan", *words, "--json")[1])["stages"]
+    assert "sft:multi_turn" in fctrain("plan", *words)[1] and not (tmp_path / "run").exists()
+    assert fctrain("train", *words, "eval.max_new_tokens=2")[0] == 0
+    for stage in stages:
+        history = read(tmp_path / "run/stages" / stage["name"].replace(":", "-") / "history.json")
+        assert (stage["steps"], stage["tokens"]) == (len(history), sum(step["num_tokens"] for step in history))
+    assert stages[0]["sharing"] > 3
+    assert 0 < len(read(tmp_path / "run/stages/dpo-1/history.json")) <= dpo["steps_at_most"]
+
+
+def test_the_estimate_counts_what_autograd_keeps(open_tiny):
+    model, rows, kept = adapted(open_tiny()), random_rows(0, 40), {}
+    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        scores = TREE.score(model, rows)
+    assert scores.log_probs.requires_grad
+    size, tokens = Footprint.of(model, 4, False, "cpu"), len(pack(rows).tree.tokens)
+    with_and_without = (size.training_bytes(tokens, "sgd", checkpointing=on) for on in (False, True))
+    assert next(with_and_without) > next(with_and_without)
+    measured = sum(count for place, count in kept.items() if place not in weights)
+    assert size.layers * size.kept_in_layer() * tokens * 4 == pytest.approx(measured, rel=0.2)
+
+
+def test_a_row_over_the_budget_is_not_blamed_on_the_budget():
+    runtime = smoke("runtime.activation_checkpointing=true").runtime
+    assert "tokens_per_pass=6000," in training_advice(runtime, 6000)
+    assert "tokens_per_pass" not in training_advice(runtime, 8192) and "nf4" in training_advice(runtime, 8192)
