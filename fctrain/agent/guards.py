@@ -6,7 +6,7 @@ from enum import StrEnum
 from fctrain.data.language import Language, language_of
 from fctrain.errors import FctrainError
 
-SHORTEST_RESULT = 200  # the notice of a cut needs about this much
+MIN_RESULT_CHARS = 200  # the notice of a cut needs about this much
 
 
 class StopReason(StrEnum):
@@ -37,7 +37,7 @@ class Guards:
 
     def __post_init__(self) -> None:
         counts = ("max_turns", "max_repeats", "max_parallel_calls", "max_history_chars", "max_tools")
-        for name, least in (dict.fromkeys(counts, 1) | {"max_result_chars": SHORTEST_RESULT}).items():
+        for name, least in (dict.fromkeys(counts, 1) | {"max_result_chars": MIN_RESULT_CHARS}).items():
             value = getattr(self, name)
             lifted = value is None and name not in ("max_turns", "max_parallel_calls")
             if not lifted and not (type(value) is int and value >= least):

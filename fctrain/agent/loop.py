@@ -17,7 +17,7 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import ChatModel, Reply, Request
 from fctrain.tools.failures import error_result
-from fctrain.tools.toolbox import refusal_of
+from fctrain.tools.toolbox import invalid_call_result
 
 UNREADABLE = "unreadable_call"  # stands for a tool's name, where a malformed call has none
 LONGEST_QUOTE = 400
@@ -70,7 +70,7 @@ class Episode:
 
     def _take_calls(self, turn: Assistant) -> None:
         tools = self.opening.prompt.tools
-        invalid = [call.name for call in turn.calls if refusal_of(call, tools)]
+        invalid = [call.name for call in turn.calls if invalid_call_result(call, tools)]
         repeated = [call.name for call in turn.calls if self._is_repeated(call.name)]
         self._add(replace(turn, trained=not invalid))
         if repeated:
@@ -78,7 +78,7 @@ class Episode:
         elif invalid and not self.guards.retry_invalid:
             self.stop_reason, self.culprit = StopReason.INVALID_CALL, invalid[0]
         with self.tools_lock:
-            held_back = (refusal_of(call, tools) or _NOT_RUN for call in turn.calls)
+            held_back = (invalid_call_result(call, tools) or _NOT_RUN for call in turn.calls)
             for result in held_back if self.stop_reason else results_of(turn.calls, self.run, self.guards):
                 self._add_result(result)
 
@@ -107,7 +107,7 @@ class Episode:
         self.on_message(message)
 
 
-def play(model: ChatModel, episodes: Sequence[Episode]) -> Sequence[Episode]:
+def run_episodes(model: ChatModel, episodes: Sequence[Episode]) -> Sequence[Episode]:
     """To their ends, and in step, so that the model answers all that are still going in one batch."""
     while going := [episode for episode in episodes if not episode.stop_reason]:
         for episode, reply in zip(going, model.reply([episode.next_request() for episode in going]), strict=True):

@@ -10,7 +10,7 @@ from typing import Any
 
 from fctrain.agent.guards import Guards, StopReason, fallback_reply
 from fctrain.agent.history import recent
-from fctrain.agent.loop import Episode, play
+from fctrain.agent.loop import Episode, run_episodes
 from fctrain.agent.prompt import DEFAULT_SYSTEM, TrainedPrompt, trained_list
 from fctrain.agent.results import TURN_TOKENS
 from fctrain.agent.routing import Groups, Router, check_groups
@@ -22,7 +22,7 @@ from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.models.settings import ModelSettings
 from fctrain.tools.decorator import Tool
-from fctrain.tools.toolbox import Toolbox, refusal_of, specs_of
+from fctrain.tools.toolbox import Toolbox, invalid_call_result, specs_of
 
 Folder = str | os.PathLike[str]
 
@@ -93,7 +93,7 @@ class Agent:
             prompt = replace(prompt, tools=self._router.choose(recent(prompt, self._guards.max_history_chars)))
 
         def run(call: ToolCall) -> str:
-            return refusal_of(call, prompt.tools) or self._toolbox.run(call.name, call.arguments)
+            return invalid_call_result(call, prompt.tools) or self._toolbox.run(call.name, call.arguments)
 
         def show(_: Message) -> None:
             self._tell(episode.conversation.messages)
@@ -101,7 +101,7 @@ class Agent:
         opening = Request(prompt, self._temperature, secrets.token_hex(8) if self._temperature else "")
         episode = Episode(opening, run, self._guards, on_message=show)
         try:
-            play(self.model, [episode])
+            run_episodes(self.model, [episode])
         finally:
             if episode.stop_reason or episode.added:
                 self._keep(episode, text)

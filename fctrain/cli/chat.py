@@ -14,7 +14,7 @@ from fctrain.data.toolfiles import load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.settings import ModelSettings
-from fctrain.tools.toolbox import Toolbox, joined, specs_of
+from fctrain.tools.toolbox import Toolbox, merge_toolboxes, specs_of
 
 DEMO_TOOLS = "fctrain.tools.demo"
 
@@ -97,7 +97,7 @@ def run(options: Namespace) -> int:
 
 def _toolbox(names: list[str]) -> Toolbox:
     try:
-        return joined(map(load_toolbox, dict.fromkeys(names)))
+        return merge_toolboxes(map(load_toolbox, dict.fromkeys(names)))
     except ValueError as error:
         raise FctrainError(f"In {' and '.join(names)}, {error}.") from error
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fctrain.agent.guards import SHORTEST_RESULT, Guards
+from fctrain.agent.guards import MIN_RESULT_CHARS, Guards
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.dialect import Dialect
@@ -84,7 +84,7 @@ def add_limit(
 
 def add_tool_limits(group: _ArgumentGroup) -> None:
     add_limit(group, "--tool-timeout", "for one call", number_within(0.001, 86400), "SECONDS")
-    add_limit(group, "--max-result-chars", "a longer result is cut", number_within(SHORTEST_RESULT, 10**9, int))
+    add_limit(group, "--max-result-chars", "a longer result is cut", number_within(MIN_RESULT_CHARS, 10**9, int))
 
 
 def add_request_flags(group: _ArgumentGroup) -> None:

@@ -17,8 +17,8 @@ from fctrain.data.language import SENTENCES
 from fctrain.data.toolfiles import load_toolbox, load_tools
 from fctrain.errors import FctrainError
 from fctrain.files import write_text
-from fctrain.synth.kinds import Kind
-from fctrain.tools.schema import schema_fault
+from fctrain.synth.kinds import ConversationKind
+from fctrain.tools.schema import schema_error
 from fctrain.tools.toolbox import Toolbox, specs_of
 
 if TYPE_CHECKING:
@@ -35,7 +35,13 @@ def add_commands(commands: Any) -> None:
     source("--teacher", "--model", metavar="openai:NAME", help="a model behind an OpenAI-compatible server")
     source("--starter", action="store_true", help="write a phrasebook to fill in, and no conversations")
     add("--rows", type=positive, default=500, metavar="N", help="to make, or for a teacher to attempt (default: 500)")
-    add("--kinds", nargs="+", choices=list(map(str, Kind)), metavar="KIND", help=f"some of {', '.join(Kind)}")
+    add(
+        "--kinds",
+        nargs="+",
+        choices=list(map(str, ConversationKind)),
+        metavar="KIND",
+        help=f"some of {', '.join(ConversationKind)}",
+    )
     add("--thoughts", action="store_true", help="put a short thought before each call")
     add("--run-tools", action="store_true", help="really run the Python tools, side effects and all, for their results")
     add("--system", default="", metavar="TEXT", help="the system prompt of every conversation")
@@ -57,7 +63,7 @@ def add_commands(commands: Any) -> None:
 def run(options: Namespace) -> int:
     toolbox = load_toolbox(options.tools) if options.run_tools else None
     tools = specs_of(toolbox) if toolbox else load_tools(options.tools)
-    if fault := next(filter(None, map(schema_fault, tools)), None):
+    if fault := next(filter(None, map(schema_error, tools)), None):
         raise FctrainError(f"{options.tools}: {fault}. `fctrain tools lint` lists all faults.")
     _check_flags(options)
     if options.starter:
@@ -68,7 +74,11 @@ def run(options: Namespace) -> int:
         return 0
 
     parallel = DIALECTS[options.dialect].parallel_calls
-    kinds = [kind for kind in Kind if kind in (options.kinds or Kind) and (parallel or kind != Kind.PARALLEL)]
+    kinds = [
+        kind
+        for kind in ConversationKind
+        if kind in (options.kinds or ConversationKind) and (parallel or kind != ConversationKind.PARALLEL)
+    ]
     batch = (_from_teacher if options.teacher else _from_phrasebook)(options, tools, toolbox, kinds)
     if batch.rows:
         write_text(options.out, "".join(f"{line}\n" for line in batch.rows))
@@ -91,7 +101,7 @@ def _check_flags(options: Namespace) -> None:
         "--split divides a phrasebook's lists, so it needs --phrasebook.": options.split and not options.phrasebook,
         f"The {dialect.name} dialect has no text beside a call, so no --thoughts.": options.thoughts
         and not dialect.text_beside_calls,
-        f"The {dialect.name} dialect has no parallel calls.": Kind.PARALLEL in (options.kinds or ())
+        f"The {dialect.name} dialect has no parallel calls.": ConversationKind.PARALLEL in (options.kinds or ())
         and not dialect.parallel_calls,
     }
     if fault := next((message for message, applies in faults.items() if applies), None):
@@ -103,7 +113,7 @@ def _journal_of(out: Path) -> Path:
 
 
 def _from_phrasebook(
-    options: Namespace, tools: tuple[ToolSpec, ...], toolbox: Toolbox | None, kinds: list[Kind]
+    options: Namespace, tools: tuple[ToolSpec, ...], toolbox: Toolbox | None, kinds: list[ConversationKind]
 ) -> "Batch":
     from fctrain.synth.batch import from_phrasebook
     from fctrain.synth.offline import Author
@@ -122,7 +132,7 @@ def _from_phrasebook(
 
 
 def _from_teacher(
-    options: Namespace, tools: tuple[ToolSpec, ...], toolbox: Toolbox | None, kinds: list[Kind]
+    options: Namespace, tools: tuple[ToolSpec, ...], toolbox: Toolbox | None, kinds: list[ConversationKind]
 ) -> "Batch":
     from fctrain.cli.lineup import specs_named
     from fctrain.models.settings import ModelSettings

@@ -16,7 +16,7 @@ from fctrain.chat.conversation import ToolCall
 from fctrain.cli.output import print_json
 from fctrain.console import log, stderr
 from fctrain.errors import FctrainError
-from fctrain.tools.failures import is_failure
+from fctrain.tools.failures import is_error_result
 
 HELP = "/new begins a new conversation. Ctrl-C stops an answer. /exit or Ctrl-D leaves."
 
@@ -25,7 +25,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def show_step(message: dict[str, Any]) -> None:
     if message["role"] == "tool":
-        failed = is_failure(message["content"])
+        failed = is_error_result(message["content"])
         stderr.print(_visible(f"  ← {message['content']}"), style="yellow" if failed else "dim")
     elif calls := [entry["function"] for entry in message.get("tool_calls", ())]:
         lines = [message["content"].strip(), *(f"→ {ToolCall.of(call['name'], call['arguments'])}" for call in calls)]

@@ -8,7 +8,7 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, Preferen
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.wire import message_dicts
 from fctrain.errors import RowError
-from fctrain.tools.schema import schema_fault
+from fctrain.tools.schema import schema_error
 from fctrain.verify.verdict import Failure, judge
 
 
@@ -78,7 +78,7 @@ def _inexpressible(dialect: Dialect, lack: str, where: str) -> RowError:
 
 
 def _conversation_faults(conversation: Conversation, dialect: Dialect) -> Iterator[RowError]:
-    broken = {tool.name: fault for tool in conversation.tools if (fault := schema_fault(tool))}
+    broken = {tool.name: fault for tool in conversation.tools if (fault := schema_error(tool))}
     yield from (RowError("invalid_schema", fault) for fault in broken.values())
     for tool in conversation.tools:
         if token := dialect.turn_token_in(tool.definition_json):

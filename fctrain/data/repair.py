@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolCall, ToolSpec
-from fctrain.tools.schema import argument_fault, find_tool, schema_fault
+from fctrain.tools.schema import argument_error, find_tool, schema_error
 
 Item = TypeVar("Item", bound=Conversation | Preference)
 
@@ -35,7 +35,7 @@ def repaired(item: Item) -> tuple[Item, list[str]]:
 
 def _mended(call: ToolCall, tools: Sequence[ToolSpec], repairs: list[str]) -> ToolCall:
     tool = find_tool(tools, call.name)
-    if not tool or schema_fault(tool) or not argument_fault(tool, call):
+    if not tool or schema_error(tool) or not argument_error(tool, call):
         return call
     arguments = respelled(call.arguments, tool.parameters)
     repairs += _changes(call.arguments, arguments, call.name)

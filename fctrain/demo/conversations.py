@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fctrain.chat.conversation import Conversation
 from fctrain.demo.tools import DEMO_TOOLBOX
-from fctrain.synth.kinds import Kind
+from fctrain.synth.kinds import ConversationKind
 from fctrain.synth.offline import Author
 from fctrain.synth.phrasebook import load_phrasebook
 from fctrain.synth.slots import Split
@@ -20,5 +20,5 @@ def demo_conversations(count: int, split: Split, seed: int, *, parallel: bool = 
     author = Author(
         load_phrasebook(DEMO_PHRASEBOOK, tools), tools, random.Random(f"{seed} {split}"), split, DEMO_TOOLBOX
     )
-    plots = author.plots([kind for kind in Kind if parallel or kind != Kind.PARALLEL])
+    plots = author.plots([kind for kind in ConversationKind if parallel or kind != ConversationKind.PARALLEL])
     return [author.write(plot) for plot in islice(plots, count)]

@@ -8,9 +8,9 @@ from enum import StrEnum
 from fctrain.chat.conversation import Assistant, Conversation, ToolResult, User
 from fctrain.data.rows import Row
 from fctrain.data.stages import Stage, stage_of
-from fctrain.tools.failures import is_failure
-from fctrain.verify.order import steps_of
-from fctrain.verify.rules import Rules, Wanted
+from fctrain.tools.failures import is_error_result
+from fctrain.verify.order import expected_calls_of
+from fctrain.verify.rules import ExpectedCall, Rules
 
 
 class Kind(StrEnum):
@@ -37,12 +37,12 @@ class Case:
     category: str = ""
     rules: Rules = Rules.STRICT
     scope: Scope = Scope.TURN
-    details: tuple[Wanted, ...] = ()  # of the expected calls, where the case says more of them
+    details: tuple[ExpectedCall, ...] = ()  # of the expected calls, where the case says more of them
     intent: str | None = None
 
     @property
-    def wanted(self) -> tuple[Wanted, ...]:
-        return self.details or tuple(map(Wanted, self.expected.calls))
+    def wanted(self) -> tuple[ExpectedCall, ...]:
+        return self.details or tuple(map(ExpectedCall, self.expected.calls))
 
     @property
     def kind(self) -> Kind:
@@ -86,12 +86,12 @@ def episodes_of(rows: Iterable[Row[Conversation]]) -> tuple[list[Case], Counter[
             expected = Assistant("", tuple(call for turn in turns for call in turn.calls))
             if not prompt.tools or not turns:
                 skipped["no tool to decide on"] += 1
-            elif not all(turn.trained for turn in turns) or any(is_failure(m.content) for m in rest):
+            elif not all(turn.trained for turn in turns) or any(is_error_result(m.content) for m in rest):
                 skipped["with a failure that the tools would not repeat"] += 1
             elif (prompt, expected) in cases:
                 skipped["repeated"] += 1
             else:
                 scope = Scope.EPISODE if expected.calls else Scope.TURN
-                name, steps = f"{row.file}:{row.number}#{start + 1}", steps_of(whole, start)
+                name, steps = f"{row.file}:{row.number}#{start + 1}", expected_calls_of(whole, start)
                 cases[prompt, expected] = Case(name, stage_of(row.item), prompt, expected, scope=scope, details=steps)
     return list(cases.values()), skipped

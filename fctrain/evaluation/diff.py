@@ -7,34 +7,34 @@ from typing import Any
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolCall
 from fctrain.verify.matching import ABSENT
-from fctrain.verify.rules import Standard
-from fctrain.verify.verdict import difference_table, pair_up
+from fctrain.verify.rules import CallMatcher
+from fctrain.verify.verdict import difference_table, match_calls
 
 DiffRow = tuple[str, str | None, str | None, str]  # what, expected, actual, and same, accepted or wrong
 
 
-def aligned(calls: Sequence[ToolCall], standard: Standard) -> list[tuple[int | None, ToolCall | None]]:
+def aligned(calls: Sequence[ToolCall], matcher: CallMatcher) -> list[tuple[int | None, ToolCall | None]]:
     """The place of each expected call with the call most like it, and then the calls that are left over."""
-    calls = list(map(standard.as_meant, calls))
-    table = difference_table(calls, standard.calls, standard.differ)
-    made_for = pair_up(table, lambda found: not found)
+    calls = list(map(matcher.normalize, calls))
+    table = difference_table(calls, matcher.calls, matcher.differences)
+    made_for = match_calls(table, lambda found: not found)
     for made, place in sorted(table, key=lambda cell: len(table[cell])):
         if place not in made_for and made not in made_for.values():
             made_for[place] = made
-    places = [place for place in range(len(standard.wanted)) if place not in made_for]
+    places = [place for place in range(len(matcher.expected)) if place not in made_for]
     others = [call for made, call in enumerate(calls) if made not in made_for.values()]
     return [*((place, calls[made_for[place]]) for place in sorted(made_for)), *zip_longest(places, others)]
 
 
-def call_diffs(calls: Sequence[ToolCall], standard: Standard) -> list[list[DiffRow]]:
+def call_diffs(calls: Sequence[ToolCall], matcher: CallMatcher) -> list[list[DiffRow]]:
     """The rows of each pair of calls. The first names the tools."""
-    return [list(_rows(place, call, standard)) for place, call in aligned(calls, standard)]
+    return [list(_rows(place, call, matcher)) for place, call in aligned(calls, matcher)]
 
 
-def _rows(place: int | None, call: ToolCall | None, standard: Standard) -> Iterator[DiffRow]:
-    due = None if place is None else standard.calls[place]
+def _rows(place: int | None, call: ToolCall | None, matcher: CallMatcher) -> Iterator[DiffRow]:
+    due = None if place is None else matcher.calls[place]
     if place is not None and call and due and call.name == due.name:
-        expected, wrong = standard.expected_arguments(call, place), [d.path for d in standard.differ(call, place)]
+        expected, wrong = matcher.expected_arguments(call, place), [d.path for d in matcher.differences(call, place)]
         yield "tool", due.name, call.name, "same"
     else:
         expected, wrong = due.arguments if due else {}, [()]

@@ -11,7 +11,7 @@ from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.intents import Intents, intents_of
 from fctrain.evaluation.queries import read_by
 from fctrain.verify.order import judge_order
-from fctrain.verify.rules import Rules, Standard
+from fctrain.verify.rules import CallMatcher, Rules
 from fctrain.verify.verdict import Failure, Verdict, judge
 
 
@@ -87,9 +87,9 @@ def _judge_intent(case: Case, found: Sequence[str]) -> Verdict:
 
 
 def _judge_turns(case: Case, turns: Sequence[Assistant | Malformed], calls: tuple[ToolCall, ...]) -> Verdict:
-    standard, last = standard_of(case, calls), turns[-1]
+    matcher, last = matcher_of(case, calls), turns[-1]
     if case.scope == Scope.TURN:
-        return standard.judge(last)
+        return matcher.judge(last)
     if isinstance(last, Malformed) or not (last.calls or last.content.strip()):
         return judge(last, ())
     if case.scope == Scope.INTENT:
@@ -97,25 +97,25 @@ def _judge_turns(case: Case, turns: Sequence[Assistant | Malformed], calls: tupl
     if case.scope == Scope.ANY_CALL:
         if not calls:
             return Verdict(Failure.MISSED_CALL, "a call is needed here")
-        meant = Assistant("", tuple(map(standard.as_meant, calls)))
-        return Verdict() if case.rules == Rules.BFCL else judge(meant, standard.tools)
+        meant = Assistant("", tuple(map(matcher.normalize, calls)))
+        return Verdict() if case.rules == Rules.BFCL else judge(meant, matcher.tools)
 
-    if not (verdict := standard.judge(Assistant(last.content, calls))).passed:
+    if not (verdict := matcher.judge(Assistant(last.content, calls))).passed:
         return verdict
     if last.calls:
         return Verdict(Failure.EMPTY, f"it gave no answer in {len(turns)} turns; --max-turns allows more")
-    return judge_order([turn.calls for turn in turns if isinstance(turn, Assistant)], standard)
+    return judge_order([turn.calls for turn in turns if isinstance(turn, Assistant)], matcher)
 
 
-def standard_of(case: Case, calls: Sequence[ToolCall]) -> Standard:
+def matcher_of(case: Case, calls: Sequence[ToolCall]) -> CallMatcher:
     """Predictions can be scored without the tools' schemas. Any tool then exists, and takes anything."""
     if case.prompt.tools:
-        return Standard(case.rules, case.prompt.tools, case.wanted)
+        return CallMatcher(case.rules, case.prompt.tools, case.wanted)
     arguments: dict[str, dict[str, Any]] = {call.name: {} for call in calls}
     for call in case.expected.calls:
         arguments[call.name] = arguments.get(call.name, {}) | call.arguments
     tools = (ToolSpec.of({"function": {"name": name, "parameters": _shape(own)}}) for name, own in arguments.items())
-    return Standard(case.rules, tuple(tools), case.wanted)
+    return CallMatcher(case.rules, tuple(tools), case.wanted)
 
 
 def _shape(value: Any) -> dict[str, Any]:

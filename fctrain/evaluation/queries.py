@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 
 from fctrain.agent.guards import Guards
-from fctrain.agent.loop import Episode, play
+from fctrain.agent.loop import Episode, run_episodes
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, ToolCall, ToolResult
 from fctrain.chat.dialect import Dialect, Malformed
@@ -16,8 +16,8 @@ from fctrain.chat.model import ChatModel, Reply, Request, Usage
 from fctrain.chat.wire import row_dict
 from fctrain.evaluation.answers import Answer, digest
 from fctrain.evaluation.cases import Case, Scope
-from fctrain.tools.toolbox import Toolbox, refusal_of
-from fctrain.verify.rules import Rules, Standard
+from fctrain.tools.toolbox import Toolbox, invalid_call_result
+from fctrain.verify.rules import CallMatcher, Rules
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class _Rereading:
 def _episodes(model: ChatModel, questions: Sequence[Query]) -> list[Answer]:
     episodes = [Episode(q.request, partial(_run, q), q.asking.guards, q.asking.one_tool_at_a_time) for q in questions]
     answers = []
-    for episode in play(model, episodes):
+    for episode in run_episodes(model, episodes):
         results = tuple(message.content for message in episode.added if isinstance(message, ToolResult))
         answers.append(Answer(tuple(episode.replies), results, usage=_total([r.usage for r in episode.replies])))
     return answers
@@ -115,8 +115,8 @@ def _episodes(model: ChatModel, questions: Sequence[Query]) -> list[Answer]:
 def _run(question: Query, call: ToolCall) -> str:
     case, asking = question.case, question.asking
     assert asking.toolbox
-    call = Standard(case.rules, case.prompt.tools, ()).as_meant(call)
-    return refusal_of(call, case.prompt.tools) or asking.toolbox.run(call.name, call.arguments)
+    call = CallMatcher(case.rules, case.prompt.tools, ()).normalize(call)
+    return invalid_call_result(call, case.prompt.tools) or asking.toolbox.run(call.name, call.arguments)
 
 
 def _total(usages: Sequence[Usage]) -> Usage:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fctrain.evaluation.cases import Case, Kind, Scope
 from fctrain.evaluation.diff import aligned
-from fctrain.evaluation.grading import Attempt, Outcome, standard_of
+from fctrain.evaluation.grading import Attempt, Outcome, matcher_of
 from fctrain.evaluation.statistics import percentile, sign_test, wilson_interval
 from fctrain.verify.verdict import Failure
 
@@ -114,7 +114,7 @@ def _confused(case: Case, attempt: Attempt) -> list[tuple[str, str]]:
         return []
     unreadable = attempt.verdict and attempt.verdict.failure in (Failure.MALFORMED, Failure.EMPTY)
     instead = f"({attempt.verdict.failure})" if attempt.verdict and unreadable else NO_CALL
-    pairs = aligned(attempt.calls, standard_of(case, attempt.calls)) or [(None, None)]
+    pairs = aligned(attempt.calls, matcher_of(case, attempt.calls)) or [(None, None)]
     return [
         (NO_CALL if place is None else case.expected.calls[place].name, call.name if call else instead)
         for place, call in pairs

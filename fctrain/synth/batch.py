@@ -20,7 +20,7 @@ from fctrain.console import log, progress
 from fctrain.data.jsonfiles import appended_lines
 from fctrain.errors import FctrainError, RequestError, RowError
 from fctrain.files import append_json_line
-from fctrain.synth.kinds import SHARES, Kind, verify
+from fctrain.synth.kinds import SHARES, ConversationKind, validate_conversation
 from fctrain.synth.offline import Author
 from fctrain.synth.plots import kind_of
 from fctrain.synth.teacher import Teacher
@@ -33,13 +33,13 @@ Outcome = dict[str, Any]  # {kind, row} or {kind, code, message}
 
 @dataclass
 class Batch:
-    rows: dict[str, Kind] = field(default_factory=dict)  # each row's JSON
+    rows: dict[str, ConversationKind] = field(default_factory=dict)  # each row's JSON
     dropped: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # the first message of each code
 
     def add(self, outcome: Outcome) -> None:
         if "row" in outcome and (line := strict_json.dumps(outcome["row"])) not in self.rows:
-            self.rows[line] = Kind(outcome["kind"])
+            self.rows[line] = ConversationKind(outcome["kind"])
         else:
             self.dropped[code := outcome.get("code", "duplicate")] += 1
             self.examples.setdefault(code, outcome.get("message", "the same as an earlier row"))
@@ -49,22 +49,24 @@ class Batch:
         return {
             "attempts": len(self.rows) + self.dropped.total(),
             "rows": len(self.rows),
-            "kinds": {str(kind): kinds[kind] for kind in Kind if kinds[kind]},
+            "kinds": {str(kind): kinds[kind] for kind in ConversationKind if kinds[kind]},
             "dropped": dict(self.dropped.most_common()),
         }
 
 
-def _attempt(kind: Kind, write: Callable[[], Conversation], system: str, dialect: Dialect) -> Outcome:
+def _attempt(kind: ConversationKind, write: Callable[[], Conversation], system: str, dialect: Dialect) -> Outcome:
     try:
         made = write()
         made = Conversation((System(system), *made.messages), made.tools) if system else made
-        verify(made, dialect)
+        validate_conversation(made, dialect)
     except RowError as error:
         return {"kind": kind, "code": str(error.code), "message": str(error)}
     return {"kind": kind, "row": row_dict(made)}
 
 
-def from_phrasebook(author: Author, kinds: Sequence[Kind], count: int, system: str, dialect: Dialect) -> Batch:
+def from_phrasebook(
+    author: Author, kinds: Sequence[ConversationKind], count: int, system: str, dialect: Dialect
+) -> Batch:
     batch = Batch()
     with progress("synth", count) as advance:
         for plot in islice(author.plots(kinds), TRIES_PER_ROW * count):
@@ -77,7 +79,13 @@ def from_phrasebook(author: Author, kinds: Sequence[Kind], count: int, system: s
 
 
 def from_teacher(
-    teacher: Teacher, kinds: Sequence[Kind], count: int, seed: int, dialect: Dialect, journal: "Journal", threads: int
+    teacher: Teacher,
+    kinds: Sequence[ConversationKind],
+    count: int,
+    seed: int,
+    dialect: Dialect,
+    journal: "Journal",
+    threads: int,
 ) -> Batch:
     """Attempt n depends on the seed and n alone, so a run can be continued, or extended to more rows."""
     cycle = [kind for layer in range(max(SHARES.values())) for kind in kinds if SHARES[kind] > layer]

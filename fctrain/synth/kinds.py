@@ -8,7 +8,7 @@ from fctrain.data.checks import check_content, check_structure
 from fctrain.tools.failures import error_result
 
 
-class Kind(StrEnum):
+class ConversationKind(StrEnum):
     CALL = "call"
     PARALLEL = "parallel"
     FOLLOW_UP = "follow_up"
@@ -19,12 +19,12 @@ class Kind(StrEnum):
     RECOVERY = "recovery"
 
 
-SHARES = dict.fromkeys(Kind, 1) | {Kind.CALL: 3, Kind.DECLINE: 2}
+SHARES = dict.fromkeys(ConversationKind, 1) | {ConversationKind.CALL: 3, ConversationKind.DECLINE: 2}
 
 UNAVAILABLE = error_result("tool_error", "the service is unavailable", retryable=False)
 
 
-def verify(conversation: Conversation, dialect: Dialect) -> None:
+def validate_conversation(conversation: Conversation, dialect: Dialect) -> None:
     """Training's own checks. Raises RowError."""
     check_structure(conversation)
     check_content(conversation, dialect)

@@ -11,14 +11,14 @@ from fctrain.console import log
 from fctrain.data.language import SENTENCES, joined
 from fctrain.data.repair import respelled
 from fctrain.errors import FctrainError, RowError
-from fctrain.synth.kinds import SHARES, UNAVAILABLE, Kind
+from fctrain.synth.kinds import SHARES, UNAVAILABLE, ConversationKind
 from fctrain.synth.negatives import near_misses
 from fctrain.synth.phrasebook import Phrasebook, Plot, Request, Step, Trouble
 from fctrain.synth.plots import derived_plots, kind_of, lack_of
 from fctrain.synth.slots import Slots, Split, share_of
 from fctrain.tools.arithmetic import evaluate
 from fctrain.tools.failures import TIMED_OUT
-from fctrain.tools.toolbox import Toolbox, ToolError, refusal_of
+from fctrain.tools.toolbox import Toolbox, ToolError, invalid_call_result
 
 T = TypeVar("T")
 
@@ -38,9 +38,9 @@ class Author:
         self.schemas = {tool.name: tool.parameters for tool in self.tools}
         self.answerable = self.schemas.keys() if self.toolbox else self.book.results.keys()
 
-    def plots(self, kinds: Collection[Kind]) -> Iterator[Plot]:
+    def plots(self, kinds: Collection[ConversationKind]) -> Iterator[Plot]:
         """An endless stream. Plots and phrasings are dealt like cards, so that even a few rows cover them evenly."""
-        by_kind: dict[Kind, list[Plot]] = {kind: [] for kind in kinds}
+        by_kind: dict[ConversationKind, list[Plot]] = {kind: [] for kind in kinds}
         lacks = set()
         for plot in self.book.plots or derived_plots(self.book):
             if (kind := kind_of(plot, self.book)) in kinds:
@@ -175,6 +175,6 @@ class Author:
 def spoiled(turn: Assistant, tools: tuple[ToolSpec, ...], rng: random.Random) -> tuple[Message, Message]:
     """A turn's one call with a bad argument, which is not trained, and the executor's answer to it."""
     for _, miss in near_misses(Conversation((), tools), turn, rng):
-        if miss.calls[0].name == turn.calls[0].name and (refusal := refusal_of(miss.calls[0], tools)):
+        if miss.calls[0].name == turn.calls[0].name and (refusal := invalid_call_result(miss.calls[0], tools)):
             return replace(miss, trained=False), ToolResult(refusal)
     raise RowError("nothing_to_spoil", f"{turn.calls[0].name} takes any arguments")

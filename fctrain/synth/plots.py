@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from itertools import combinations_with_replacement
 
 from fctrain.errors import FctrainError
-from fctrain.synth.kinds import Kind
+from fctrain.synth.kinds import ConversationKind
 from fctrain.synth.phrasebook import Phrasebook, Plot, Trouble
 
 
@@ -28,23 +28,27 @@ def _chain(book: Phrasebook, name: str) -> list[str]:
     return chain
 
 
-def kind_of(plot: Plot, book: Phrasebook) -> Kind:
+def kind_of(plot: Plot, book: Phrasebook) -> ConversationKind:
     requests = [book.requests[name] for name in plot.requests]
     last = requests[-1]
     if plot.trouble:
-        return Kind.RECOVERY
+        return ConversationKind.RECOVERY
     if last.compute:
-        return Kind.COMPUTE
+        return ConversationKind.COMPUTE
     if len(last.steps) > 1:
-        return Kind.DEPENDENT
+        return ConversationKind.DEPENDENT
     if plot.together or len(last.tools()) > 1:
-        return Kind.PARALLEL
+        return ConversationKind.PARALLEL
     if len(requests) > 1:
-        return Kind.FOLLOW_UP if requests[-2].steps else Kind.ASK_BACK
+        return ConversationKind.FOLLOW_UP if requests[-2].steps else ConversationKind.ASK_BACK
     if last.steps:
-        return Kind.CALL
+        return ConversationKind.CALL
     is_followed = any(other.after == plot.requests[0] for other in book.requests.values())
-    return Kind.ASK_BACK if is_followed or last.reply[0].rstrip().endswith(("?", "？")) else Kind.DECLINE
+    return (
+        ConversationKind.ASK_BACK
+        if is_followed or last.reply[0].rstrip().endswith(("?", "？"))
+        else ConversationKind.DECLINE
+    )
 
 
 def lack_of(plot: Plot, book: Phrasebook, answerable: Container[str]) -> str | None:

@@ -1,6 +1,6 @@
 """What the teacher is asked, in each of its parts: the user, the assistant and the tools."""
 
-from fctrain.synth.kinds import Kind
+from fctrain.synth.kinds import ConversationKind
 
 LANGUAGES = {"en": "English", "zh": "Simplified Chinese"}
 
@@ -23,15 +23,23 @@ USER = """An assistant has these tools:
 one. Do not name the tools. Answer with the user's message and nothing else."""
 
 OPENINGS = {
-    Kind.CALL: "Imagine a user whose request takes exactly one call to {tool}.",
-    Kind.PARALLEL: "Imagine a user who asks for two independent things at once. One takes {tool}, the other {other}.",
-    Kind.DEPENDENT: (
+    ConversationKind.CALL: "Imagine a user whose request takes exactly one call to {tool}.",
+    ConversationKind.PARALLEL: (
+        "Imagine a user who asks for two independent things at once. One takes {tool}, the other {other}."
+    ),
+    ConversationKind.DEPENDENT: (
         "Imagine a user whose request takes two steps: first {tool}, and then another call that needs a value from its "
         "result. The user does not know that value."
     ),
-    Kind.COMPUTE: "Imagine a user whose request takes {tool}, and then some arithmetic on a number in its result.",
-    Kind.ASK_BACK: "Imagine a user who wants what {tool} does, but forgets to say the {parameter}. Leave that out.",
-    Kind.DECLINE: "Imagine a user who asks for an action or for live information that none of these tools can provide.",
+    ConversationKind.COMPUTE: (
+        "Imagine a user whose request takes {tool}, and then some arithmetic on a number in its result."
+    ),
+    ConversationKind.ASK_BACK: (
+        "Imagine a user who wants what {tool} does, but forgets to say the {parameter}. Leave that out."
+    ),
+    ConversationKind.DECLINE: (
+        "Imagine a user who asks for an action or for live information that none of these tools can provide."
+    ),
 }
 FOLLOW_UP = """The conversation so far:
 {transcript}

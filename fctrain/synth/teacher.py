@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fctrain.agent.guards import Guards, StopReason
-from fctrain.agent.loop import Episode, play
+from fctrain.agent.loop import Episode, run_episodes
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec, User
 from fctrain.chat.dialect import Malformed
@@ -21,7 +21,7 @@ from fctrain.data.audit.warnings import calls_as_text, ungrounded
 from fctrain.data.language import Language, language_of
 from fctrain.errors import RowError
 from fctrain.synth import prompts
-from fctrain.synth.kinds import UNAVAILABLE, Kind
+from fctrain.synth.kinds import UNAVAILABLE, ConversationKind
 from fctrain.synth.offline import spoiled
 from fctrain.tools.failures import TIMED_OUT
 from fctrain.tools.schema import find_tool
@@ -47,7 +47,7 @@ class Teacher:
     thoughts: bool = False
     system: str = ""
 
-    def write(self, kind: Kind, seed: str) -> Conversation:
+    def write(self, kind: ConversationKind, seed: str) -> Conversation:
         """Raises RowError for a conversation that did not come off."""
         rng = random.Random(seed)
         offered = rng.sample(self.tools, MOST_TOOLS) if len(self.tools) > MOST_TOOLS else self.tools
@@ -67,35 +67,35 @@ class _Scene:
     rng: random.Random
     ran: set[ToolCall] = field(default_factory=set)
 
-    def play(self, kind: Kind) -> list[Message]:
-        fitting = [tool for tool in self.tools if kind != Kind.ASK_BACK or tool.parameters.get("required")]
+    def play(self, kind: ConversationKind) -> list[Message]:
+        fitting = [tool for tool in self.tools if kind != ConversationKind.ASK_BACK or tool.parameters.get("required")]
         _expect(fitting, "no tool has a required argument to ask for")
         tool, other = self.rng.choice(fitting), self.rng.choice(self.tools)
         parameter = self.rng.choice(tool.parameters.get("required") or [""])
-        task = prompts.OPENINGS.get(kind, prompts.OPENINGS[Kind.CALL])
+        task = prompts.OPENINGS.get(kind, prompts.OPENINGS[ConversationKind.CALL])
         messages: list[Message] = [self._user(task.format(tool=tool.name, other=other.name, parameter=parameter))]
-        if kind == Kind.RECOVERY:
+        if kind == ConversationKind.RECOVERY:
             return self._recovery(messages, tool)
 
         messages += self._answer(messages)
         rounds = _rounds(messages)
-        if kind in (Kind.DECLINE, Kind.ASK_BACK):
+        if kind in (ConversationKind.DECLINE, ConversationKind.ASK_BACK):
             _expect(not rounds, "the teacher called a tool where words were due")
-        if kind == Kind.DECLINE:
+        if kind == ConversationKind.DECLINE:
             _expect(_DECLINING.search(messages[-1].content), "the teacher did not say that it cannot help")
-        if kind == Kind.ASK_BACK:
+        if kind == ConversationKind.ASK_BACK:
             _expect(re.search("[?？]|请|please", messages[-1].content, re.IGNORECASE), "the teacher did not ask back")
             messages.append(self._user(prompts.SUPPLY.format(transcript=_transcript(messages), parameter=parameter)))
             messages += self._answer(messages)
             rounds = _rounds(messages)
-        if kind != Kind.DECLINE:
-            wanted = sorted([tool.name, other.name] if kind == Kind.PARALLEL else [tool.name])
+        if kind != ConversationKind.DECLINE:
+            wanted = sorted([tool.name, other.name] if kind == ConversationKind.PARALLEL else [tool.name])
             _expect(rounds and sorted(call.name for call in rounds[0]) == wanted, f"the teacher did not call {wanted}")
-        if kind == Kind.DEPENDENT:
+        if kind == ConversationKind.DEPENDENT:
             _expect(_leans_on_a_result(messages), "no later call uses a value from a result")
-        if kind == Kind.COMPUTE:
+        if kind == ConversationKind.COMPUTE:
             _expect(len(rounds) > 1 or _computes(messages), "the answer has no number that one sum on the result gives")
-        if kind == Kind.FOLLOW_UP:
+        if kind == ConversationKind.FOLLOW_UP:
             messages.append(self._user(prompts.FOLLOW_UP.format(transcript=_transcript(messages))))
             messages += self._answer(messages)
             _expect(len(_rounds(messages)) > len(rounds), "the teacher called no tool for the follow-up")
@@ -124,7 +124,7 @@ class _Scene:
 
     def _answer(self, messages: Sequence[Message]) -> list[Message]:
         prompt = self._briefed(messages)
-        [episode] = play(self.teacher.model, [Episode(Request(prompt), self._run, GUARDS)])
+        [episode] = run_episodes(self.teacher.model, [Episode(Request(prompt), self._run, GUARDS)])
         if episode.stop_reason != StopReason.ANSWERED:
             raise RowError(str(episode.stop_reason), f"the teacher's answer ended as {episode.stop_reason}")
         made: list[Message] = []

@@ -21,7 +21,7 @@ def error_result(kind: str, message: str, *, retryable: bool) -> str:
 TIMED_OUT = error_result("timeout", "the tool did not answer in time", retryable=True)
 
 
-def is_failure(result: str) -> bool:
+def is_error_result(result: str) -> bool:
     """`{"error": null, "data": …}` is how many tools report success."""
     return isinstance(value := strict_json.parsed(result), dict) and bool(value.get("error"))
 

@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import Any, Literal
 
 from fctrain.chat.conversation import ToolSpec
-from fctrain.tools.schema import schema_fault
+from fctrain.tools.schema import schema_error
 from fctrain.tools.similarity import NEIGHBOURS, SAME_JOB, content_words, purpose, shared_share, split_words, subject
 
 LONGEST_DESCRIPTION = 120  # in words; two Chinese characters count as one
@@ -51,14 +51,14 @@ def lint(tools: Sequence[ToolSpec]) -> Iterator[Finding]:
             yield Finding(tool.name, "error", "duplicate_name", "an earlier tool has this name")
         yield from _schema_findings(tool)
         yield from (Finding(tool.name, "warning", *finding) for finding in _wording_findings(tool))
-    for first, second in _candidate_pairs([tool for tool in tools if not schema_fault(tool)]):
+    for first, second in _candidate_pairs([tool for tool in tools if not schema_error(tool)]):
         if reason := _why_confusable(first, second):
             advice = "Name each in the other's description, with when to use it instead"
             yield Finding(first.name, "warning", "confusable", f"may be taken for {second.name}: {reason}. {advice}")
 
 
 def _schema_findings(tool: ToolSpec) -> Iterator[Finding]:
-    if fault := schema_fault(tool):
+    if fault := schema_error(tool):
         yield Finding(tool.name, "error", "invalid_schema", fault)
     for path, schema in _objects(tool.parameters, ""):
         properties = schema.get("properties", {})

@@ -39,7 +39,7 @@ def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def schema_fault(tool: ToolSpec) -> str | None:
+def schema_error(tool: ToolSpec) -> str | None:
     schema = tool.parameters
     if schema.get("type") in JSON_TYPES and schema["type"] != "object":
         return f"the schema of {tool.name} must have the type object, since arguments have names"
@@ -90,9 +90,9 @@ _PLAIN: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def argument_fault(tool: ToolSpec, call: ToolCall) -> str | None:
+def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
     """Why the tool cannot take these arguments, or None if it can."""
-    if fault := schema_fault(tool):
+    if fault := schema_error(tool):
         return fault
     arguments, schema = call.arguments, tool.parameters
     # JSON Schema lets undeclared keys through by default. A function would not.

@@ -15,7 +15,7 @@ from fctrain.chat.conversation import ToolCall, ToolSpec
 from fctrain.tools.background import in_background
 from fctrain.tools.decorator import Tool
 from fctrain.tools.failures import error_result, result_of_exception
-from fctrain.tools.schema import argument_fault, find_tool, no_such_tool
+from fctrain.tools.schema import argument_error, find_tool, no_such_tool
 
 
 class ToolError(Exception):
@@ -45,7 +45,7 @@ class Toolbox:
     def run(self, name: str, arguments: Mapping[str, Any]) -> str:
         """The tool's result as JSON, or `{"error": {"type", "message", "retryable"}}`."""
         call = ToolCall.of(name, arguments)
-        if refusal := refusal_of(call, specs_of(self)):
+        if refusal := invalid_call_result(call, specs_of(self)):
             return refusal
         tool = self._tools[name]
         try:
@@ -68,7 +68,7 @@ def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
     return tuple(tool._spec for tool in toolbox._tools.values())
 
 
-def joined(toolboxes: Iterable[Toolbox]) -> Toolbox:
+def merge_toolboxes(toolboxes: Iterable[Toolbox]) -> Toolbox:
     return Toolbox(tool for toolbox in toolboxes for tool in toolbox._tools.values())
 
 
@@ -79,11 +79,11 @@ def source_digest(toolbox: Toolbox) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
 
 
-def refusal_of(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:
+def invalid_call_result(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:
     """The result of a call that must not run."""
     if not (tool := find_tool(tools, call.name)):
         return error_result("unknown_tool", no_such_tool(tools, call.name), retryable=True)
-    fault = argument_fault(tool, call)
+    fault = argument_error(tool, call)
     return error_result("invalid_arguments", fault, retryable=True) if fault else None
 
 

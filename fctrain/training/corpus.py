@@ -20,7 +20,7 @@ from fctrain.data.toolfiles import load_tools
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
-from fctrain.tools.schema import schema_fault
+from fctrain.tools.schema import schema_error
 
 DEMO = "demo"
 DEMO_ROWS = 500
@@ -103,7 +103,7 @@ def _add_drills(corpus: Corpus, config: Config) -> None:
 def _distractors(corpus: Corpus, config: Config) -> list[ToolSpec]:
     named = config.augment.distractor_tools
     tools = load_tools(named) if named else dict.fromkeys(tool for row in corpus.train for tool in row.item.tools)
-    if named and (fault := next(filter(None, map(schema_fault, tools)), None)):
+    if named and (fault := next(filter(None, map(schema_error, tools)), None)):
         raise FctrainError(f"{named}: {fault}.")
     if config.augment.distractors and not named and len({row.item.tools for row in corpus.train}) == 1:
         log.warning("All rows have the same tools, so augment.distractors needs augment.distractor_tools.")

@@ -22,7 +22,7 @@ def differences_from(allowed: Allowed, arguments: dict[str, Any], schema: dict[s
             return name not in required and "" in allowed[name]
         return name in properties and name in allowed and _accepts(allowed[name], arguments[name], properties[name])
 
-    shown = closest(allowed, arguments, required)
+    shown = closest_arguments(allowed, arguments, required)
     return [
         Difference((name,), shown.get(name, ABSENT), arguments.get(name, ABSENT))
         for name in dict.fromkeys([*allowed, *arguments, *required])
@@ -65,7 +65,7 @@ def _items_fit(items: Any, option: Any, declared: type) -> bool:
 
 
 def _object_fits(value: Any, allowed: Any) -> bool:
-    if not isinstance(value, dict) or not is_allowed(allowed):
+    if not isinstance(value, dict) or not is_allowed_values(allowed):
         return False
     return value.keys() <= allowed.keys() and all(
         _loose(value[key]) in map(_loose, options) if key in value else "" in options
@@ -77,11 +77,11 @@ def _loose(value: Any) -> Any:
     return value.translate(_LOOSELY).lower() if isinstance(value, str) else value
 
 
-def is_allowed(value: Any) -> bool:
+def is_allowed_values(value: Any) -> bool:
     return isinstance(value, dict) and all(isinstance(options, list) for options in value.values())
 
 
-def closest(allowed: Allowed, arguments: dict[str, Any], required: list[str]) -> dict[str, Any]:
+def closest_arguments(allowed: Allowed, arguments: dict[str, Any], required: list[str]) -> dict[str, Any]:
     """The one allowed set of arguments that is most like those given: what other rules compare them with."""
     chosen = {}
     for name, options in allowed.items():
@@ -96,8 +96,8 @@ def closest(allowed: Allowed, arguments: dict[str, Any], required: list[str]) ->
 
 def _settled(option: Any, like: Any) -> Any:
     """An object inside an answer lists allowed values too."""
-    if is_allowed(option):
-        return closest(option, like if isinstance(like, dict) else {}, [])
+    if is_allowed_values(option):
+        return closest_arguments(option, like if isinstance(like, dict) else {}, [])
     if isinstance(option, list):
         others = like if isinstance(like, list) and len(like) == len(option) else [None] * len(option)
         return list(map(_settled, option, others))

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolResult
 from fctrain.chat.mentions import mentions, scalars, searchable
-from fctrain.verify.rules import Standard, Wanted
+from fctrain.verify.rules import CallMatcher, ExpectedCall
 from fctrain.verify.verdict import Failure, Verdict
 
 
-def judge_order(rounds: Sequence[Sequence[ToolCall]], standard: Standard) -> Verdict:
+def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> Verdict:
     """For calls that are the expected ones. A call that depends on another must come in a later round."""
-    made = [(number, standard.as_meant(call)) for number, calls in enumerate(rounds) for call in calls]
-    wanted = standard.wanted
-    fitting = [[place for place in range(len(wanted)) if standard.fits(call, place)] for _, call in made]
+    made = [(number, matcher.normalize(call)) for number, calls in enumerate(rounds) for call in calls]
+    wanted = matcher.expected
+    fitting = [[place for place in range(len(wanted)) if matcher.matches(call, place)] for _, call in made]
     stuck = (0, 0)  # the furthest call that came too early, and what it needed
 
     def place_from(index: int, round_of: dict[int, int]) -> bool:
@@ -35,15 +35,15 @@ def judge_order(rounds: Sequence[Sequence[ToolCall]], standard: Standard) -> Ver
     return Verdict(Failure.WRONG_ORDER, f"{made[index][1]} — it must wait for the result of {wanted[needed].call}")
 
 
-def _role(wanted: Sequence[Wanted], place: int) -> tuple[Wanted, tuple[bool, ...]]:
+def _role(wanted: Sequence[ExpectedCall], place: int) -> tuple[ExpectedCall, tuple[bool, ...]]:
     """Expected calls with the same role can be swapped, so only one of them needs trying."""
     return wanted[place], tuple(place in other.after for other in wanted)
 
 
-def steps_of(conversation: Conversation, start: int) -> tuple[Wanted, ...]:
+def expected_calls_of(conversation: Conversation, start: int) -> tuple[ExpectedCall, ...]:
     """The calls from `messages[start]` on. Each depends on the calls whose results first gave it a value."""
     known = searchable(conversation.messages[:start], *(tool.definition_json for tool in conversation.tools))
-    steps: list[Wanted] = []
+    steps: list[ExpectedCall] = []
     results: list[str] = []
     for message in conversation.messages[start:]:
         if isinstance(message, ToolResult):
@@ -51,5 +51,5 @@ def steps_of(conversation: Conversation, start: int) -> tuple[Wanted, ...]:
         for call in message.calls if isinstance(message, Assistant) else ():
             values = [value for value in scalars(call.arguments) if not mentions(known, value)]
             sources = (next((n for n, text in enumerate(results) if mentions(text, v)), None) for v in values)
-            steps.append(Wanted(call, after=frozenset(source for source in sources if source is not None)))
+            steps.append(ExpectedCall(call, after=frozenset(source for source in sources if source is not None)))
     return tuple(steps)

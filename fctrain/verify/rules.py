@@ -21,7 +21,7 @@ class Rules(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ExpectedCall:
     """An expected call, with all that its case says of it."""
 
     call: ToolCall
@@ -31,32 +31,32 @@ class Wanted:
 
 
 @dataclass(frozen=True, slots=True)
-class Standard:
+class CallMatcher:
     """The calls that are due, and the rules by which others are held against them."""
 
     rules: Rules
     tools: tuple[ToolSpec, ...]
-    wanted: tuple[Wanted, ...]
+    expected: tuple[ExpectedCall, ...]
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
-        return tuple(self.as_meant(wanted.call) for wanted in self.wanted)
+        return tuple(self.normalize(wanted.call) for wanted in self.expected)
 
-    def as_meant(self, call: ToolCall) -> ToolCall:
+    def normalize(self, call: ToolCall) -> ToolCall:
         if self.rules != Rules.LENIENT:
             return call
         return ToolCall.of(call.name, lenient.normalised(call.arguments, parameters_of(self.tools, call.name)))
 
     def expected_arguments(self, call: ToolCall, place: int) -> dict[str, Any]:
         """Where several values are allowed, those closest to the call's."""
-        wanted = self.wanted[place]
+        wanted = self.expected[place]
         if not wanted.allowed_json:
-            return self.as_meant(wanted.call).arguments
+            return self.normalize(wanted.call).arguments
         required = parameters_of(self.tools, call.name).get("required", [])
-        return bfcl.closest(json.loads(wanted.allowed_json), call.arguments, required)
+        return bfcl.closest_arguments(json.loads(wanted.allowed_json), call.arguments, required)
 
-    def differ(self, call: ToolCall, place: int) -> list[Difference]:
-        wanted, schema = self.wanted[place], parameters_of(self.tools, call.name)
+    def differences(self, call: ToolCall, place: int) -> list[Difference]:
+        wanted, schema = self.expected[place], parameters_of(self.tools, call.name)
         if self.rules == Rules.BFCL:
             allowed = json.loads(wanted.allowed_json or "null") or bfcl.allowed_by(wanted.call.arguments, schema)
             return bfcl.differences_from(allowed, call.arguments, schema)
@@ -64,9 +64,9 @@ class Standard:
         return [d for d in found if self.rules == Rules.STRICT or not lenient.tolerates(d, wanted.key_params)]
 
     def judge(self, turn: Assistant | Malformed) -> Verdict:
-        calls = () if isinstance(turn, Malformed) else tuple(map(self.as_meant, turn.calls))
+        calls = () if isinstance(turn, Malformed) else tuple(map(self.normalize, turn.calls))
         turn = turn if isinstance(turn, Malformed) else replace(turn, calls=calls)
-        verdict = judge(turn, self.tools, Assistant("", self.calls), self.differ)
+        verdict = judge(turn, self.tools, Assistant("", self.calls), self.differences)
         if self.rules != Rules.BFCL:
             return verdict
         # The leaderboard checks no schema, and takes any output without a readable call for a refusal.
@@ -79,11 +79,11 @@ class Standard:
     def _pairs_off_in_turn(self, calls: Sequence[ToolCall]) -> bool:
         """Each expected call takes the first call that fits it, even if a later one then finds none."""
         left = list(calls)
-        for place in range(len(self.wanted)):
-            if not (fitting := [call for call in left if self.fits(call, place)]):
+        for place in range(len(self.expected)):
+            if not (fitting := [call for call in left if self.matches(call, place)]):
                 return False
             left.remove(fitting[0])
         return not left
 
-    def fits(self, call: ToolCall, place: int) -> bool:
-        return call.name == self.wanted[place].call.name and not self.differ(call, place)
+    def matches(self, call: ToolCall, place: int) -> bool:
+        return call.name == self.expected[place].call.name and not self.differences(call, place)

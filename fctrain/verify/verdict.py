@@ -12,7 +12,7 @@ from typing import Any
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
 from fctrain.chat.dialect import Malformed
-from fctrain.tools.schema import argument_fault, find_tool, no_such_tool, parameters_of
+from fctrain.tools.schema import argument_error, find_tool, no_such_tool, parameters_of
 from fctrain.verify.matching import ABSENT, Difference, differences
 
 # (a call, the place of an expected call to the same tool) -> how their arguments differ
@@ -64,7 +64,7 @@ def judge(
     for call in turn.calls:
         if not (tool := find_tool(tools, call.name)):
             return Verdict(Failure.UNKNOWN_TOOL, no_such_tool(tools, call.name))
-        if fault := argument_fault(tool, call):
+        if fault := argument_error(tool, call):
             return Verdict(Failure.INVALID_ARGUMENTS, fault)
     if not expected:
         return Verdict()
@@ -85,10 +85,10 @@ def _compare(calls: Sequence[ToolCall], expected: Sequence[ToolCall], differ: Di
         return Verdict(Failure.WRONG_TOOL, f"called {', '.join(call.name for call in calls)} instead of {wanted}")
 
     table = difference_table(calls, expected, differ)
-    exact = pair_up(table, lambda found: not found)
+    exact = match_calls(table, lambda found: not found)
     if len(exact) == len(calls):
         return Verdict()
-    reworded = pair_up(table, lambda found: all(difference.free_text for difference in found))
+    reworded = match_calls(table, lambda found: all(difference.free_text for difference in found))
     left_over = [(i, j) for i, j in table if j not in exact and i not in exact.values()]
     i, j = min(left_over, key=lambda cell: len(table[cell]))
     message = f"{calls[i]} — {'; '.join(map(_describe, table[i, j]))}"
@@ -104,7 +104,7 @@ def difference_table(calls: Sequence[ToolCall], expected: Sequence[ToolCall], di
     }
 
 
-def pair_up(table: Table, fits: Callable[[list[Difference]], bool]) -> dict[int, int]:
+def match_calls(table: Table, fits: Callable[[list[Difference]], bool]) -> dict[int, int]:
     """A largest one-to-one pairing, from expected call to made call: parallel calls match in any order."""
     edges = [cell for cell, found in table.items() if fits(found)]
     made_for: dict[int, int] = {}

@@ -10,14 +10,14 @@ from fctrain.chat.conversation import Conversation, System, ToolSpec, User
 from fctrain.data.rows import Row
 from fctrain.demo.desk_tools import DESK_TOOLBOX
 from fctrain.demo.tools import DEMO_TOOLBOX
-from fctrain.tools.toolbox import joined, specs_of
+from fctrain.tools.toolbox import merge_toolboxes, specs_of
 from fctrain.training.corpus import Corpus
 from fctrain.training.prompt import PROMPT_FILE, prompt_of, read_prompt, write_prompt
 from tests.scripted import Scripted
 from tests.trainers import UNCLIPPED
 
 SIX = specs_of(DEMO_TOOLBOX)[::-1]
-NINE = joined([DEMO_TOOLBOX, DESK_TOOLBOX])
+NINE = merge_toolboxes([DEMO_TOOLBOX, DESK_TOOLBOX])
 
 
 def prompt_for(tools, folder, **options):

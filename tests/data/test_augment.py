@@ -6,7 +6,7 @@ from fctrain.augment.tool_lists import parallel_rows, vary_step
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.data.formats.definitions import read_tools
 from fctrain.demo.conversations import demo_conversations
-from fctrain.synth.kinds import verify
+from fctrain.synth.kinds import validate_conversation
 from tests.samples import FEED, ONE_CALL, checked, feeds, result, row, says, user
 from tests.trainers import smoke
 
@@ -24,7 +24,7 @@ def test_a_step_keeps_one_prefix_and_its_rows_stay_sound(seed):
     rows = varied(STEP, seed, distractors=3, shuffle_tools=True, mask_names=0.5, refusals=0.3)
     assert len(rows) == len(STEP) and len({found.tools for found in rows}) == 1 and rows[0].tools != STEP[0].tools
     for found, plain in zip(rows, STEP, strict=True):
-        verify(found, QWEN)
+        validate_conversation(found, QWEN)
         assert found.requests()[0] == plain.requests()[0]
 
 

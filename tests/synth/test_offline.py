@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from fctrain.chat.conversation import Assistant, ToolResult
-from fctrain.synth.kinds import Kind
+from fctrain.synth.kinds import ConversationKind
 from fctrain.synth.slots import Slots
 from tests.samples import FEED, checked, json_lines, write_rows
 
@@ -39,7 +39,9 @@ def synth(fctrain, tmp_path):
 def test_the_examples_make_every_kind_and_pass_the_audit(synth, fctrain, tmp_path, language, flags):
     command = (*DESK, "--phrasebook", EXAMPLES / f"desk_{language}.yaml", "--rows", 120, *flags)
     code, report, rows, _ = synth(*command)
-    assert (code, len(rows), set(report["kinds"])) == (0, 120, set(Kind)) and set(report["dropped"]) <= {"duplicate"}
+    assert (code, len(rows), set(report["kinds"])) == (0, 120, set(ConversationKind)) and set(report["dropped"]) <= {
+        "duplicate"
+    }
     assert {bool(turn.content) for r in rows for _, turn in r.trained_turns() if turn.calls} == {bool(flags)}
     audit = json.loads(fctrain("data", "check", tmp_path / "out.jsonl", "--json")[1])
     assert audit["problems"] == [] and all(audit["stages"].values())

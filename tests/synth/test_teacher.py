@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from fctrain.synth.kinds import Kind
+from fctrain.synth.kinds import ConversationKind
 from tests.samples import FEED, ONE_CALL, checked, json_lines, write_rows
 from tests.servers import completion, serving
 
@@ -55,7 +55,7 @@ def synth(fctrain, tmp_path):
 
 def test_an_able_teacher_makes_every_kind(synth):
     code, report, rows, err, _ = synth(able, "--rows", 22, "--system", "You run a farm.", "--thoughts")
-    assert (code, report["dropped"], len(rows), set(report["kinds"])) == (0, {}, 22, set(Kind)), err
+    assert (code, report["dropped"], len(rows), set(report["kinds"])) == (0, {}, 22, set(ConversationKind)), err
     assert {made.messages[0].content for made in rows} == {"You run a farm."}
     assert {turn.content for made in rows for _, turn in made.trained_turns() if turn.calls} == {"They are hungry."}
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from fctrain import Toolbox, ToolError, tool
 from fctrain.demo.tools import DEMO_TOOLBOX
-from fctrain.tools.failures import is_failure
+from fctrain.tools.failures import is_error_result
 
 
 class Room(enum.Enum):
@@ -97,4 +97,4 @@ def test_the_calculator_refuses(expression):
 
 def test_an_error_key_that_is_null_is_no_failure():
     results = '{"error": null, "data": 1}', '{"code": 5, "error": "down"}', "error"
-    assert list(map(is_failure, results)) == [False, True, False]
+    assert list(map(is_error_result, results)) == [False, True, False]

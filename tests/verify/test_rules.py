@@ -9,15 +9,15 @@ from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.model import reply_of
 from fctrain.evaluation.queries import read_by
 from fctrain.verify.fuzzy import says_the_same
-from fctrain.verify.order import judge_order, steps_of
-from fctrain.verify.rules import Rules, Standard, Wanted
+from fctrain.verify.order import expected_calls_of, judge_order
+from fctrain.verify.rules import CallMatcher, ExpectedCall, Rules
 from tests.samples import FEED, call, call_text, checked, result, row, says, tool_of, user
 
 
 def passes(rules, expected, actual, tool=FEED, **details):
     name = tool["function"]["name"]
-    standard = Standard(Rules(rules), (ToolSpec.of(tool),), (Wanted(ToolCall.of(name, expected), **details),))
-    return standard.judge(Assistant("", (ToolCall.of(name, actual),))).passed
+    matcher = CallMatcher(Rules(rules), (ToolSpec.of(tool),), (ExpectedCall(ToolCall.of(name, expected), **details),))
+    return matcher.judge(Assistant("", (ToolCall.of(name, actual),))).passed
 
 
 @pytest.mark.parametrize(
@@ -193,18 +193,18 @@ def feed(pen):
 
 @pytest.mark.parametrize(("rounds", "passed"), [("a b c", True), ("ca b", True), ("ab c", False), ("b a c", False)])
 def test_a_call_waits_for_those_that_it_depends_on(rounds, passed):
-    wanted = (Wanted(feed("a")), Wanted(feed("b"), after=frozenset([0])), Wanted(feed("c")))
-    verdict = judge_order([list(map(feed, r)) for r in rounds.split()], Standard(Rules.STRICT, (), wanted))
+    wanted = (ExpectedCall(feed("a")), ExpectedCall(feed("b"), after=frozenset([0])), ExpectedCall(feed("c")))
+    verdict = judge_order([list(map(feed, r)) for r in rounds.split()], CallMatcher(Rules.STRICT, (), wanted))
     assert verdict.message == ("" if passed else 'feed(pen="b") — it must wait for the result of feed(pen="a")')
 
 
 def test_equal_calls_are_placed_wherever_the_order_works():
-    wanted = (Wanted(feed("a")), Wanted(feed("a")), Wanted(feed("b"), after=frozenset([1])))
-    assert judge_order([[feed("a")], [feed("b")], [feed("a")]], Standard(Rules.STRICT, (), wanted)).passed
+    wanted = (ExpectedCall(feed("a")), ExpectedCall(feed("a")), ExpectedCall(feed("b"), after=frozenset([1])))
+    assert judge_order([[feed("a")], [feed("b")], [feed("a")]], CallMatcher(Rules.STRICT, (), wanted)).passed
 
 
 def test_a_conversation_shows_which_calls_depend_on_which():
     turns = [m for pen, said in (("goats", "see hens"), ("pigs", "ok"), ("hens", "ok"))
              for m in (says("", tool_calls=[call({"pen": pen})]), result(said))]  # fmt: skip
-    steps = steps_of(checked(row(user("Feed goats and pigs, and any that they name."), *turns)), 1)
+    steps = expected_calls_of(checked(row(user("Feed goats and pigs, and any that they name."), *turns)), 1)
     assert [set(step.after) for step in steps] == [set(), set(), {0}]

@@ -14,8 +14,8 @@ from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.readers.testcases import read_label
 from fctrain.tools.schema import parameters_of
-from fctrain.verify.bfcl import closest, is_allowed
-from fctrain.verify.rules import Rules, Wanted
+from fctrain.verify.bfcl import closest_arguments, is_allowed_values
+from fctrain.verify.rules import ExpectedCall, Rules
 
 ANSWERS = "possible_answer"
 
@@ -48,7 +48,7 @@ def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path
         case _:
             raise invalid("question", "must hold one list of messages")
 
-    wanted: tuple[Wanted, ...] = ()
+    wanted: tuple[ExpectedCall, ...] = ()
     if "relevance" not in category:
         if answers is None:
             raise FctrainError(f"The answers to {path} must be in {path.parent / ANSWERS / path.name}.")
@@ -60,10 +60,10 @@ def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path
     return Case(name, stage_of(prompt), prompt, expected, category, Rules.BFCL, scope, wanted)
 
 
-def _wanted(entry: Any, prompt: Conversation) -> Wanted:
-    if not isinstance(entry, dict) or len(entry) != 1 or not is_allowed(*entry.values()):
+def _wanted(entry: Any, prompt: Conversation) -> ExpectedCall:
+    if not isinstance(entry, dict) or len(entry) != 1 or not is_allowed_values(*entry.values()):
         raise invalid("ground_truth", "must list {tool: {parameter: [allowed values]}}")
     [(name, allowed)] = entry.items()
     text = encoded(allowed, "ground_truth")
-    example = closest(allowed, {}, parameters_of(prompt.tools, name).get("required", []))
-    return Wanted(ToolCall.of(name, example), allowed_json=text)
+    example = closest_arguments(allowed, {}, parameters_of(prompt.tools, name).get("required", []))
+    return ExpectedCall(ToolCall.of(name, example), allowed_json=text)

@@ -15,8 +15,8 @@ from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of, episodes_of
 from fctrain.evaluation.readers import bfcl, testcases
 from fctrain.files import read_yaml
-from fctrain.tools.schema import schema_fault
-from fctrain.verify.rules import Rules, Standard
+from fctrain.tools.schema import schema_error
+from fctrain.verify.rules import CallMatcher, Rules
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
 PROBLEMS_SHOWN = 10
@@ -59,12 +59,12 @@ class Suite:
 
 def _check(case: Case) -> None:
     tools = case.prompt.tools
-    if fault := next(filter(None, map(schema_fault, tools)), None):
+    if fault := next(filter(None, map(schema_error, tools)), None):
         raise RowError("invalid_schema", fault)
     # BFCL's answers are taken as they are, faults and all, or the figure would not be the leaderboard's.
     if not tools or not case.wanted or case.wanted[0].allowed_json:
         return
-    if (verdict := Standard(case.rules, tools, case.wanted).judge(case.expected)).failure:
+    if (verdict := CallMatcher(case.rules, tools, case.wanted).judge(case.expected)).failure:
         raise RowError(verdict.failure, f"the expected call is itself wrong: {verdict.message}")
 
 

@@ -10,7 +10,7 @@ from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read
 from fctrain.data.rows import read_item
 from fctrain.data.stages import Stage, stage_of
 from fctrain.evaluation.cases import Case, Scope
-from fctrain.verify.rules import Rules, Wanted
+from fctrain.verify.rules import ExpectedCall, Rules
 
 LISTS = ("test_cases", "cases", "tests")  # where a file that is one object holds its cases
 SHARED = ("tools", "system", "category")  # what such a file can say of them all
@@ -73,7 +73,7 @@ def _prompt(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversation:
     return Conversation(history.messages, tools)
 
 
-def _due(row: dict[str, Any], intent: str | None) -> tuple[Scope, tuple[Wanted, ...]]:
+def _due(row: dict[str, Any], intent: str | None) -> tuple[Scope, tuple[ExpectedCall, ...]]:
     given = [key for key in _DUE if row.get(key) not in (None, "")]
     if len(given) > 1:
         raise invalid(given[0], f"and {given[1]} are both given; keep one")
@@ -98,7 +98,7 @@ def _due(row: dict[str, Any], intent: str | None) -> tuple[Scope, tuple[Wanted, 
     return Scope.TURN if "expected_tool" in row else Scope.INTENT, ()
 
 
-def _wanted(entry: dict[str, Any], prefix: str, earlier: int) -> Wanted:
+def _wanted(entry: dict[str, Any], prefix: str, earlier: int) -> ExpectedCall:
     """`earlier` is how many steps it may wait for. It waits for the last of them, unless it says otherwise."""
     if unknown := [key for key in entry if key not in _CALL_KEYS]:
         raise invalid(f"{prefix}{unknown[0]}", f"is not read; a call has {', '.join(_CALL_KEYS)}")
@@ -113,7 +113,7 @@ def _wanted(entry: dict[str, Any], prefix: str, earlier: int) -> Wanted:
     if not all(type(number) is int and 1 <= number <= earlier for number in after):
         raise invalid(f"{prefix}after", "must list the numbers of earlier expected_steps, from 1")
     call = ToolCall(name, encoded(arguments, f"{prefix}params"))
-    return Wanted(call, frozenset(map(str, key_params)), after=frozenset(number - 1 for number in after))
+    return ExpectedCall(call, frozenset(map(str, key_params)), after=frozenset(number - 1 for number in after))
 
 
 def _listed(value: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from fctrain.chat.conversation import Assistant, Message, System, ToolResult, Us
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.diff import call_diffs
 from fctrain.evaluation.evaluator import Evaluation
-from fctrain.evaluation.grading import Outcome, standard_of
+from fctrain.evaluation.grading import Outcome, matcher_of
 from fctrain.evaluation.report.formatting import comparison_sentence, conclusion, measures
 from fctrain.evaluation.report.page import own_script, render
 from fctrain.evaluation.summary import Figures, tools_due
@@ -120,5 +120,5 @@ def _outcome_data(outcome: Outcome) -> dict[str, Any]:
         "message": outcome.message,
         "error": outcome.error,
         "output": output + [("intent", attempt.intent)] * bool(attempt.intent),
-        "diff": call_diffs(attempt.calls, standard_of(case, attempt.calls)) if compared else [],
+        "diff": call_diffs(attempt.calls, matcher_of(case, attempt.calls)) if compared else [],
     }
