@@ -68,8 +68,8 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: Namespace) -> int:
-    from fctrain.cli.lineup import settings_of, specs_named
-    from fctrain.models.specs import open_chat_model
+    from fctrain.cli.options import settings_of
+    from fctrain.models.specs import open_chat_model, specs_named
 
     # All else is read first, so that a typo need not wait for a model's download.
     guards = Guards(**{field.name: getattr(options, field.name) for field in fields(Guards)})

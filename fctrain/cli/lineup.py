@@ -2,31 +2,19 @@
 
 import re
 from argparse import Namespace
-from dataclasses import fields, replace
 from os.path import isfile
 from pathlib import Path
 
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.dialects.qwen import QWEN
+from fctrain.cli.options import settings_of
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.evaluation import models as contenders
 from fctrain.evaluation.models import ModelUnderTest
 from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.remote.tfserving import IntentClassifier
-from fctrain.models.settings import ModelSettings
-from fctrain.models.specs import CLASSIFIER, Spec, read_spec, service_of
-
-
-def settings_of(options: Namespace) -> ModelSettings:
-    return ModelSettings(**{field.name: getattr(options, field.name) for field in fields(ModelSettings)})
-
-
-def specs_named(names: list[str], urls: list[str], temperature: float) -> list[Spec]:
-    specs = _with_urls(list(map(read_spec, names)), urls)
-    if temperature > 1 and (capped := next((s for s in specs if s.kind in ("glm", "minimax")), None)):
-        raise FctrainError(f"{capped} takes a --temperature of at most 1.")
-    return specs
+from fctrain.models.specs import CLASSIFIER, Spec, service_of, specs_named
 
 
 def models_of(options: Namespace) -> list[ModelUnderTest]:
@@ -49,16 +37,6 @@ def models_of(options: Namespace) -> list[ModelUnderTest]:
 def predictions_of(options: Namespace) -> list[ModelUnderTest]:
     dialect = DIALECTS[options.dialect or QWEN.name]
     return [contenders.predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
-
-
-def _with_urls(specs: list[Spec], urls: list[str]) -> list[Spec]:
-    lacking = sum(bool(spec.kind and not spec.url) for spec in specs)
-    if urls and not lacking:
-        raise FctrainError("No model needs --base-url. A server's model is written with its kind, as in openai:NAME.")
-    if len(urls) not in (0, 1, lacking):
-        raise FctrainError(f"Give --base-url once for all {lacking} served model(s), or once for each.")
-    given = iter(urls * lacking)
-    return [replace(spec, url=next(given, None)) if spec.kind and not spec.url else spec for spec in specs]
 
 
 def _names(specs: list[Spec]) -> list[str]:

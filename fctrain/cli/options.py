@@ -4,6 +4,7 @@ import sys
 import tempfile
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,10 @@ def add_local_flags(group: _ArgumentGroup) -> None:
     add("--dtype", choices=["auto", "fastest", "float32", "bfloat16"], help="default: the run's, or else auto")
     add("--device", choices=["auto", "cpu", "cuda"], default=defaults.device)
     add("--generation-tokens", type=positive, default=defaults.generation_tokens, metavar="N", help="cached at once")
+
+
+def settings_of(options: Namespace) -> ModelSettings:
+    return ModelSettings(**{field.name: getattr(options, field.name) for field in fields(ModelSettings)})
 
 
 def dialect_of(options: Namespace) -> Dialect:

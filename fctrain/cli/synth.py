@@ -134,9 +134,8 @@ def _from_phrasebook(
 def _from_teacher(
     options: Namespace, tools: tuple[ToolSpec, ...], toolbox: Toolbox | None, kinds: list[ConversationKind]
 ) -> "Batch":
-    from fctrain.cli.lineup import specs_named
     from fctrain.models.settings import ModelSettings
-    from fctrain.models.specs import served_model, service_of
+    from fctrain.models.specs import served_model, service_of, specs_named
     from fctrain.synth.batch import from_teacher, open_journal
     from fctrain.synth.teacher import Teacher
 

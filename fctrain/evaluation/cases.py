@@ -13,7 +13,7 @@ from fctrain.verify.order import expected_calls_of
 from fctrain.verify.rules import ExpectedCall, Rules
 
 
-class Kind(StrEnum):
+class CaseKind(StrEnum):
     CALL = "call"
     DECLINE = "decline"  # or ask back: words are due, in answer to the user
     REPLY = "reply"  # words are due, after a tool's result
@@ -45,10 +45,10 @@ class Case:
         return self.details or tuple(map(ExpectedCall, self.expected.calls))
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> CaseKind:
         if self.expected.calls or self.scope == Scope.ANY_CALL:
-            return Kind.CALL
-        return Kind.REPLY if isinstance(self.prompt.messages[-1], ToolResult) else Kind.DECLINE
+            return CaseKind.CALL
+        return CaseKind.REPLY if isinstance(self.prompt.messages[-1], ToolResult) else CaseKind.DECLINE
 
 
 def cases_of(

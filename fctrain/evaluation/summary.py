@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from fctrain.evaluation.cases import Case, Kind, Scope
+from fctrain.evaluation.cases import Case, CaseKind, Scope
 from fctrain.evaluation.diff import aligned
 from fctrain.evaluation.grading import Attempt, Outcome, matcher_of
 from fctrain.evaluation.statistics import percentile, sign_test, wilson_interval
@@ -29,9 +29,9 @@ def model_figures(name: str, outcomes: Sequence[Outcome], threshold: float | Non
         "meets_threshold": threshold is None or (overall["accuracy"] or 0) >= threshold - 1e-9,
         "pass_every_time": _mean([outcome.share == 1 for outcome in answered]),
         "flaky": [outcome.case.id for outcome in answered if outcome.share not in (0, 1)],
-        "decision_accuracy": _tally([o for o in turns if o.case.kind != Kind.REPLY or not o.passed])["accuracy"],
-        "missed_call_rate": _rate(turns, Kind.CALL, Failure.MISSED_CALL),
-        "false_call_rate": _rate(turns, Kind.DECLINE, Failure.FALSE_CALL),
+        "decision_accuracy": _tally([o for o in turns if o.case.kind != CaseKind.REPLY or not o.passed])["accuracy"],
+        "missed_call_rate": _rate(turns, CaseKind.CALL, Failure.MISSED_CALL),
+        "false_call_rate": _rate(turns, CaseKind.DECLINE, Failure.FALSE_CALL),
         "failures": dict(Counter(str(o.failure) for o in answered if o.failure).most_common()),
         "by_category": _grouped(outcomes, lambda case: [case.category]),
         "by_tool": _grouped(outcomes, tools_due),
@@ -102,7 +102,7 @@ def _total(counts: Sequence[int | None]) -> int | None:
     return sum(filter(None, counts)) if counts and None not in counts else None
 
 
-def _rate(outcomes: Sequence[Outcome], kind: Kind, failure: Failure) -> float | None:
+def _rate(outcomes: Sequence[Outcome], kind: CaseKind, failure: Failure) -> float | None:
     return _mean([verdict.failure == failure for o in outcomes if o.case.kind == kind for verdict in o.verdicts])
 
 

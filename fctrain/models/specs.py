@@ -2,7 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 from fctrain.chat.model import ChatModel
@@ -52,6 +54,25 @@ def read_spec(text: str) -> Spec:
     if variable is not None and not (variable.isidentifier() and key_from(variable)):
         raise FctrainError(f"In {kind}:{name}, what follows # must name an environment variable that holds the key.")
     return Spec(name, kind, url, variable)
+
+
+def specs_named(names: Sequence[str], urls: Sequence[str], temperature: float) -> list[Spec]:
+    """Parses model names, and gives each served model that has no URL of its own one of `urls`.
+
+    `urls` holds one URL for all such models, or one for each of them, in order.
+    """
+    specs = [read_spec(name) for name in names]
+    without_url = [index for index, spec in enumerate(specs) if spec.kind and not spec.url]
+    if urls and not without_url:
+        raise FctrainError("No model needs --base-url. A server's model is written with its kind, as in openai:NAME.")
+    if len(urls) not in (0, 1, len(without_url)):
+        raise FctrainError(f"Give --base-url once for all {len(without_url)} served model(s), or once for each.")
+    for index, url in zip(without_url, cycle(urls)):
+        specs[index] = replace(specs[index], url=url)
+    for spec in specs:
+        if temperature > 1 and spec.kind in ("glm", "minimax"):
+            raise FctrainError(f"{spec} takes a --temperature of at most 1.")
+    return specs
 
 
 def open_chat_model(spec: Spec, settings: ModelSettings) -> ChatModel:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fctrain.chat.model import Reply
 from fctrain.data.stages import Stage
-from fctrain.evaluation.cases import Case, Kind
+from fctrain.evaluation.cases import Case, CaseKind
 from fctrain.verify.verdict import Failure, Verdict, judge
 
 
@@ -20,7 +20,7 @@ class Result:
     @property
     def counts(self) -> bool:
         """Any words pass after a tool's result, so such a turn can lower the accuracy but never raise it."""
-        return self.case.kind != Kind.REPLY or not self.verdict.passed
+        return self.case.kind != CaseKind.REPLY or not self.verdict.passed
 
     def as_dict(self) -> dict[str, Any]:
         case, verdict = self.case, self.verdict
@@ -47,7 +47,7 @@ def results_of(cases: Sequence[Case], replies: Sequence[Reply]) -> list[Result]:
 def score(results: Sequence[Result]) -> dict[str, Any]:
     """The figures as metrics.json holds them. A rate over no cases is None."""
     counted = [result for result in results if result.counts]
-    calls, declines, replies = ([result for result in results if result.case.kind == kind] for kind in Kind)
+    calls, declines, replies = ([result for result in results if result.case.kind == kind] for kind in CaseKind)
     return {
         **_tally(counted),
         "calls": _tally(calls),
