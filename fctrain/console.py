@@ -1,18 +1,46 @@
-"""Notices, warnings and progress. All go to stderr, which leaves stdout to results."""
+"""Notices, warnings and progress bars. All go to stderr, which leaves stdout to results."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
+from typing import Generic, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 SECONDS_BETWEEN_LINES = 30
 
+T = TypeVar("T")
+
 log = logging.getLogger("fctrain")
-stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+# In a notebook, rich would otherwise send each line to the page as a block of HTML.
+stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
+
+
+class _Shared(Generic[T]):
+    """Shares one context among calls that overlap, on any threads. The first call enters it, and the last leaves it."""
+
+    def __init__(self, open_context: Callable[[], AbstractContextManager[T]]) -> None:
+        self._open_context = open_context
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._users = 0
+
+    def __enter__(self) -> T:
+        with self._lock:
+            if not self._users:
+                self._value = self._stack.enter_context(self._open_context())
+            self._users += 1
+            return self._value
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._stack.close()
 
 
 class _Handler(logging.Handler):
@@ -24,6 +52,7 @@ class _Handler(logging.Handler):
 
 
 def show_log() -> None:
+    """Sends fctrain's log to stderr for the rest of the process. It is for commands and scripts, not the library."""
     log.handlers = [_Handler()]
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -31,10 +60,37 @@ def show_log() -> None:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `advance(count, note)`: a bar on a terminal, and an occasional line in a log file."""
-    live = stderr.is_terminal and log.isEnabledFor(logging.INFO)
-    bar = Progress(
+def _temporary_handler() -> Iterator[None]:
+    if log.hasHandlers():
+        yield
+        return
+    handler, level, propagate = _Handler(), log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(level or logging.INFO)
+    log.propagate = False  # a library may give the root logger a handler meanwhile, which would repeat each line
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
+
+
+_NOTICES = _Shared(_temporary_handler)
+
+
+@contextmanager
+def show_notices() -> Iterator[None]:
+    """Shows fctrain's log on stderr while a public function runs, unless the caller has configured logging.
+
+    The logger is left as it was found. This also works as a decorator.
+    """
+    with _NOTICES:
+        yield
+
+
+def _open_display() -> Progress:
+    return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
@@ -44,21 +100,50 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         transient=True,
         refresh_per_second=2,
         speed_estimate_period=600,
-        disable=not live,
+        redirect_stdout=False,  # what the caller prints must stay on stdout
     )
-    task = bar.add_task(title, total=total, completed=done, note="")
+
+
+_DISPLAY = _Shared(_open_display)  # a terminal has room for one live display, so each bar is a line of this one
+
+
+def progress(title: str, total: int, done: int = 0) -> AbstractContextManager[Callable[..., None]]:
+    """A context that gives `advance(count=1, note="")`, to be called as the work gets done.
+
+    A terminal shows a bar. A log file or a notebook gets a line now and then.
+    """
+    # A notebook sets FORCE_COLOR, which rich takes for a terminal, so the stream itself is asked too.
+    if stderr.is_terminal and stderr.file.isatty() and log.isEnabledFor(logging.INFO):
+        return _progress_bar(title, total, done)
+    return _progress_lines(title, total, done)
+
+
+@contextmanager
+def _progress_bar(title: str, total: int, done: int) -> Iterator[Callable[..., None]]:
+    with _DISPLAY as display:
+        task = display.add_task(title, total=total, completed=done, note="")
+
+        def advance(count: int = 1, note: str = "") -> None:
+            display.update(task, advance=count, note=note)
+
+        try:
+            yield advance
+        finally:
+            display.remove_task(task)
+
+
+@contextmanager
+def _progress_lines(title: str, total: int, done: int) -> Iterator[Callable[..., None]]:
     started = printed = time.monotonic()
     advanced = 0
 
     def advance(count: int = 1, note: str = "") -> None:
         nonlocal advanced, printed
         advanced += count
-        bar.update(task, advance=count, note=note)
         now = time.monotonic()
-        if not live and advanced and now - printed >= SECONDS_BETWEEN_LINES:
+        if advanced and now - printed >= SECONDS_BETWEEN_LINES:
             printed = now
             left = timedelta(seconds=round((now - started) / advanced * (total - done - advanced)))
             log.info("%s", f"{title}: {done + advanced}/{total}, {left} left. {note}".strip())
 
-    with bar:
-        yield advance
+    yield advance

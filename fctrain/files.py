@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -102,6 +102,17 @@ def append_json_line(path: Path, value: Any) -> None:
     """One appending write, so threads do not interleave. It begins a line, in case a crash cut the last one short."""
     with path.open("ab", buffering=0) as file:
         file.write(f"\n{json.dumps(value, ensure_ascii=False)}".encode())
+
+
+def read_appended_lines(path: Path) -> list[dict[str, Any]]:
+    """The objects that `append_json_line` has saved. A line that a crash cut short is skipped."""
+    if not path.exists():
+        return []
+    values = []
+    for line in path.read_bytes().split(b"\n"):
+        with suppress(ValueError):
+            values.append(json.loads(line.decode()))
+    return [value for value in values if isinstance(value, dict)]
 
 
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:

@@ -23,7 +23,7 @@ from typing import Any
 from fctrain.chat.encoder import Encoder
 from fctrain.chat.model import Request
 from fctrain.data.rows import ReadOptions
-from fctrain.data.toolfiles import load_tools
+from fctrain.data.sources.tools import load_tools
 from fctrain.evaluation.readers.suite import read_suite
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import Spec, find_local

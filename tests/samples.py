@@ -3,7 +3,7 @@
 import json
 
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.data.checks import check_content
+from fctrain.data.audit.checks import check_content
 from fctrain.data.rows import read_item
 
 END = "<|im_end|>"

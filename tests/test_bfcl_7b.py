@@ -10,7 +10,7 @@ import pytest
 
 from fctrain.config.compose import load_config
 from fctrain.data.decontamination import questions_in
-from fctrain.data.splits import plain_request
+from fctrain.data.splits import normalize_request
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "bfcl_7b.sh"
 QUESTION = "Move the final report to the archive folder."
@@ -142,7 +142,9 @@ def test_base_and_tuned_are_scored_alike_and_only_once(script, out):
         assert generate["BFCL_PROJECT_ROOT"] == evaluate["BFCL_PROJECT_ROOT"] == str(out / name)
         assert result(out, name) == model
     assert "base: 4.00% overall" in done.stdout and "tuned: 5.00% overall" in done.stdout
-    assert list(questions_in(load_config([*settings[:-1], "run_dir=unused"]).data.exclude)) == [plain_request(QUESTION)]
+    assert list(questions_in(load_config([*settings[:-1], "run_dir=unused"]).data.exclude)) == [
+        normalize_request(QUESTION)
+    ]
 
     again, calls = script()
     assert steps(calls) == ["fctrain plan", "hf download", "accelerate launch"]  # which find their work done

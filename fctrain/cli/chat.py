@@ -10,7 +10,7 @@ from fctrain.agent.routing import Groups, check_groups
 from fctrain.api.agent import Agent
 from fctrain.cli import terminal
 from fctrain.cli.options import add_limit, add_local_flags, add_request_flags, add_tool_limits, number_within, positive
-from fctrain.data.toolfiles import load_toolbox
+from fctrain.data.sources.tools import load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.settings import ModelSettings

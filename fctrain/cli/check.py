@@ -15,7 +15,7 @@ from fctrain.data.audit.audit import Audit
 from fctrain.data.decontamination import questions_in
 from fctrain.data.rows import Problem, read_rows
 from fctrain.data.sources import files_of
-from fctrain.data.token_cache import cached
+from fctrain.data.token_cache import cached_encoder
 from fctrain.errors import FctrainError
 
 WARNINGS_SHOWN = 10  # of each code
@@ -42,7 +42,7 @@ def check(options: Namespace) -> int:
     reading = reading_of(options)
     for source in options.files:
         files_of(source, reading.split)  # a missing last file should not wait for the first to be read
-    with cached(encoder_of(options)) if options.model else nullcontext() as encoder:
+    with cached_encoder(encoder_of(options)) if options.model else nullcontext() as encoder:
         audit = Audit(dialect_of(options), encoder, options.max_length, questions_in(options.against))
 
         def problems() -> Iterator[Problem]:

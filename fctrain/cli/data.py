@@ -16,8 +16,8 @@ from fctrain.chat.wire import row_dict
 from fctrain.cli.options import add_model_flags, add_reading_flags, encoder_of, reading_of
 from fctrain.cli.output import print_json
 from fctrain.console import log, stderr
-from fctrain.data.checks import check_content
-from fctrain.data.repair import repaired
+from fctrain.data.audit.checks import check_content
+from fctrain.data.audit.repair import repaired
 from fctrain.data.rows import Problem, Row, read_rows
 from fctrain.errors import RowError
 

@@ -8,7 +8,7 @@ from fctrain.cli.options import TOOLS_HELP
 from fctrain.cli.output import print_json
 from fctrain.data.formats.definitions import read_tool
 from fctrain.data.formats.fields import invalid
-from fctrain.data.toolfiles import load_definitions
+from fctrain.data.sources.tools import load_definitions
 from fctrain.errors import RowError
 from fctrain.tools.lint import Finding, lint
 

@@ -16,7 +16,7 @@ from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoder
 from fctrain.data.rows import ReadOptions
-from fctrain.data.toolfiles import load_tools
+from fctrain.data.sources.tools import load_tools
 from fctrain.models.settings import ModelSettings
 from fctrain.runs.record import read_record, run_of
 

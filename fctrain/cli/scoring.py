@@ -14,7 +14,7 @@ from fctrain.cli.options import reading_of
 from fctrain.cli.output import print_json
 from fctrain.cli.scoreboard import print_scoreboard
 from fctrain.console import log
-from fctrain.data.toolfiles import load_toolbox
+from fctrain.data.sources.tools import load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.evaluation.answers import Resume
 from fctrain.evaluation.cases import Case

@@ -14,7 +14,7 @@ from fctrain.cli.options import TOOLS_HELP, positive
 from fctrain.cli.output import print_json
 from fctrain.console import log
 from fctrain.data.language import SENTENCES
-from fctrain.data.toolfiles import load_toolbox, load_tools
+from fctrain.data.sources.tools import load_toolbox, load_tools
 from fctrain.errors import FctrainError
 from fctrain.files import write_text
 from fctrain.synth.kinds import ConversationKind

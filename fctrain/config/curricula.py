@@ -6,10 +6,10 @@ from pathlib import Path
 from omegaconf import DictConfig, open_dict
 
 from fctrain.config.settings import Config
-from fctrain.data.stages import Stage
+from fctrain.data.structure import Structure
 from fctrain.runs.record import RECORD, read_record
 
-_STAGED = {stage.value for stage in Stage}
+_STAGED = {stage.value for stage in Structure}
 
 
 def implied_curriculum(words: Sequence[str], own_recipe: DictConfig | None, run_dir: Path | None) -> list[str]:

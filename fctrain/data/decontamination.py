@@ -7,7 +7,7 @@ from fctrain.chat.conversation import prompt_of
 from fctrain.data.formats.fields import invalid
 from fctrain.data.rows import Problem, Row, read_item
 from fctrain.data.sources import read_source
-from fctrain.data.splits import plain_request
+from fctrain.data.splits import normalize_request
 from fctrain.errors import FctrainError, RowError
 
 SHORTEST = 20  # bytes; anyone may say "Yes, please."
@@ -21,7 +21,7 @@ def questions_in(sources: Sequence[str]) -> Questions:
     for raw in (raw for source in sources for raw in read_source(source)):
         place = f"{raw.file}:{raw.line or raw.number}"
         try:
-            texts = list(map(plain_request, _requests(raw.value)))
+            texts = list(map(normalize_request, _requests(raw.value)))
         except RowError as error:
             raise FctrainError(f"{place}: no question can be read from this row: {error}") from error
         found |= {text: place for text in texts if len(text.encode()) >= SHORTEST and text not in found}
@@ -46,6 +46,6 @@ def _requests(value: Any) -> Iterator[str]:
 
 
 def overlap_of(row: Row[Any], questions: Questions) -> Problem | None:
-    asked = map(plain_request, prompt_of(row.item).requests()) if questions else ()
+    asked = map(normalize_request, prompt_of(row.item).requests()) if questions else ()
     place = next(filter(None, map(questions.get, asked)), None)
     return row.problem("overlap", f"{place} asks the same") if place else None

@@ -1,18 +1,23 @@
 """From a source to checked conversations. Every row comes out, as itself or as a problem that says why not."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
+from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolSpec
 from fctrain.chat.dialect import Dialect
 from fctrain.console import log
-from fctrain.data.checks import check_content, check_structure
+from fctrain.data.audit.checks import check_content, check_well_formed
+from fctrain.data.audit.repair import repaired
 from fctrain.data.formats.fields import invalid
 from fctrain.data.formats.recognise import read_layout
-from fctrain.data.repair import repaired
-from fctrain.data.sources import RowSource, read_source
+from fctrain.data.sources import MemoryRows, RowSource, read_source
+from fctrain.data.sources.tools import ToolSource, load_tools
 from fctrain.errors import FctrainError, RowError
+from fctrain.files import atomically
 
 Item = TypeVar("Item", bound=Conversation | Preference, covariant=True)
 Severity = Literal["error", "warning"]
@@ -66,6 +71,62 @@ class ReadOptions:
     repair: bool = False
 
 
+def read_options(
+    *,
+    tools: ToolSource | None = None,
+    split: str = "train",
+    fields: Mapping[str, str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    reasoning: str = "drop",
+) -> ReadOptions:
+    """Checks the arguments with which a public function says how to read its data, and loads the tools."""
+    if reasoning not in ("drop", "text"):
+        raise FctrainError(f'reasoning must be "drop" or "text", not {reasoning!r}.')
+    fields, where = fields or {}, where or {}
+    if not isinstance(fields, Mapping) or not all(isinstance(name, str) for name in (*fields, *fields.values())):
+        raise FctrainError(f'fields must map names to names, as in {{"messages": "traj"}}, not {fields!r}.')
+    if not isinstance(where, Mapping) or not all(isinstance(key, str) for key in where):
+        raise FctrainError(f'where must map names to values, as in {{"reward": 1}}, not {where!r}.')
+    return ReadOptions(
+        split=split,
+        tools=() if tools is None else load_tools(tools),
+        fields=dict(fields),
+        where={key: list(wanted) if isinstance(wanted, tuple | set) else wanted for key, wanted in where.items()},
+        reasoning_as_text=reasoning == "text",
+    )
+
+
+def write_rows(source: MemoryRows, path: Path, split: str = "train") -> None:
+    """Saves rows as JSON Lines, with row n on line n. Reading the file gives what reading `source` gives.
+
+    Raises FctrainError, naming the row, if one is not JSON. Nothing is written then.
+    """
+    with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        for raw in read_source(source, split):
+            try:
+                file.write(_json_line(raw.value) + "\n")
+            except RowError as error:
+                raise FctrainError(f"{raw.file}:{raw.number}: {error}.") from error
+
+
+def _json_line(value: Any) -> str:
+    if not isinstance(value, dict):
+        raise _not_a_row(value)
+    try:
+        return strict_json.dumps(value)
+    except ValueError as error:
+        try:
+            read_item(value)
+        except RowError:
+            raise RowError("invalid_json", f"the row is not JSON: {error}") from error
+    # The NaN or the lone surrogate is in a column that is not read, where a file may have one too.
+    return json.dumps(value)
+
+
+def _not_a_row(value: Any) -> RowError:
+    return value if isinstance(value, RowError) else RowError("unknown_layout", "a row must be a JSON object")
+
+
 def read_rows(
     source: RowSource, reading: ReadOptions | None = None, dialect: Dialect | None = None
 ) -> Iterator[Row[Conversation | Preference] | Problem]:
@@ -100,15 +161,13 @@ def read_rows(
 def read_item(
     value: Any, tools: tuple[ToolSpec, ...] = (), fields: Mapping[str, str] | None = None
 ) -> Conversation | Preference:
-    if isinstance(value, RowError):
-        raise value
     if not isinstance(value, dict):
-        raise RowError("unknown_layout", "a row must be a JSON object")
+        raise _not_a_row(value)
     if fields:
         others = {key: found for key, found in value.items() if key not in fields.values()}
         value = others | {ours: _required(value, theirs) for ours, theirs in fields.items()}
     item = read_layout(value, tools)
-    check_structure(item)
+    check_well_formed(item)
     return item
 
 

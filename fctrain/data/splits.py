@@ -15,14 +15,14 @@ from fctrain.errors import FctrainError
 R = TypeVar("R", bound=Row[Any])
 
 
-def plain_request(text: str) -> str:
+def normalize_request(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def marks_of(row: Row[Any]) -> list[str]:
+def relation_keys(row: Row[Any]) -> list[str]:
     """Rows that share a mark are related. Duplicates ask the same of the same tools, whatever the answers."""
     conversation = prompt_of(row.item)
-    requests = list(map(plain_request, conversation.requests()))
+    requests = list(map(normalize_request, conversation.requests()))
     content = repr((sorted(tool.name for tool in conversation.tools), requests))
     return [content] if row.group is None else [content, f"group {row.group}"]
 
@@ -36,7 +36,7 @@ def families(rows: Sequence[R], seed: str) -> list[list[R]]:
             parents[mark] = mark = parents[parent]
         return mark
 
-    marks = [marks_of(row) for row in rows]
+    marks = [relation_keys(row) for row in rows]
     for own in marks:
         first, last = sorted((root(own[0]), root(own[-1])))
         parents[last] = first
@@ -101,7 +101,7 @@ def _without(row: R, names: set[str]) -> R:
     return replace(row, item=replace(row.item, tools=tools))
 
 
-def by_weight(rows: Sequence[R]) -> list[R]:
+def repeat_by_weight(rows: Sequence[R]) -> list[R]:
     """Each row as often as its weight says. At 0.5 that is every second one."""
     seen: Counter[float] = Counter()
     used = []
@@ -111,11 +111,11 @@ def by_weight(rows: Sequence[R]) -> list[R]:
     return used
 
 
-def apart_from(rows: Sequence[R], others: Sequence[Row[Any]]) -> tuple[list[R], list[R]]:
+def split_off_related(rows: Sequence[R], others: Sequence[Row[Any]]) -> tuple[list[R], list[R]]:
     """The rows that are unrelated to `others`, and those that are related."""
-    taken = {mark for row in others for mark in marks_of(row)}
+    taken = {mark for row in others for mark in relation_keys(row)}
     apart: list[R] = []
     related: list[R] = []
     for row in rows:
-        (apart if taken.isdisjoint(marks_of(row)) else related).append(row)
+        (apart if taken.isdisjoint(relation_keys(row)) else related).append(row)
     return apart, related

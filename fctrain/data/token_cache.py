@@ -88,7 +88,7 @@ class _CachedEncoder(Encoder):
 
 
 @contextmanager
-def cached(encoder: Encoder) -> Iterator[Encoder]:
+def cached_encoder(encoder: Encoder) -> Iterator[Encoder]:
     identity = hashlib.sha256(encoder.tokenizer.to_str().encode()).digest()
     with closing(_Store(cache_folder() / FILE_NAME).open()) as store:
         yield _CachedEncoder(encoder.dialect, encoder.tokenizer, store, identity)

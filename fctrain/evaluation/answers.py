@@ -14,9 +14,8 @@ from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, ToolCall
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import Reply, Usage
-from fctrain.data.jsonfiles import appended_lines
 from fctrain.errors import FctrainError, RequestError
-from fctrain.files import append_json_line, write_text
+from fctrain.files import append_json_line, read_appended_lines, write_text
 
 FORMAT_VERSION = 1
 
@@ -56,7 +55,7 @@ class AnswerFile:
 
 def open_answers(folder: Path, name: str, identity: str, resume: Resume) -> AnswerFile:
     path = folder / f"{digest(identity)}.jsonl"
-    entries = appended_lines(path)
+    entries = read_appended_lines(path)
     if resume == Resume.NEVER or not entries or (resume == Resume.UNFINISHED and entries[-1] == _FINISHED):
         write_text(path, strict_json.dumps({"format_version": FORMAT_VERSION, "model": name}))
         return AnswerFile(path, {})

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolResult, User
 from fctrain.data.rows import Row
-from fctrain.data.stages import Stage, stage_of
+from fctrain.data.structure import Structure, structure_of
 from fctrain.tools.failures import is_error_result
 from fctrain.verify.order import expected_calls_of
 from fctrain.verify.rules import ExpectedCall, Rules
@@ -31,7 +31,7 @@ class Scope(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Case:
     id: str
-    stage: Stage
+    stage: Structure
     prompt: Conversation
     expected: Assistant
     category: str = ""
@@ -69,7 +69,7 @@ def cases_of(
             elif not fits(prompt):
                 skipped["longer than the window"] += 1
             else:
-                cases[prompt, turn] = Case(f"{row.file}:{row.number}#{index + 1}", stage_of(row.item), prompt, turn)
+                cases[prompt, turn] = Case(f"{row.file}:{row.number}#{index + 1}", structure_of(row.item), prompt, turn)
     return list(cases.values()), skipped
 
 
@@ -93,5 +93,7 @@ def episodes_of(rows: Iterable[Row[Conversation]]) -> tuple[list[Case], Counter[
             else:
                 scope = Scope.EPISODE if expected.calls else Scope.TURN
                 name, steps = f"{row.file}:{row.number}#{start + 1}", expected_calls_of(whole, start)
-                cases[prompt, expected] = Case(name, stage_of(row.item), prompt, expected, scope=scope, details=steps)
+                cases[prompt, expected] = Case(
+                    name, structure_of(row.item), prompt, expected, scope=scope, details=steps
+                )
     return list(cases.values()), skipped

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fctrain.chat.conversation import Conversation, Preference
 from fctrain.chat.truncation import fit_preference, fit_prompt
-from fctrain.data.checks import check_content
+from fctrain.data.audit.checks import check_content
 from fctrain.data.rows import Row
 from fctrain.errors import FctrainError
 from fctrain.models.local.base import if_out_of_memory

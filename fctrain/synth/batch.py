@@ -17,9 +17,8 @@ from fctrain.chat.conversation import Conversation, System
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.wire import row_dict
 from fctrain.console import log, progress
-from fctrain.data.jsonfiles import appended_lines
 from fctrain.errors import FctrainError, RequestError, RowError
-from fctrain.files import append_json_line
+from fctrain.files import append_json_line, read_appended_lines
 from fctrain.synth.kinds import SHARES, ConversationKind, validate_conversation
 from fctrain.synth.offline import Author
 from fctrain.synth.plots import kind_of
@@ -143,7 +142,7 @@ def open_journal(path: Path, settings: dict[str, Any]) -> Iterator[Journal]:
     except Timeout as error:
         raise FctrainError(f"Another process is writing {path}.") from error
     with lock:
-        before, *entries = appended_lines(path) or [header]
+        before, *entries = read_appended_lines(path) or [header]
         if not entries:
             path.write_text(strict_json.dumps(header), encoding="utf-8")
         elif changed := [key for key in header if before.get(key) != header[key]]:

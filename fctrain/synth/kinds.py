@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from fctrain.chat.conversation import Conversation
 from fctrain.chat.dialect import Dialect
-from fctrain.data.checks import check_content, check_structure
+from fctrain.data.audit.checks import check_content, check_well_formed
 from fctrain.tools.failures import error_result
 
 
@@ -26,5 +26,5 @@ UNAVAILABLE = error_result("tool_error", "the service is unavailable", retryable
 
 def validate_conversation(conversation: Conversation, dialect: Dialect) -> None:
     """Training's own checks. Raises RowError."""
-    check_structure(conversation)
+    check_well_formed(conversation)
     check_content(conversation, dialect)

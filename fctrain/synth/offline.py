@@ -8,8 +8,8 @@ from typing import TypeVar
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall, ToolResult, ToolSpec, User
 from fctrain.console import log
+from fctrain.data.audit.repair import coerce_to_schema
 from fctrain.data.language import SENTENCES, joined
-from fctrain.data.repair import respelled
 from fctrain.errors import FctrainError, RowError
 from fctrain.synth.kinds import SHARES, UNAVAILABLE, ConversationKind
 from fctrain.synth.negatives import near_misses
@@ -123,7 +123,7 @@ class Author:
     def _turn(self, request: Request, step: Step, slots: Slots, *, is_first: bool) -> Assistant:
         known = set(slots)
         calls = tuple(
-            ToolCall.of(name, respelled(slots.fill(arguments or {}), self.schemas[name]))
+            ToolCall.of(name, coerce_to_schema(slots.fill(arguments or {}), self.schemas[name]))
             for call in step
             for name, arguments in call.items()
         )

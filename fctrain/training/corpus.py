@@ -15,8 +15,8 @@ from fctrain.config.settings import Config, Source
 from fctrain.console import log
 from fctrain.data.decontamination import overlap_of, questions_in
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
-from fctrain.data.splits import apart_from, by_weight, hold_out, hold_out_tools
-from fctrain.data.toolfiles import load_tools
+from fctrain.data.sources.tools import load_tools
+from fctrain.data.splits import hold_out, hold_out_tools, repeat_by_weight, split_off_related
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
@@ -70,7 +70,7 @@ def load_corpus(config: Config) -> Corpus:
     _leave_out_benchmarks(corpus, data.exclude)
     _divide(corpus, config)
     _add_drills(corpus, config)
-    corpus.train, corpus.preferences = by_weight(corpus.train), by_weight(corpus.preferences)
+    corpus.train, corpus.preferences = repeat_by_weight(corpus.train), repeat_by_weight(corpus.preferences)
     if config.augment.distractors or config.augment.refusals:
         corpus.distractors = _distractors(corpus, config)
     return corpus
@@ -154,7 +154,7 @@ def _divide(corpus: Corpus, config: Config) -> None:
     data, total = config.data, len(corpus.train)
 
     def without_relatives(rows: list[Row[Any]], others: list[Row[Conversation]]) -> list[Row[Any]]:
-        apart, related = apart_from(rows, others)
+        apart, related = split_off_related(rows, others)
         message = "a held-out row is a duplicate of this one, or is in its group"
         corpus.dropped += [row.problem("overlap", message) for row in related]
         return apart

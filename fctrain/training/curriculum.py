@@ -12,7 +12,7 @@ from fctrain.chat.truncation import Window, split_into_windows
 from fctrain.config.settings import Config, TrainingConfig
 from fctrain.console import log
 from fctrain.data.rows import Problem, Row
-from fctrain.data.stages import Stage, stage_of
+from fctrain.data.structure import Structure, structure_of
 from fctrain.errors import FctrainError
 
 
@@ -26,12 +26,12 @@ class SftStage:
 
 def encode_rows(
     rows: Sequence[Row[Conversation]], encoder: Encoder, window: int
-) -> tuple[dict[Stage, list[Window]], list[Problem]]:
-    by_stage: dict[Stage, list[Window]] = {stage: [] for stage in Stage}
+) -> tuple[dict[Structure, list[Window]], list[Problem]]:
+    by_stage: dict[Structure, list[Window]] = {stage: [] for stage in Structure}
     problems = []
     for row in rows:
         windows, left_out = split_into_windows(row.item, encoder, window)
-        by_stage[stage_of(row.item)] += windows
+        by_stage[structure_of(row.item)] += windows
         problems += [row.problem(turn.code, str(turn)) for turn in left_out]
     return by_stage, list(dict.fromkeys(problems))
 
@@ -50,13 +50,13 @@ def joined_windows(rows: Sequence[Row[Conversation]], encoder: Encoder, window: 
     return windows
 
 
-def plan_curriculum(by_stage: dict[Stage, list[Window]], config: Config) -> list[SftStage]:
+def plan_curriculum(by_stage: dict[Structure, list[Window]], config: Config) -> list[SftStage]:
     stages: list[SftStage] = []
-    seen: dict[Stage, list[Window]] = {}
+    seen: dict[Structure, list[Window]] = {}
     for name, stage in config.curriculum.items():
         changes = stage.model_dump(include={"epochs", "learning_rate", "rows_per_step"}, exclude_none=True)
         settings = config.sft.model_copy(update=changes)
-        own = {Stage(kind): by_stage[Stage(kind)] for kind in stage.rows}
+        own = {Structure(kind): by_stage[Structure(kind)] for kind in stage.rows}
         windows = [window for found in own.values() for window in found]
         if not windows or not settings.epochs:
             log.info("Skipping sft:%s: it has no %s.", name, "epochs" if windows else "rows")
@@ -65,7 +65,7 @@ def plan_curriculum(by_stage: dict[Stage, list[Window]], config: Config) -> list
         replayed = random.Random(f"{config.seed} replay {name}").sample(earlier, round(stage.replay * len(earlier)))
         stages.append(SftStage(f"sft:{name}", settings, windows + replayed, len(replayed)))
         seen |= own
-    for kind in Stage:
+    for kind in Structure:
         if by_stage[kind] and kind not in seen:
             log.warning("No SFT stage trains on the %d %s rows.", len(by_stage[kind]), kind)
     return stages

@@ -16,7 +16,7 @@ from peft import PeftModel
 from fctrain.chat.model import Reply, Request
 from fctrain.config.settings import Config
 from fctrain.console import log
-from fctrain.data.token_cache import cached
+from fctrain.data.token_cache import cached_encoder
 from fctrain.evaluation.report.page import percent
 from fctrain.files import atomically, read_json, write_json, write_json_lines
 from fctrain.models.local.base import free_memory, if_out_of_memory
@@ -68,7 +68,7 @@ class Run:
     def sft(self, stage: SftStage) -> None:
         base, adapter = self.prepared.base, self.folder.stage(stage.name).adapter
         if not self.processes.on_main(adapter.exists):
-            with cached(base.encoder) as encoder:
+            with cached_encoder(base.encoder) as encoder:
                 rows, steps = encode_steps(stage, encoder, base.window, self.config, self.prepared.distractors)
             log.info("%s: %d rows in %d steps.", stage.name, len(stage.windows), len(steps))
             self.fit(stage.name, steps, lambda model, job: SftTrainer(model, rows, job, stage.settings))

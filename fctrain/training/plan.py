@@ -10,7 +10,7 @@ import torch
 
 from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import TINY_MODEL, Config
-from fctrain.data.token_cache import cached
+from fctrain.data.token_cache import cached_encoder
 from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.models.local.base import BaseLM, open_model
 from fctrain.training.corpus import Corpus, describe, load_corpus
@@ -66,7 +66,7 @@ def _stages(
     describe(corpus, listed=False)
     curriculum, stages, longest, sample = plan_curriculum(by_stage, config), [], 0, []
     for stage in curriculum:
-        with cached(base.encoder) as encoder:
+        with cached_encoder(base.encoder) as encoder:
             rows, steps = encode_steps(stage, encoder, base.window, config, corpus.distractors)
         filled = [[rows[index] for index in step] for step in steps]
         counts = _counts(filled, _computed(filled, base, config.runtime.tokens_per_pass, processes))

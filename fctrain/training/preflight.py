@@ -15,8 +15,8 @@ from fctrain.chat.wire import row_dict
 from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.console import log
 from fctrain.data.rows import Problem, Row
-from fctrain.data.stages import Stage
-from fctrain.data.token_cache import cached
+from fctrain.data.structure import Structure
+from fctrain.data.token_cache import cached_encoder
 from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of
@@ -99,11 +99,11 @@ def prepare(config: Config, folder: RunFolder, processes: DistributedContext) ->
     return Prepared(base, start, stages, held_out, mining, preferences, corpus.distractors, counts)
 
 
-def encode_corpus(corpus: Corpus, base: BaseLM, config: Config) -> tuple[dict[Stage, list[Window]], list[Pair]]:
+def encode_corpus(corpus: Corpus, base: BaseLM, config: Config) -> tuple[dict[Structure, list[Window]], list[Pair]]:
     """The training rows and the preference pairs. What does not fit the window joins the corpus's dropped rows."""
-    with cached(base.encoder) as encoder:
+    with cached_encoder(base.encoder) as encoder:
         by_stage, left_out = encode_rows(corpus.train, encoder, base.window)
-        by_stage[Stage.SINGLE_TURN] += joined_windows(corpus.train, encoder, base.window, config)
+        by_stage[Structure.SINGLE_TURN] += joined_windows(corpus.train, encoder, base.window, config)
     corpus.dropped += left_out
     return by_stage, _encode_preferences(corpus, base)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fctrain.chat.model import Reply
-from fctrain.data.stages import Stage
+from fctrain.data.structure import Structure
 from fctrain.evaluation.cases import Case, CaseKind
 from fctrain.verify.verdict import Failure, Verdict, judge
 
@@ -57,7 +57,7 @@ def score(results: Sequence[Result]) -> dict[str, Any]:
         "false_call_rate": _rate(declines, Failure.FALSE_CALL),
         "failures": dict(Counter(str(r.verdict.failure) for r in results if r.verdict.failure).most_common()),
         "free_text_only": sum(result.verdict.free_text_only for result in results),
-        "by_stage": {str(stage): _tally([r for r in counted if r.case.stage == stage]) for stage in Stage},
+        "by_stage": {str(stage): _tally([r for r in counted if r.case.stage == stage]) for stage in Structure},
     }
 
 

@@ -12,7 +12,7 @@ from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.chat.truncation import fit_preference, split_into_windows
 from fctrain.data.rows import ReadOptions, read_rows
 from fctrain.data.rows import Row as FileRow
-from fctrain.data.toolfiles import load_tools
+from fctrain.data.sources.tools import load_tools
 from fctrain.tree.packing import Row
 
 HERE = Path(__file__).parent

@@ -17,7 +17,7 @@ from fctrain import Agent, FctrainError, Guards, ToolError, tool
 from fctrain.agent.results import fitted
 from fctrain.chat.conversation import User
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.data.checks import check_structure
+from fctrain.data.audit.checks import check_well_formed
 from fctrain.tools.failures import TIMED_OUT, error_result
 from tests.scripted import CUT, Scripted, call, results
 from tests.servers import serving
@@ -109,7 +109,7 @@ def test_a_bad_call_runs_nothing_and_the_model_tries_again(tools, ran, text, kin
     assert (error["type"], error["retryable"], outcome.answer) == (kind, True, "Room 7.")
     assert message in error["message"] and ran == [datetime.date(2031, 4, 9)]
     assert [m.get("weight") for m in outcome.messages if m["role"] == "assistant"] == [0, None, None]
-    check_structure(model.prompts[2])
+    check_well_formed(model.prompts[2])
 
 
 def test_a_bad_call_can_stop_the_agent_instead(tools, ran):
@@ -256,7 +256,7 @@ def test_an_interruption_keeps_what_ran_and_the_conversation_goes_on(tools):
         assert len(agent.messages) == length
     done, open_ = results(agent.ask("Still there?").messages)
     assert (done, open_["error"]["type"]) == ("a", "interrupted")
-    check_structure(model.prompts[-1])
+    check_well_formed(model.prompts[-1])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from fctrain.chat.dialects.chatml import CHATML
 from fctrain.chat.dialects.llama3 import LLAMA3
 from fctrain.chat.wire import row_dict
-from fctrain.data.checks import content_faults
+from fctrain.data.audit.checks import content_errors
 from tests.samples import FEED, ONE_CALL, PARALLEL, TEXT_AND_CALL, TWO_REQUESTS, checked, feeds, result, row, says, user
 
 SYSTEM = {"role": "system", "content": " You run a farm. "}
@@ -72,5 +72,5 @@ def test_a_chatml_result_is_json(text):
     ],
 )
 def test_a_row_that_a_dialect_cannot_express_is_refused_by_name(dialect, value, message):
-    [fault] = content_faults(checked(value), dialect)
+    [fault] = content_errors(checked(value), dialect)
     assert message in str(fault)

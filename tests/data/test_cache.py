@@ -2,7 +2,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from fctrain.chat.encoder import Encoder
-from fctrain.data.token_cache import FILE_NAME, cached
+from fctrain.data.token_cache import FILE_NAME, cached_encoder
 from tests.samples import PARALLEL, checked
 
 ROW = checked(PARALLEL)
@@ -23,16 +23,16 @@ def test_the_second_time_nothing_is_tokenised_unless_the_tokenizer_changed(open_
     other.tokenizer.add_tokens(["goats"])
     expected = plain.encode(ROW), other.encode(ROW)
     for encoder, wanted in zip((plain, other), expected, strict=True):
-        with cached(encoder) as caching:
+        with cached_encoder(encoder) as caching:
             assert same(caching.encode(ROW), wanted)
     monkeypatch.delattr(Encoder, "tokenize")
-    with cached(plain) as caching:
+    with cached_encoder(plain) as caching:
         assert same(caching.encode(ROW), expected[0]) and not same(*expected)
 
 
 def test_a_broken_cache_is_set_aside(open_tiny, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("FCTRAIN_CACHE", str(tmp_path))
     (tmp_path / FILE_NAME).write_text("not a database, " * 99)
-    with cached(plain := open_tiny().encoder) as caching:
+    with cached_encoder(plain := open_tiny().encoder) as caching:
         assert same(caching.encode(ROW), plain.encode(ROW))
     assert "without the token cache" in caplog.text

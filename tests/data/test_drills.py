@@ -9,8 +9,8 @@ from fctrain.augment.renaming import restyled
 from fctrain.chat.conversation import ToolCall
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.config.settings import DrillConfig
+from fctrain.data.audit.checks import check_content
 from fctrain.data.audit.warnings import ungrounded
-from fctrain.data.checks import check_content
 from fctrain.data.rows import Row
 from fctrain.demo.conversations import demo_conversations
 from tests.samples import call, checked, result, row, says, user

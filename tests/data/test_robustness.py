@@ -10,11 +10,11 @@ from jsonschema import Draft202012Validator
 
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.wire import row_dict
-from fctrain.data import jsonfiles
-from fctrain.data.audit.warnings import doubts
-from fctrain.data.checks import content_faults
-from fctrain.data.repair import repaired
+from fctrain.data.audit.checks import content_errors
+from fctrain.data.audit.repair import repaired
+from fctrain.data.audit.warnings import warnings_of
 from fctrain.data.rows import read_item
+from fctrain.data.sources import json_files
 from fctrain.errors import RowError
 from fctrain.tools.lint import lint
 from fctrain.tools.schema import is_plainly_valid
@@ -47,10 +47,10 @@ def test_a_damaged_row_is_read_or_refused(value, data):
     except RowError:
         return
     assert read_item(row_dict(item)) == item
-    faults = [list(content_faults(item, dialect)) for dialect in DIALECTS.values()]
+    faults = [list(content_errors(item, dialect)) for dialect in DIALECTS.values()]
     conversation = item.sides()[0] if hasattr(item, "sides") else item
     assert faults[0] or repaired(item) == (item, [])
-    assert all(isinstance(code, str) for code, _ in doubts(conversation))
+    assert all(isinstance(code, str) for code, _ in warnings_of(conversation))
     assert all(finding.message for finding in lint(conversation.tools))
 
 
@@ -65,8 +65,8 @@ def test_the_short_cut_passes_no_schema_that_the_metaschema_fails(data):
 @pytest.mark.parametrize("layout", ["{}\n{}\n{}\n{}\n{}", "[{},\n{},{},{}, {}]"], ids=["lines", "array"])
 @pytest.mark.parametrize("chunk", [7, 1000])
 def test_a_row_past_the_limits_is_refused_and_the_next_is_read(tmp_path, monkeypatch, layout, chunk):
-    monkeypatch.setattr(jsonfiles, "CHUNK", chunk)
-    monkeypatch.setattr(jsonfiles, "MAX_ROW_BYTES", 30_000)
+    monkeypatch.setattr(json_files, "CHUNK", chunk)
+    monkeypatch.setattr(json_files, "MAX_ROW_BYTES", 30_000)
     tricky, nested = {"a": '\\"]}' * 9}, '{{"a": {}{}}}'.format
     rows = [
         json.dumps(tricky),
@@ -75,6 +75,6 @@ def test_a_row_past_the_limits_is_refused_and_the_next_is_read(tmp_path, monkeyp
         nested("[" * 100, "]" * 100),
     ]
     (tmp_path / "rows").write_text(layout.format(*rows, nested("[" * 99, "]" * 99)), encoding="utf-8")
-    first, large, deepest, deep, allowed = (value for _, value in jsonfiles.json_rows(tmp_path / "rows"))
+    first, large, deepest, deep, allowed = (value for _, value in json_files.json_rows(tmp_path / "rows"))
     assert (first, large.code, type(allowed)) == (tricky, "too_large", dict)
     assert "nested more than 100" in str(deep) and "nested more than 100" in str(deepest)

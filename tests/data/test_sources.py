@@ -5,7 +5,7 @@ import pytest
 from pyarrow import parquet
 
 from fctrain.data.rows import ReadOptions, read_rows
-from fctrain.data.toolfiles import load_tools
+from fctrain.data.sources.tools import load_tools
 from fctrain.errors import FctrainError
 from tests.samples import FEED, ONE_CALL, PARALLEL, call, checked, row, says, tool_of, user, write_rows
 

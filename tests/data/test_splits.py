@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fctrain.data.rows import Row
 from fctrain.data.splits import hold_out
-from fctrain.data.stages import stage_of
+from fctrain.data.structure import structure_of
 from tests.samples import ONE_CALL, PARALLEL, TWO_REQUESTS, checked, feeds, result, row, says, user
 
 
@@ -38,4 +38,4 @@ def test_unrelated_rows_are_held_out_exactly_and_whatever_their_order():
     ],
 )
 def test_stages_go_by_structure(value, stage):
-    assert stage_of(checked(value)) == stage
+    assert structure_of(checked(value)) == stage

@@ -5,7 +5,7 @@ from collections import Counter
 from fctrain.chat.conversation import Assistant, ToolCall
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.model import reply_of
-from fctrain.data.checks import check_content
+from fctrain.data.audit.checks import check_content
 from fctrain.data.rows import Row
 from fctrain.review.page import review_page
 from fctrain.review.pairs import Sampling, prose_cases, sample_pairs

@@ -2,8 +2,8 @@ from itertools import combinations
 
 from fctrain.chat.conversation import ToolResult, User
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.data.checks import check_content, check_structure
-from fctrain.data.stages import Stage, stage_of
+from fctrain.data.audit.checks import check_content, check_well_formed
+from fctrain.data.structure import Structure, structure_of
 from fctrain.demo.conversations import demo_conversations
 
 MADE = {split: demo_conversations(300, split, seed=0) for split in ("train", "validation", "test")}
@@ -11,9 +11,9 @@ MADE = {split: demo_conversations(300, split, seed=0) for split in ("train", "va
 
 def test_every_conversation_is_fit_to_train_on_and_all_stages_occur():
     for conversations in MADE.values():
-        assert set(map(stage_of, conversations)) == set(Stage)
+        assert set(map(structure_of, conversations)) == set(Structure)
         for conversation in conversations:
-            check_structure(conversation)
+            check_well_formed(conversation)
             check_content(conversation, QWEN)
             assert not any('"error"' in m.content for m in conversation.messages if isinstance(m, ToolResult))
 

@@ -1,8 +1,8 @@
-from fctrain.data.stages import Stage
+from fctrain.data.structure import Structure
 from fctrain.training.curriculum import plan_curriculum, plan_steps
 from tests.trainers import smoke
 
-ROWS = {Stage.SINGLE_TURN: list("abcd"), Stage.MULTI_TURN: [], Stage.MULTI_STEP: list("XY")}
+ROWS = {Structure.SINGLE_TURN: list("abcd"), Structure.MULTI_TURN: [], Structure.MULTI_STEP: list("XY")}
 
 
 def test_stages_come_in_order_with_their_own_settings_and_replay(caplog):

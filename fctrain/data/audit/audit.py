@@ -9,12 +9,12 @@ from fctrain.chat.conversation import Conversation, Preference, User
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.chat.truncation import fit_preference, split_into_windows
-from fctrain.data.audit.warnings import doubts
-from fctrain.data.checks import content_faults
+from fctrain.data.audit.checks import content_errors
+from fctrain.data.audit.warnings import warnings_of
 from fctrain.data.decontamination import Questions, overlap_of
 from fctrain.data.rows import Problem, Row
-from fctrain.data.splits import marks_of
-from fctrain.data.stages import Stage, stage_of
+from fctrain.data.splits import relation_keys
+from fctrain.data.structure import Structure, structure_of
 from fctrain.errors import RowError
 
 
@@ -29,7 +29,7 @@ class Audit:
     rows: int = 0
     usable: int = 0
     pairs: int = 0
-    stages: Counter[Stage] = field(default_factory=Counter)
+    stages: Counter[Structure] = field(default_factory=Counter)
     calls: Counter[str] = field(default_factory=Counter)
     turns: Counter[str] = field(default_factory=Counter)
     lengths: Counter[int] = field(default_factory=Counter)
@@ -50,7 +50,7 @@ class Audit:
                 continue
             if self._files[first_file:][-1:] != [row.file]:
                 self._files.append(row.file)
-            problems = [row.problem(fault.code, str(fault)) for fault in content_faults(row.item, self.dialect)]
+            problems = [row.problem(fault.code, str(fault)) for fault in content_errors(row.item, self.dialect)]
             problems += self._relatives(row, first_file, remember=not is_last)
             problems += filter(None, [overlap_of(row, self.questions)])
             if _are_warnings(problems) and self.encoder:
@@ -67,7 +67,7 @@ class Audit:
     def _relatives(self, row: Row[Any], first_file: int, *, remember: bool) -> Iterator[Problem]:
         place = (len(self._files) - 1) << 40 | (row.line or row.number)
         if first_file or remember:
-            mark = hash(marks_of(row)[0])
+            mark = hash(relation_keys(row)[0])
             earlier = self._requests.setdefault(mark, place) if remember else self._requests.get(mark, place)
             if earlier >> 40 < first_file:
                 yield row.problem("overlap", f"{self._spelled(earlier)} asks the same of the same tools")
@@ -99,18 +99,18 @@ class Audit:
             self.pairs += 1
             conversation = conversation.sides()[0]
         else:
-            self.stages[stage_of(conversation)] += 1
+            self.stages[structure_of(conversation)] += 1
         for index, turn in conversation.trained_turns():
             self.calls.update(call.name for call in turn.calls)
             declines = conversation.tools and index and isinstance(conversation.messages[index - 1], User)
             self.turns["call" if turn.calls else "decline" if declines else "other"] += 1
-        return [row.problem(code, message, "warning") for code, message in doubts(conversation)]
+        return [row.problem(code, message, "warning") for code, message in warnings_of(conversation)]
 
     def summary(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
             "usable": self.usable,
-            "stages": {str(stage): self.stages[stage] for stage in Stage},
+            "stages": {str(stage): self.stages[stage] for stage in Structure},
             "pairs": self.pairs,
             "turns": {kind: self.turns[kind] for kind in ("call", "decline", "other")},
             "tools": dict(self.calls.most_common()),

@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _SCALES = (1, 0.01, 1e3, 1e4, 1e6, 1e8)  # as in 12.50, 15%, 3k, 50万 and 2 million
 
 
-def doubts(conversation: Conversation) -> Iterator[tuple[str, str]]:
+def warnings_of(conversation: Conversation) -> Iterator[tuple[str, str]]:
     """At most one of each code, with its message."""
     results = [(n, m.content) for n, m in enumerate(conversation.messages, 1) if isinstance(m, ToolResult)]
     if prose := [str(number) for number, text in results if strict_json.parsed(text, ...) is ...]:

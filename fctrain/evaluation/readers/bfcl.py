@@ -9,7 +9,7 @@ from fctrain.chat.conversation import Assistant, Conversation, ToolCall
 from fctrain.data.formats.fields import encoded, invalid
 from fctrain.data.rows import read_item
 from fctrain.data.sources import read_source
-from fctrain.data.stages import stage_of
+from fctrain.data.structure import structure_of
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.readers.testcases import read_label
@@ -57,7 +57,7 @@ def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path
         wanted = tuple(_wanted(entry, prompt) for entry in truth)
     scope = Scope.TURN if wanted or "irrelevance" in category else Scope.ANY_CALL
     expected = Assistant("", tuple(entry.call for entry in wanted))
-    return Case(name, stage_of(prompt), prompt, expected, category, Rules.BFCL, scope, wanted)
+    return Case(name, structure_of(prompt), prompt, expected, category, Rules.BFCL, scope, wanted)
 
 
 def _wanted(entry: Any, prompt: Conversation) -> ExpectedCall:

@@ -8,7 +8,7 @@ from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolRes
 from fctrain.data.formats.definitions import read_tools
 from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read_name, read_text, with_system
 from fctrain.data.rows import read_item
-from fctrain.data.stages import Stage, stage_of
+from fctrain.data.structure import Structure, structure_of
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.verify.rules import ExpectedCall, Rules
 
@@ -36,7 +36,7 @@ def read_test_case(row: dict[str, Any], tools: tuple[ToolSpec, ...], category: s
     prompt = _prompt(row, offered_tools(row.get("tools"), tools))
     return Case(
         read_label(row.get("test_id"), "test_id"),
-        Stage.MULTI_STEP if scope == Scope.EPISODE else stage_of(prompt),
+        Structure.MULTI_STEP if scope == Scope.EPISODE else structure_of(prompt),
         prompt,
         Assistant("", tuple(entry.call for entry in wanted)),
         read_label(row.get("category") or category, "category"),

@@ -37,12 +37,12 @@ def _mended(call: ToolCall, tools: Sequence[ToolSpec], repairs: list[str]) -> To
     tool = find_tool(tools, call.name)
     if not tool or schema_error(tool) or not argument_error(tool, call):
         return call
-    arguments = respelled(call.arguments, tool.parameters)
+    arguments = coerce_to_schema(call.arguments, tool.parameters)
     repairs += _changes(call.arguments, arguments, call.name)
     return ToolCall.of(call.name, arguments)
 
 
-def respelled(value: Any, schema: Any) -> Any:
+def coerce_to_schema(value: Any, schema: Any) -> Any:
     options = _options(schema)
     kinds = [option.get("type") for option in options]
     types = {name for kind in kinds for name in (kind if isinstance(kind, list) else [kind])}
@@ -58,9 +58,9 @@ def respelled(value: Any, schema: Any) -> Any:
         alike = [member for member in listed if member.casefold() == value.casefold()]
         return alike[0] if len(alike) == 1 and all("enum" in o or o.get("type") == "null" for o in options) else value
     if isinstance(value, list) and len(found := [option["items"] for option in options if "items" in option]) == 1:
-        return [respelled(item, found[0]) for item in value]
+        return [coerce_to_schema(item, found[0]) for item in value]
     if isinstance(value, dict) and len(found := [o["properties"] for o in options if "properties" in o]) == 1:
-        return {key: respelled(item, found[0].get(key)) for key, item in value.items()}
+        return {key: coerce_to_schema(item, found[0].get(key)) for key, item in value.items()}
     return value
 
 

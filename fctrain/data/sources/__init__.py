@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fctrain.data.jsonfiles import json_rows
+from fctrain.data.sources.json_files import json_rows
 from fctrain.errors import FctrainError
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)

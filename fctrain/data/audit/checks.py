@@ -12,7 +12,7 @@ from fctrain.tools.schema import schema_error
 from fctrain.verify.verdict import Failure, judge
 
 
-def check_structure(item: Conversation | Preference) -> None:
+def check_well_formed(item: Conversation | Preference) -> None:
     if isinstance(item, Conversation):
         return _check_order(item.messages)
     if not item.prompt.messages or not isinstance(item.prompt.messages[-1], User | ToolResult):
@@ -47,11 +47,11 @@ def _check_order(messages: Sequence[Message], *, may_be_empty: bool = False) -> 
 
 
 def check_content(item: Conversation | Preference, dialect: Dialect) -> None:
-    if fault := next(content_faults(item, dialect), None):
+    if fault := next(content_errors(item, dialect), None):
         raise fault
 
 
-def content_faults(item: Conversation | Preference, dialect: Dialect) -> Iterator[RowError]:
+def content_errors(item: Conversation | Preference, dialect: Dialect) -> Iterator[RowError]:
     if isinstance(item, Conversation):
         yield from _conversation_faults(item, dialect)
         return

@@ -129,9 +129,3 @@ def _parse(text: str | None) -> Any:
     if text[end:].strip(", \t"):
         return RowError("invalid_json", f"not valid JSON: there is extra text at character {end + 1} of the row")
     return value
-
-
-def appended_lines(path: Path) -> list[dict[str, Any]]:
-    """What `append_json_line` has saved. A line that a crash cut short is no JSON, and its work is done again."""
-    lines = path.read_text(encoding="utf-8", errors="replace").split("\n") if path.exists() else []
-    return [entry for line in lines if isinstance(entry := strict_json.parsed(line), dict)]

@@ -1,0 +1,110 @@
+"""Loads tools from whatever `tools=` or `--tools` is given.
+
+That may be a file of schemas (JSON, JSON Lines or YAML), a Python file or module of `@tool` functions, a schema,
+a `@tool` function, a `Toolbox`, or a list of any of these. Files of schemas are read as rows are, and in the same
+spellings, which is why this module is here and not in `fctrain.tools.sources`.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fctrain.chat.conversation import ToolSpec
+from fctrain.data.formats.definitions import read_tools
+from fctrain.data.sources import read_source
+from fctrain.data.sources.memory import json_value
+from fctrain.errors import FctrainError, RowError
+from fctrain.files import read_yaml
+from fctrain.tools.decorator import Tool
+from fctrain.tools.sources.python import imports_python, load_functions
+from fctrain.tools.toolbox import Toolbox, merge_toolboxes
+
+_OneSource = str | os.PathLike[str] | Mapping[str, Any] | Tool[..., Any] | Toolbox
+ToolSource = _OneSource | Iterable[_OneSource]
+
+
+def load_tools(source: ToolSource) -> tuple[ToolSpec, ...]:
+    """The tools as a model is shown them."""
+    try:
+        return read_tools(load_definitions(source), "tools")
+    except RowError as error:
+        raise FctrainError(f"{_prefix(source)}{error}.") from error
+
+
+def load_definitions(source: ToolSource) -> list[Any]:
+    """The tools' schemas as the source spells them, without any check. The linter needs them so."""
+    definitions = []
+    for index, part in enumerate(_parts(source)):
+        if isinstance(part, Toolbox):
+            definitions += part.schemas
+        elif isinstance(part, Tool):
+            definitions.append(part.schema)
+        elif isinstance(part, Mapping):
+            definitions += _as_list(json_value(part, f"tools[{index}]"), "tools")
+        else:
+            definitions += _read_definitions(os.fspath(part))
+    return definitions
+
+
+def load_toolbox(source: ToolSource) -> Toolbox:
+    """The tools as functions that can be run. A source that holds only schemas is refused."""
+    if isinstance(source, Toolbox):
+        return source
+    try:
+        return merge_toolboxes(_toolbox_of(part) for part in _parts(source))
+    except ValueError as error:
+        raise FctrainError(f"{_prefix(source)}{error}.") from error
+
+
+def _parts(source: ToolSource) -> list[_OneSource]:
+    kinds = (str, os.PathLike, Mapping, Tool, Toolbox)
+    parts: list[Any] = list(source) if isinstance(source, Iterable) and not isinstance(source, kinds) else [source]
+    for part in parts:
+        if isinstance(part, kinds):
+            continue
+        if callable(part):
+            raise FctrainError(f"{getattr(part, '__name__', part)} is not a tool. Decorate it with @fctrain.tool.")
+        raise FctrainError(f"tools must be paths, schemas, @tool functions or a Toolbox, not {type(part).__name__}.")
+    return parts
+
+
+def _prefix(source: ToolSource) -> str:
+    """The start of an error message: the source's name, if it has one."""
+    return f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
+
+
+def _toolbox_of(part: _OneSource) -> Toolbox:
+    if isinstance(part, Toolbox):
+        return part
+    if isinstance(part, Tool):
+        return Toolbox([part])
+    if isinstance(part, Mapping):
+        raise FctrainError("A schema cannot be run. Running tools needs @tool functions or a Toolbox.")
+    if not imports_python(part):
+        raise FctrainError(
+            f"{part} holds only schemas. Running tools needs a Python file or module of @tool functions."
+        )
+    return Toolbox(load_functions(os.fspath(part)))
+
+
+def _read_definitions(name: str) -> list[Any]:
+    path = Path(name).expanduser()
+    if imports_python(name):
+        return _as_list([tool.schema for tool in load_functions(name)], name)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _as_list(read_yaml(path), name)
+    rows = list(read_source(name))
+    for row in rows:
+        if isinstance(row.value, RowError):
+            raise FctrainError(f"{name}:{row.line or row.number}: {row.value}.")
+    return _as_list(rows[0].value if len(rows) == 1 else [row.value for row in rows], name)
+
+
+def _as_list(value: Any, name: str) -> list[Any]:
+    """Takes a list of tools, one tool, or an object with the list under `tools` or `functions`."""
+    if isinstance(value, dict):
+        value = value.get("tools", value.get("functions", [value]))
+    if not value or not isinstance(value, list):
+        raise FctrainError(f"{name} defines no tools.")
+    return value
