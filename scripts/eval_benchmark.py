@@ -26,7 +26,7 @@ from fctrain.data.rows import ReadOptions
 from fctrain.data.sources.tools import load_tools
 from fctrain.evaluation.readers.suite import read_suite
 from fctrain.models.settings import ModelSettings
-from fctrain.models.specs import Spec, find_local
+from fctrain.models.specs import ModelSpec, find_local
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "cases.yaml"
 TOOLS = "fctrain.tools.demo"
@@ -83,7 +83,7 @@ def local(name: str) -> None:
 
     suite = read_suite([str(EXAMPLES)], ReadOptions(tools=load_tools(TOOLS)), None, episodes=False)
     requests = [Request(case.prompt) for case in suite.cases]
-    saved = find_local(Spec(name), ModelSettings(MAX_NEW_TOKENS, dtype="float32", device="cpu"))
+    saved = find_local(ModelSpec(name), ModelSettings(MAX_NEW_TOKENS, dtype="float32", device="cpu"))
     base, model = saved.base, saved.load()
     stock = AutoModelForCausalLM.from_pretrained(base.folder, dtype=base.dtype, use_kernels=False)
     ours, fast = timed("fctrain", lambda: [reply.text for reply in model.reply(requests)])

@@ -5,7 +5,7 @@ import shutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from fctrain.models.local.base import save_adapter
+from fctrain.models.local.adapters import save_adapter
 from tests.trainers import adapted
 
 LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 5e3, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}

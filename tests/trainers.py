@@ -8,8 +8,9 @@ from transformers import TrainerCallback
 
 from fctrain.chat.encoder import Encoded
 from fctrain.config.compose import load_config
+from fctrain.models.local.adapters import load_with_new_adapter
 from fctrain.training.distributed import DistributedContext
-from fctrain.training.trainers import EncodedPair, Job
+from fctrain.training.trainers import EncodedPair, TrainingJob
 from fctrain.tree.packing import PLAIN, TREE
 
 
@@ -22,7 +23,7 @@ UNCLIPPED = smoke("sft.max_grad_norm=0", "dpo.max_grad_norm=0")
 
 def adapted(base, seed=0, **changes):
     """With B matrices that are not zero, or the A matrices would get no gradient to compare."""
-    model = base.with_new_adapter(smoke().adapter.model_copy(update=changes), seed)
+    model = load_with_new_adapter(base, smoke().adapter.model_copy(update=changes), seed)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             parameter.data.copy_(torch.empty(parameter.shape).normal_(std=0.05))
@@ -31,7 +32,7 @@ def adapted(base, seed=0, **changes):
 
 def job_for(base, folder, steps, **runtime):
     settings = smoke().runtime.model_copy(update=runtime)
-    return Job(
+    return TrainingJob(
         "test",
         folder,
         steps,

@@ -14,7 +14,7 @@ from fctrain.evaluation import models as contenders
 from fctrain.evaluation.models import ModelUnderTest
 from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.remote.tfserving import IntentClassifier
-from fctrain.models.specs import CLASSIFIER, Spec, service_of, specs_named
+from fctrain.models.specs import CLASSIFIER, ModelSpec, service_of, specs_named
 
 
 def models_of(options: Namespace) -> list[ModelUnderTest]:
@@ -22,7 +22,7 @@ def models_of(options: Namespace) -> list[ModelUnderTest]:
     if options.repeat > 1 and not options.temperature and not all(spec.kind for spec in specs):
         log.warning("A local model gives the same greedy answer every time. --repeat needs a --temperature to vary it.")
 
-    def contender(name: str, spec: Spec) -> ModelUnderTest:
+    def contender(name: str, spec: ModelSpec) -> ModelUnderTest:
         if spec.kind == CLASSIFIER:
             labels, service = _labels(options.labels), service_of(spec, settings)
             model = IntentClassifier(service, labels, options.input_tensor, options.output_tensor)
@@ -39,7 +39,7 @@ def predictions_of(options: Namespace) -> list[ModelUnderTest]:
     return [contenders.predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
 
 
-def _names(specs: list[Spec]) -> list[str]:
+def _names(specs: list[ModelSpec]) -> list[str]:
     """Models of one name are told apart by their servers, or else by a number."""
     names: list[str] = []
     for spec in specs:

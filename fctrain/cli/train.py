@@ -41,22 +41,26 @@ def run(options: Namespace) -> int:
     from fctrain.training.stopping import Terminated, on_sigterm, stop_now
 
     quiet_libraries()
-    processes = init_distributed(configs[0].runtime.device)
-    if not processes.is_main:
+    distributed = init_distributed(configs[0].runtime.device)
+    if not distributed.is_main:
         log.setLevel(logging.ERROR)
-    log.info("Running on %s%s.", processes.device.type, f", in {processes.count} processes" * (processes.count > 1))
+    log.info(
+        "Running on %s%s.",
+        distributed.device.type,
+        f", in {distributed.world_size} processes" * (distributed.world_size > 1),
+    )
     try:
         with on_sigterm(stop_now):
             for config in configs:
-                metrics = train(config, processes)
-                if processes.is_main:
+                metrics = train(config, distributed)
+                if distributed.is_main:
                     _print_results(metrics, config.run_dir)
     except Terminated as stop:
         log.warning("Stopped by SIGTERM. %s The same command continues the run.", stop)
         return 128 + signal.SIGTERM
-    if len(configs) > 1 and processes.is_main:
+    if len(configs) > 1 and distributed.is_main:
         print_comparison(compare([Path(config.run_dir).expanduser() for config in configs]))
-    processes.close()
+    distributed.close()
     return 0
 
 

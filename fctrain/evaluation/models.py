@@ -16,7 +16,7 @@ from fctrain.evaluation.queries import Query, ask_chat
 from fctrain.evaluation.readers.testcases import read_label
 from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
-from fctrain.models.specs import Spec, find_local, served_model, service_of
+from fctrain.models.specs import ModelSpec, find_local, served_model, service_of
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,22 @@ class ModelUnderTest:
     rest: Callable[[], None] = lambda: None  # frees its memory until it is asked again
 
 
-def served(name: str, spec: Spec, settings: ModelSettings, threads: int) -> ModelUnderTest:
+def served(name: str, spec: ModelSpec, settings: ModelSettings, threads: int) -> ModelUnderTest:
     service = service_of(spec, settings)
     ask = partial(ask_chat, served_model(spec, service, settings), None)
     identity = f"{spec} {service.address} {settings.max_new_tokens}"
     return ModelUnderTest(name, ask, identity, threads=threads, halted=service.closed)
 
 
-def local(name: str, spec: Spec, settings: ModelSettings, batch_size: int) -> ModelUnderTest:
-    from fctrain.models.local.base import free_memory, if_out_of_memory
+def local(name: str, spec: ModelSpec, settings: ModelSettings, batch_size: int) -> ModelUnderTest:
+    from fctrain.models.local.memory import explain_out_of_memory, free_memory
     from fctrain.models.local.saved import GENERATION_ADVICE
 
     saved = find_local(spec, settings)
     load, dialect = cache(saved.load), saved.base.encoder.dialect
 
     def ask(questions: Sequence[Query]) -> list[Answer]:
-        with if_out_of_memory(name, GENERATION_ADVICE):
+        with explain_out_of_memory(name, GENERATION_ADVICE):
             return ask_chat(load(), dialect, questions)
 
     def rest() -> None:

@@ -22,6 +22,7 @@ from fctrain.data.rows import Row
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.evaluation.cases import Case, cases_of
+from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
 from fctrain.training.finished import FinishedRun
 
@@ -66,7 +67,7 @@ def check_prompts(run: FinishedRun, base: BaseLM, count: int) -> list[Conversati
 
 @torch.no_grad()
 def references(base: BaseLM, adapter: Path, prompts: Sequence[Conversation], max_new_tokens: int) -> list[Reference]:
-    model, found = base.with_adapter(adapter).eval(), []
+    model, found = load_with_adapter(base, adapter).eval(), []
     settings = GenerationConfig(
         max_new_tokens=min(max_new_tokens, MOST_NEW_TOKENS),
         do_sample=False,

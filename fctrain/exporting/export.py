@@ -19,7 +19,9 @@ from fctrain.exporting.ollama.modelfile import modelfile
 from fctrain.exporting.serving import serving
 from fctrain.exporting.targets import GGUF_FILE, Precision, Target
 from fctrain.files import write_json, write_text
-from fctrain.models.local.base import BaseLM, free_memory
+from fctrain.models.local.adapters import load_with_adapter
+from fctrain.models.local.base import BaseLM
+from fctrain.models.local.memory import free_memory
 from fctrain.models.local.saved import find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.training.finished import FinishedRun
@@ -101,7 +103,7 @@ def _write(
     """Returns the way to load what was written. Only one model is in memory at a time."""
     if not precision:
         weights.write_adapter(adapter, base, revision, folder)
-        return lambda: base.with_adapter(folder)
+        return lambda: load_with_adapter(base, folder)
     model = weights.merged(base, adapter, precision)
     if target == Target.MERGED:
         weights.write_merged(model, base, folder)

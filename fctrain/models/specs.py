@@ -31,7 +31,7 @@ _REMOTE = re.compile(r"(?P<kind>\w+):(?P<name>.*?)(@(?P<url>https?://[^#]*))?(#(
 
 
 @dataclass(frozen=True, slots=True)
-class Spec:
+class ModelSpec:
     """`KIND:NAME[@URL][#KEY_VARIABLE]`, or with no kind a Hub name or a folder."""
 
     name: str
@@ -43,9 +43,9 @@ class Spec:
         return f"{self.kind}:{self.name}" if self.kind else self.name
 
 
-def read_spec(text: str) -> Spec:
+def read_spec(text: str) -> ModelSpec:
     if os.path.isdir(text) or not (match := _REMOTE.fullmatch(text)):  # noqa: PTH112 (Path's raises for a long name)
-        return Spec(text)
+        return ModelSpec(text)
     kind, name, url, variable = match.group("kind", "name", "url", "variable")
     if kind not in _KINDS or not name:
         raise FctrainError(
@@ -53,10 +53,10 @@ def read_spec(text: str) -> Spec:
         )
     if variable is not None and not (variable.isidentifier() and key_from(variable)):
         raise FctrainError(f"In {kind}:{name}, what follows # must name an environment variable that holds the key.")
-    return Spec(name, kind, url, variable)
+    return ModelSpec(name, kind, url, variable)
 
 
-def specs_named(names: Sequence[str], urls: Sequence[str], temperature: float) -> list[Spec]:
+def specs_named(names: Sequence[str], urls: Sequence[str], temperature: float) -> list[ModelSpec]:
     """Parses model names, and gives each served model that has no URL of its own one of `urls`.
 
     `urls` holds one URL for all such models, or one for each of them, in order.
@@ -75,7 +75,7 @@ def specs_named(names: Sequence[str], urls: Sequence[str], temperature: float) -
     return specs
 
 
-def open_chat_model(spec: Spec, settings: ModelSettings) -> ChatModel:
+def open_chat_model(spec: ModelSpec, settings: ModelSettings) -> ChatModel:
     if spec.kind == CLASSIFIER:
         raise FctrainError(f"{spec} is an intent classifier, and cannot chat.")
     if spec.kind:
@@ -83,13 +83,13 @@ def open_chat_model(spec: Spec, settings: ModelSettings) -> ChatModel:
     return find_local(spec, settings).load()
 
 
-def served_model(spec: Spec, service: Service, settings: ModelSettings) -> ChatModel:
+def served_model(spec: ModelSpec, service: Service, settings: ModelSettings) -> ChatModel:
     if spec.kind == "minimax":
         return MiniMaxModel(spec.name, service, settings.max_new_tokens)
     return OpenAiModel(spec.name, service, settings.max_new_tokens, for_zhipu if spec.kind == "glm" else dict)
 
 
-def service_of(spec: Spec, settings: ModelSettings) -> Service:
+def service_of(spec: ModelSpec, settings: ModelSettings) -> Service:
     variable, own_url = _KINDS[str(spec.kind)]
     key = key_from(spec.key_variable or variable)
     url = spec.url or (os.environ.get("OPENAI_BASE_URL") if spec.kind == "openai" else None) or (key and own_url)
@@ -103,7 +103,7 @@ def service_of(spec: Spec, settings: ModelSettings) -> Service:
     return Service(url, key, settings.timeout, settings.retries)
 
 
-def find_local(spec: Spec, settings: ModelSettings) -> "SavedModel":
+def find_local(spec: ModelSpec, settings: ModelSettings) -> "SavedModel":
     from fctrain.models.local.saved import find_saved
 
     return find_saved(spec.name, settings)

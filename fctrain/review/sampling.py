@@ -8,7 +8,7 @@ from fctrain.chat.truncation import fit_preference, fit_prompt
 from fctrain.data.audit.checks import check_content
 from fctrain.data.rows import Row
 from fctrain.errors import FctrainError
-from fctrain.models.local.base import if_out_of_memory
+from fctrain.models.local.memory import explain_out_of_memory
 from fctrain.models.local.saved import GENERATION_ADVICE, find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.review.folder import ReviewFolder
@@ -51,7 +51,7 @@ def make_page(
     )
     if not cases:
         raise FctrainError("No conversation has tools and a turn in words to review. Name some that do with --data.")
-    with if_out_of_memory("Sampling", GENERATION_ADVICE):
+    with explain_out_of_memory("Sampling", GENERATION_ADVICE):
         sampled = sample_pairs(saved.load(), cases, sampling, require_trainable)
     if sampled.pairs:
         folder.begin(sampled.pairs, run)

@@ -23,20 +23,20 @@ T = TypeVar("T")
 class DistributedContext:
     device: torch.device
     rank: int = 0
-    count: int = 1
+    world_size: int = 1
     launched_with_fsdp: bool = False
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def shards(self, runtime: RuntimeConfig) -> bool:
-        return self.count > 1 and (runtime.shard_base or self.launched_with_fsdp)
+    def shards_base_model(self, runtime: RuntimeConfig) -> bool:
+        return self.world_size > 1 and (runtime.shard_base or self.launched_with_fsdp)
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, by rank."""
-        values = [value] * self.count
-        if self.count > 1:
+        values = [value] * self.world_size
+        if self.world_size > 1:
             with _together():
                 distributed.all_gather_object(values, value)
         return values
@@ -46,7 +46,7 @@ class DistributedContext:
         return self.gather(action() if self.is_main else None)[0]  # type: ignore[return-value]
 
     def sum_gradients(self, parameters: torch.nn.ParameterList) -> None:
-        if self.count == 1:
+        if self.world_size == 1:
             return
         flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
         with _together():
@@ -55,7 +55,7 @@ class DistributedContext:
             parameter.grad = gradient.view_as(parameter)
 
     def close(self) -> None:
-        if self.count > 1:
+        if self.world_size > 1:
             distributed.destroy_process_group()
 
 

@@ -19,7 +19,7 @@ USABLE_SHARE, CONTEXT_BYTES = 0.85, GIB
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryEstimator:
     """Sizes in elements, unless they are called bytes."""
 
     layers: int
@@ -36,7 +36,7 @@ class Footprint:
     device: str
 
     @staticmethod
-    def of(model: PeftModel, element_bytes: int, quantized: bool, device: str) -> "Footprint":
+    def from_model(model: PeftModel, element_bytes: int, quantized: bool, device: str) -> "MemoryEstimator":
         """`model` need have no weights."""
         config, layers = model.config, model.get_decoder().layers
         in_layers = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
@@ -49,7 +49,7 @@ class Footprint:
             attention.k_proj.out_features,
         )
         weights = in_layers, total - adapter - in_layers, adapter
-        return Footprint(len(layers), *widths, config.vocab_size, *weights, element_bytes, quantized, device)
+        return MemoryEstimator(len(layers), *widths, config.vocab_size, *weights, element_bytes, quantized, device)
 
     def weight_bytes(self, shards: int = 1) -> float:
         in_layers = self.layer_weights * (NF4_BYTES if self.quantized else self.element_bytes) / shards

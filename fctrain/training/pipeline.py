@@ -19,7 +19,8 @@ from fctrain.console import log
 from fctrain.data.token_cache import cached_encoder
 from fctrain.evaluation.report.page import percent
 from fctrain.files import atomically, read_json, write_json, write_json_lines
-from fctrain.models.local.base import free_memory, if_out_of_memory
+from fctrain.models.local.adapters import load_with_adapter, load_with_new_adapter
+from fctrain.models.local.memory import explain_out_of_memory, free_memory
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.record import FORMAT_VERSION
 from fctrain.training import mining
@@ -32,17 +33,17 @@ from fctrain.training.report import write_report
 from fctrain.training.sampling import saved_replies
 from fctrain.training.scores import results_of, score
 from fctrain.training.stage import chosen_fall, fit
-from fctrain.training.trainers import DpoTrainer, Job, SftTrainer
+from fctrain.training.trainers import DpoTrainer, SftTrainer, TrainingJob
 from fctrain.tree.packing import packing_of
 
 Metrics = dict[str, Any]
 
 
-def train(config: Config, processes: DistributedContext) -> Metrics:
+def train(config: Config, distributed: DistributedContext) -> Metrics:
     """Run or continue the pipeline, and return what metrics.json holds."""
     folder = RunFolder(Path(config.run_dir).expanduser())
-    with folder.locked() if processes.is_main else nullcontext():
-        run = Run(config, folder, processes, prepare(config, folder, processes))
+    with folder.locked() if distributed.is_main else nullcontext():
+        run = Run(config, folder, distributed, prepare(config, folder, distributed))
         run.promote(run.evaluate("base", run.prepared.start), run.prepared.start)
         for stage in run.prepared.stages:
             run.sft(stage)
@@ -56,7 +57,7 @@ def train(config: Config, processes: DistributedContext) -> Metrics:
 class Run:
     config: Config
     folder: RunFolder
-    processes: DistributedContext
+    distributed: DistributedContext
     prepared: Prepared
     stages: list[Metrics] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -67,7 +68,7 @@ class Run:
 
     def sft(self, stage: SftStage) -> None:
         base, adapter = self.prepared.base, self.folder.stage(stage.name).adapter
-        if not self.processes.on_main(adapter.exists):
+        if not self.distributed.on_main(adapter.exists):
             with cached_encoder(base.encoder) as encoder:
                 rows, steps = encode_steps(stage, encoder, base.window, self.config, self.prepared.distractors)
             log.info("%s: %d rows in %d steps.", stage.name, len(stage.windows), len(steps))
@@ -90,10 +91,12 @@ class Run:
         log.info(
             "%s: %d sampled pairs, %d by rule, %d from files.", name, *map(summary.get, ("sampled", "rule", "file"))
         )
-        self.processes.on_main(lambda: write_json_lines(stage.path / "pairs.jsonl", (p.as_dict() for p in mined.pairs)))
+        self.distributed.on_main(
+            lambda: write_json_lines(stage.path / "pairs.jsonl", (p.as_dict() for p in mined.pairs))
+        )
 
         pairs = [pair.encoded for pair in mined.pairs]
-        if not self.processes.on_main(stage.adapter.exists):
+        if not self.distributed.on_main(stage.adapter.exists):
             self.fit(
                 name, plan_steps(len(pairs), settings, seed), lambda model, job: DpoTrainer(model, pairs, job, settings)
             )
@@ -109,18 +112,23 @@ class Run:
             self.promote(result, stage.adapter)
         return True
 
-    def fit(self, name: str, steps: list[list[int]], make: Callable[[PeftModel, Job], SftTrainer | DpoTrainer]) -> None:
+    def fit(
+        self, name: str, steps: list[list[int]], make: Callable[[PeftModel, TrainingJob], SftTrainer | DpoTrainer]
+    ) -> None:
         config, base, stage = self.config, self.prepared.base, self.folder.stage(name)
         packing = packing_of(base.tree)
-        job = Job(
-            name, stage.checkpoints, steps, base.tokenizer, packing, self.processes, config.runtime, config.seed,
-            config.report_to,
+        job = TrainingJob(
+            name, stage.checkpoints, steps, base.tokenizer, packing, self.distributed, config.runtime, config.seed,
         )  # fmt: skip
         free_memory()
-        model = base.with_adapter(self.adapter) if self.adapter else base.with_new_adapter(config.adapter, config.seed)
+        model = (
+            load_with_adapter(base, self.adapter)
+            if self.adapter
+            else load_with_new_adapter(base, config.adapter, config.seed)
+        )
         trainer = make(model, job)
         longest = max(packing.added_tokens([], row) for row in trainer.rows)
-        with if_out_of_memory(name, training_advice(config.runtime, longest)):
+        with explain_out_of_memory(name, training_advice(config.runtime, longest)):
             fit(trainer, stage, None if self.has_trained else config.resume_from)
         self.has_trained = True
 
@@ -129,8 +137,8 @@ class Run:
     ) -> list[Reply]:
         config, base = self.config, self.prepared.base
         free_memory()
-        with if_out_of_memory(title, generation_advice(config.runtime)):
-            return saved_replies(title, requests, folder, base, adapter, config, self.processes, server)
+        with explain_out_of_memory(title, generation_advice(config.runtime)):
+            return saved_replies(title, requests, folder, base, adapter, config, self.distributed, server)
 
     def evaluate(self, name: str, adapter: Path | None, **facts: Any) -> Metrics:
         """Score an adapter on the held-out cases, and add the stage to the metrics."""
@@ -139,7 +147,7 @@ class Run:
         replies = iter(self.generate(f"{name} evaluation", requests, stage.path / "replies", adapter))
         results = {split: results_of(cases, [next(replies) for _ in cases]) for split, cases in held_out.items()}
         lines = [{"split": split, **result.as_dict()} for split in results for result in results[split]]
-        self.processes.on_main(lambda: write_json_lines(stage.path / "results.jsonl", lines))
+        self.distributed.on_main(lambda: write_json_lines(stage.path / "results.jsonl", lines))
 
         scores = {split: score(found) for split, found in results.items()}
         headline = scores[self.scored_on]
@@ -194,5 +202,5 @@ class Run:
             write_report(metrics, self.folder)
             write_json(self.folder.path / "metrics.json", metrics)
 
-        self.processes.on_main(write)
+        self.distributed.on_main(write)
         return metrics

@@ -12,10 +12,11 @@ from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.data.token_cache import cached_encoder
 from fctrain.demo.tiny_model import save_tiny_model
+from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model
 from fctrain.training.corpus import Corpus, describe, load_corpus
 from fctrain.training.curriculum import encode_steps, plan_curriculum
-from fctrain.training.memory import Footprint, usable_bytes
+from fctrain.training.memory import MemoryEstimator, usable_bytes
 from fctrain.training.preflight import cases_in, encode_corpus, require_work
 from fctrain.tree.packing import pack, packing_of
 
@@ -28,7 +29,7 @@ SAMPLED_STEPS = 10  # of each stage
 Step = list[Encoded]
 
 
-def plan(config: Config, processes: int, device_bytes: Sequence[float]) -> dict[str, Any]:
+def plan(config: Config, world_size: int, device_bytes: Sequence[float]) -> dict[str, Any]:
     corpus, settings = load_corpus(config), config.model
     device = "cpu" if config.runtime.device == "cpu" else "cuda"
     if settings.dtype in ("auto", "fastest") and device == "cuda":
@@ -38,28 +39,28 @@ def plan(config: Config, processes: int, device_bytes: Sequence[float]) -> dict[
             save_tiny_model(Path(scratch))
             settings = settings.model_copy(update={"name": scratch})
         base = open_model(settings, torch.device("cpu"), tree=config.packing == "tree", weights=False)
-        skeleton = base.check_adapter(config.adapter)
-    stages, longest, sample = _stages(config, corpus, base, processes)
+        skeleton = check_adapter(base, config.adapter)
+    stages, longest, sample = _stages(config, corpus, base, world_size)
 
     def work(budget: int) -> float:
-        return (1 + _computed(sample, base, budget, processes)) * (1 + PASS_OVERHEAD / budget)
+        return (1 + _computed(sample, base, budget, world_size)) * (1 + PASS_OVERHEAD / budget)
 
-    size = Footprint.of(skeleton, base.dtype.itemsize, base.quantized, device) if base.tree else None
+    size = MemoryEstimator.from_model(skeleton, base.dtype.itemsize, base.quantized, device) if base.tree else None
     return {
         "model": config.model.name,
         "dtype": str(base.dtype).removeprefix("torch."),
         "quantization": settings.quantization,
-        "processes": processes,
+        "processes": world_size,
         "rows": {name: len(rows) for name, rows in corpus.parts().items()},
         "dropped": len(corpus.dropped),
         "longest_row": longest,
         "stages": stages,
-        "memory": size and _memory(size, config, longest, processes, device_bytes, cache(work)),
+        "memory": size and _memory(size, config, longest, world_size, device_bytes, cache(work)),
     }
 
 
 def _stages(
-    config: Config, corpus: Corpus, base: BaseLM, processes: int
+    config: Config, corpus: Corpus, base: BaseLM, world_size: int
 ) -> tuple[list[dict[str, Any]], int, list[Step]]:
     """Each stage's counts, the most tokens in a row that must go through whole, and a few of the steps."""
     by_stage, preferences = encode_corpus(corpus, base, config)
@@ -69,7 +70,7 @@ def _stages(
         with cached_encoder(base.encoder) as encoder:
             rows, steps = encode_steps(stage, encoder, base.window, config, corpus.distractors)
         filled = [[rows[index] for index in step] for step in steps]
-        counts = _counts(filled, _computed(filled, base, config.runtime.tokens_per_pass, processes))
+        counts = _counts(filled, _computed(filled, base, config.runtime.tokens_per_pass, world_size))
         sample += filled[:SAMPLED_STEPS]
         stages.append({"name": stage.name, "rows": len(stage.windows), "steps": len(steps), **counts})
         longest = max(longest, *map(len, rows))
@@ -89,10 +90,10 @@ def _stages(
     return stages, longest, sample
 
 
-def _computed(steps: list[Step], base: BaseLM, budget: int, processes: int) -> int:
+def _computed(steps: list[Step], base: BaseLM, budget: int, world_size: int) -> int:
     computed = 0
     for step in steps:
-        shares = packing_of(base.tree).passes([(row,) for row in step], budget, processes)
+        shares = packing_of(base.tree).passes([(row,) for row in step], budget, world_size)
         for rows in ([step[index] for index in indices] for share in shares for indices in share):
             computed += len(pack(rows).tree.tokens) if base.tree else len(rows) * max(map(len, rows))
     return computed
@@ -105,14 +106,14 @@ def _counts(steps: list[Step], computed: int) -> dict[str, Any]:
 
 
 def _memory(
-    size: Footprint,
+    size: MemoryEstimator,
     config: Config,
     longest: int,
-    processes: int,
+    world_size: int,
     devices: Sequence[float],
     work: Callable[[int], float],
 ) -> dict[str, Any]:
-    runtime, shards = config.runtime, processes if config.runtime.shard_base else 1
+    runtime, shards = config.runtime, world_size if config.runtime.shard_base else 1
 
     def training(budget: int, checkpointing: bool) -> float:
         optimizers = [config.sft.optimizer, *[config.dpo.optimizer] * bool(config.dpo.rounds)]

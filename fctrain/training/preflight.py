@@ -21,6 +21,7 @@ from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of
 from fctrain.files import atomically, write_json_lines
+from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model
 from fctrain.runs.checkpoints import named_checkpoint
 from fctrain.runs.disk import warn_if_short
@@ -46,31 +47,31 @@ class Prepared:
     data: dict[str, Any]  # counts, for metrics.json
 
 
-def prepare(config: Config, folder: RunFolder, processes: DistributedContext) -> Prepared:
-    processes.on_main(lambda: folder.check_settings(config))
+def prepare(config: Config, folder: RunFolder, distributed: DistributedContext) -> Prepared:
+    distributed.on_main(lambda: folder.check_settings(config))
     if unknown := set(config.report_to) - {"none", *get_available_reporting_integrations()}:
         raise FctrainError(f"report_to={min(unknown)} is not a tracker that is installed here.")
-    if config.model.quantization and processes.shards(config.runtime):
+    if config.model.quantization and distributed.shards_base_model(config.runtime):
         raise FctrainError(
             "FSDP2 cannot shard a quantised model. Use model.quantization=nf4 with DDP, or leave it out."
         )
     if config.resume_from:
         named_checkpoint(config.resume_from, folder.interrupted_stage().checkpoints)
     corpus = load_corpus(config)
-    base = _open_base(config, folder, processes)
-    skeleton = base.check_adapter(config.adapter)
+    base = _open_base(config, folder, distributed)
+    skeleton = check_adapter(base, config.adapter)
     fingerprints = corpus.fingerprints() | {MODEL_FILES: base.fingerprint()}
     if start := _starting_adapter(config, fingerprints[MODEL_FILES]):
         fingerprints["init_from"] = hashlib.sha256((start / "adapter_model.safetensors").read_bytes()).hexdigest()
 
     if (server := config.runtime.mining_server) and config.dpo.rounds and not (folder.path / "metrics.json").exists():
-        processes.on_main(lambda: check_mining_server(server, base, config))
+        distributed.on_main(lambda: check_mining_server(server, base, config))
 
     by_stage, preferences = encode_corpus(corpus, base, config)
-    processes.on_main(lambda: folder.begin(config, fingerprints))
-    processes.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(Problem.as_dict, corpus.dropped)))
-    processes.on_main(lambda: write_prompt(prompt_of(corpus, config), folder.path))
-    processes.on_main(lambda: _save_held_out(corpus, folder))
+    distributed.on_main(lambda: folder.begin(config, fingerprints))
+    distributed.on_main(lambda: write_json_lines(folder.path / "dropped.jsonl", map(Problem.as_dict, corpus.dropped)))
+    distributed.on_main(lambda: write_prompt(prompt_of(corpus, config), folder.path))
+    distributed.on_main(lambda: _save_held_out(corpus, folder))
     describe(corpus)
 
     skipped = {}
@@ -83,7 +84,7 @@ def prepare(config: Config, folder: RunFolder, processes: DistributedContext) ->
     mining = cases("mining", corpus.mining, config.dpo.rounds * config.dpo.mining.max_prompts)
     stages = plan_curriculum(by_stage, config)
     require_work(bool(stages or (config.dpo.rounds and (mining or preferences))), corpus)
-    if processes.is_main and not folder.final.exists():
+    if distributed.is_main and not folder.final.exists():
         adapter_bytes = 4 * sum(weight.numel() for weight in skeleton.parameters() if weight.requires_grad)
         warn_if_short(folder.path, adapter_bytes, len(stages) + config.dpo.rounds)
     if not held_out["validation"] and config.dpo.rounds:
@@ -132,7 +133,7 @@ def _save_held_out(corpus: Corpus, folder: RunFolder) -> None:
         write_json_lines(folder.path / "held_out" / f"{name}.jsonl", (row_dict(r.item) for r in corpus.parts()[name]))
 
 
-def _open_base(config: Config, folder: RunFolder, processes: DistributedContext) -> BaseLM:
+def _open_base(config: Config, folder: RunFolder, distributed: DistributedContext) -> BaseLM:
     settings = config.model
     if settings.name == TINY_MODEL:
         settings = settings.model_copy(update={"name": str(folder.path / "base")})
@@ -142,8 +143,8 @@ def _open_base(config: Config, folder: RunFolder, processes: DistributedContext)
                 with atomically(folder.path / "base") as scratch:
                     save_tiny_model(scratch)
 
-        processes.on_main(make)
-    return open_model(settings, processes.device, tree=config.packing == "tree")
+        distributed.on_main(make)
+    return open_model(settings, distributed.device, tree=config.packing == "tree")
 
 
 def _starting_adapter(config: Config, model_fingerprint: str) -> Path | None:

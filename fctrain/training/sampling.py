@@ -12,7 +12,7 @@ from fctrain.console import log, progress
 from fctrain.errors import FctrainError
 from fctrain.files import write_json
 from fctrain.models.local.base import BaseLM
-from fctrain.models.local.generation import LocalModel
+from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.remote.vllm import served_models, serving_adapter, vllm_service
 from fctrain.training.distributed import DistributedContext
 
@@ -24,7 +24,7 @@ def saved_replies(
     base: BaseLM,
     adapter: Path | None,
     config: Config,
-    processes: DistributedContext,
+    distributed: DistributedContext,
     server: str | None = None,
 ) -> list[Reply]:
     """The replies to `requests`. Only those that `folder` lacks are generated."""
@@ -33,12 +33,12 @@ def saved_replies(
         saved = (entry for path in folder.glob("*.json") for entry in json.loads(path.read_bytes()))
         return {entry["request"]: (entry["text"], entry["cut_off"]) for entry in saved}
 
-    saved = processes.on_main(read)
+    saved = distributed.on_main(read)
     if missing := [index for index in range(len(requests)) if index not in saved]:
-        workers = 1 if server else processes.count
+        workers = 1 if server else distributed.world_size
         size = min(config.runtime.save_replies, math.ceil(len(missing) / workers))
         chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
-        if own := [chunk for number, chunk in enumerate(chunks) if number % workers == processes.rank]:
+        if own := [chunk for number, chunk in enumerate(chunks) if number % workers == distributed.rank]:
             with (
                 progress(title, sum(map(len, own))) as advance,
                 _policy(base, adapter, config, server, advance) as model,
@@ -48,8 +48,8 @@ def saved_replies(
                     entries = [{"request": at, "text": reply.text, "cut_off": reply.cut_off} for at, reply in replies]
                     write_json(folder / f"{indices[0]:06}.json", entries)
                     advance(len(indices) if server else 0)
-        processes.gather(None)
-        saved = processes.on_main(read)
+        distributed.gather(None)
+        saved = distributed.on_main(read)
     return [reply_of(*saved[index], base.encoder.dialect) for index in range(len(requests))]
 
 
@@ -62,7 +62,7 @@ def _policy(
         with serving_adapter(vllm_service(server), adapter, base.encoder, base.window, limit) as model:
             yield model
     else:
-        yield LocalModel(base, base.for_generation(adapter), limit, config.runtime.generation_tokens, advance)
+        yield LocalModel(base, load_for_generation(base, adapter), limit, config.runtime.generation_tokens, advance)
 
 
 def check_mining_server(server: str, base: BaseLM, config: Config) -> None:

@@ -11,8 +11,8 @@ from torch.distributed.fsdp import fully_shard
 from fctrain.training.distributed import DistributedContext
 
 
-def shard_frozen_layers(model: PeftModel, processes: DistributedContext) -> None:
-    decoder, mesh = model.get_decoder(), init_device_mesh(processes.device.type, (processes.count,))
+def shard_frozen_layers(model: PeftModel, distributed: DistributedContext) -> None:
+    decoder, mesh = model.get_decoder(), init_device_mesh(distributed.device.type, (distributed.world_size,))
     frozen = {parameter for parameter in decoder.layers.parameters() if not parameter.requires_grad}
     whole = set(model.parameters()) - frozen
     for module in (*decoder.layers, decoder):  # the decoder holds no shards, but prefetches its layers'

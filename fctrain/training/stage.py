@@ -13,7 +13,7 @@ from transformers import TrainerCallback
 from fctrain.console import log, progress
 from fctrain.errors import FctrainError
 from fctrain.files import atomically, read_json, write_json
-from fctrain.models.local.base import save_adapter
+from fctrain.models.local.adapters import save_adapter
 from fctrain.runs.checkpoints import choose_checkpoint
 from fctrain.runs.disk import if_unwritten
 from fctrain.runs.folder import StageFolder
@@ -37,7 +37,7 @@ class _OnStep(TrainerCallback):
 
 def fit(trainer: SftTrainer | DpoTrainer, stage: StageFolder, resume_from: str | None = None) -> None:
     job = trainer.job
-    checkpoint = job.processes.on_main(lambda: choose_checkpoint(stage.checkpoints, resume_from))
+    checkpoint = job.distributed.on_main(lambda: choose_checkpoint(stage.checkpoints, resume_from))
     done = int(checkpoint.name.removeprefix("checkpoint-")) if checkpoint else 0
     if done:
         log.info("%s: continuing after step %d.", job.name, done)
@@ -48,7 +48,7 @@ def fit(trainer: SftTrainer | DpoTrainer, stage: StageFolder, resume_from: str |
         with progress(job.name, len(job.steps), done) as advance:
             trainer.add_callback(_OnStep(lambda _, logs: advance(1, f"loss {logs['loss']:.3f}")))
             trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-        job.processes.on_main(lambda: _publish(trainer, stage))
+        job.distributed.on_main(lambda: _publish(trainer, stage))
     if trainer.terminated.is_set() or trainer.stopping:
         raise Terminated(f"{job.name} is finished.")
 
@@ -64,9 +64,9 @@ def _publish(trainer: SftTrainer | DpoTrainer, stage: StageFolder) -> None:
 def _fix_reference(trainer: DpoTrainer, path: Path) -> None:
     """The reference is the policy at the round's start: scored once, before any checkpoint is loaded, and saved."""
     job = trainer.job
-    if not job.processes.on_main(path.exists):
+    if not job.distributed.on_main(path.exists):
         log_probs = trainer.log_probs()
-        job.processes.on_main(lambda: write_json(path, log_probs))
+        job.distributed.on_main(lambda: write_json(path, log_probs))
     trainer.reference = read_json(path)
     tolerance = LN2_TOLERANCE[trainer.model.dtype] * max(1.0, trainer.beta / 0.1)
 

@@ -26,17 +26,17 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import DpoConfig, RuntimeConfig, TrainingConfig
 from fctrain.errors import FctrainError
-from fctrain.models.local.base import save_adapter
+from fctrain.models.local.adapters import save_adapter
 from fctrain.runs.checkpoints import seal
 from fctrain.runs.disk import if_unwritten
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.sharding import shard_frozen_layers
 from fctrain.training.stopping import Terminated
-from fctrain.tree.packing import Packing, Row, TokenScores, padded
+from fctrain.tree.packing import Packing, SequenceGroup, TokenScores, padded
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """What a trainer needs besides its model, its rows and its settings."""
 
     name: str
@@ -44,10 +44,9 @@ class Job:
     steps: list[list[int]]  # the rows of each optimizer step
     tokenizer: PreTrainedTokenizerBase
     packing: Packing
-    processes: DistributedContext
+    distributed: DistributedContext
     runtime: RuntimeConfig
     seed: int
-    report_to: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,7 @@ class EncodedPair:
 class _WholeSteps(Trainer):
     """Goes between a TRL trainer and its caller. A subclass gives the loss of one pass."""
 
-    def __init__(self, model: PeftModel, rows: Sequence[Row], job: Job, args: Any) -> None:
+    def __init__(self, model: PeftModel, rows: Sequence[SequenceGroup], job: TrainingJob, args: Any) -> None:
         self.rows, self.job = rows, job
         self.terminated = Event()  # set it on any process, and all save and stop after their step
         self.stopping = False
@@ -76,9 +75,9 @@ class _WholeSteps(Trainer):
         for parameter, value in zip(self.trained, adapter, strict=True):
             parameter.data = value
         model.train()
-        self.sharded = job.processes.shards(job.runtime)
+        self.sharded = job.distributed.shards_base_model(job.runtime)
         if self.sharded:
-            shard_frozen_layers(model, job.processes)
+            shard_frozen_layers(model, job.distributed)
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
         """The pass's part of the step's loss, and the weight of its metrics in the step's."""
@@ -90,8 +89,8 @@ class _WholeSteps(Trainer):
     def passes(self, indices: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
         """This process's passes, and whether each counts. Sharded layers need every process in every pass."""
         job, rows = self.job, [self.rows[index] for index in indices]
-        everyone = job.packing.passes(rows, job.runtime.tokens_per_pass, job.processes.count)
-        own = everyone[job.processes.rank]
+        everyone = job.packing.passes(rows, job.runtime.tokens_per_pass, job.distributed.world_size)
+        own = everyone[job.distributed.rank]
         for places in own:
             yield [indices[place] for place in places], True
         for _ in range(max(map(len, everyone)) - len(own) if self.sharded else 0):
@@ -106,10 +105,10 @@ class _WholeSteps(Trainer):
             totals["loss"] += counts * loss.item()
             for name, values in metrics.items():
                 totals[name] += counts * weight * values[0]
-        self.job.processes.sum_gradients(self.trained)
+        self.job.distributed.sum_gradients(self.trained)
 
         totals["terminated"] = self.terminated.is_set()
-        everyone = self.job.processes.gather(totals)
+        everyone = self.job.distributed.gather(totals)
         summed = {name: sum(own[name] for own in everyone) for name in sorted(set().union(*everyone))}
         self.stopping = bool(summed.pop("terminated"))
         step_loss = self._finite("loss", summed.pop("loss"))
@@ -168,19 +167,21 @@ class _WholeSteps(Trainer):
         """TRL would write one with every checkpoint."""
 
     def _save(self, output_dir: str, state_dict: Any = None) -> None:
-        if self.job.processes.is_main:
+        if self.job.distributed.is_main:
             save_adapter(self.model, Path(output_dir))
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self.state.global_step < self.state.max_steps:  # the last step is published as the stage's adapter
             with if_unwritten(f"step {self.state.global_step}'s checkpoint", self.job.checkpoints):
                 super()._save_checkpoint(model, trial)
-                self.job.processes.gather(None)
-                self.job.processes.on_main(lambda: seal(self.job.checkpoints / f"checkpoint-{self.state.global_step}"))
+                self.job.distributed.gather(None)
+                self.job.distributed.on_main(
+                    lambda: seal(self.job.checkpoints / f"checkpoint-{self.state.global_step}")
+                )
 
 
 class SftTrainer(_WholeSteps, SFTTrainer):
-    def __init__(self, model: PeftModel, rows: Sequence[Encoded], job: Job, settings: TrainingConfig) -> None:
+    def __init__(self, model: PeftModel, rows: Sequence[Encoded], job: TrainingJob, settings: TrainingConfig) -> None:
         super().__init__(model, [(row,) for row in rows], job, SFTConfig(**_arguments(job, settings, model)))
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
@@ -195,7 +196,7 @@ class SftTrainer(_WholeSteps, SFTTrainer):
 class DpoTrainer(_WholeSteps, DPOTrainer):
     """Set `reference` before training, from `log_probs()` of the policy at the round's start."""
 
-    def __init__(self, model: PeftModel, pairs: Sequence[EncodedPair], job: Job, settings: DpoConfig) -> None:
+    def __init__(self, model: PeftModel, pairs: Sequence[EncodedPair], job: TrainingJob, settings: DpoConfig) -> None:
         args = DPOConfig(**_arguments(job, settings, model), beta=settings.beta, loss_type=["sigmoid"])
         super().__init__(model, [(pair.chosen, pair.rejected) for pair in pairs], job, args)
         self.precompute_ref_logps = True
@@ -212,7 +213,7 @@ class DpoTrainer(_WholeSteps, DPOTrainer):
             if counts:
                 own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
         self.model.train()
-        found = {index: sides for part in self.job.processes.gather(own) for index, sides in part.items()}
+        found = {index: sides for part in self.job.distributed.gather(own) for index, sides in part.items()}
         return [found[index] for index in range(len(self.pairs))]
 
     def _sides(self, indices: list[int]) -> list[Encoded]:
@@ -239,7 +240,7 @@ def _trained_tokens(sequences: Sequence[Encoded]) -> int:
     return sum(int(sequence.loss_mask.sum()) for sequence in sequences)
 
 
-def _arguments(job: Job, settings: TrainingConfig, model: PeftModel) -> dict[str, Any]:
+def _arguments(job: TrainingJob, settings: TrainingConfig, model: PeftModel) -> dict[str, Any]:
     return {
         "output_dir": str(job.checkpoints),
         "run_name": job.name,
@@ -254,12 +255,12 @@ def _arguments(job: Job, settings: TrainingConfig, model: PeftModel) -> dict[str
         "weight_decay": settings.weight_decay,
         "max_grad_norm": settings.max_grad_norm,
         "max_length": None,
-        "use_cpu": job.processes.device.type == "cpu",
+        "use_cpu": job.distributed.device.type == "cpu",
         "bf16": model.dtype == torch.bfloat16,
         "activation_checkpointing": job.runtime.activation_checkpointing,
         "save_steps": job.runtime.save_steps,
         "logging_steps": 1,
         "logging_nan_inf_filter": False,
         "disable_tqdm": True,
-        "report_to": list(job.report_to),
+        "report_to": [],
     }

@@ -15,7 +15,7 @@ from fctrain.tree.kernels import compiled, product
 LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
 
 
-def trained_rows(table: torch.nn.Module) -> tuple[Tensor, list[int], Tensor]:
+def trainable_embeddings(table: torch.nn.Module) -> tuple[Tensor, list[int], Tensor]:
     """A table's frozen weights, the ids of the rows that the adapter replaces, and its rows for them."""
     layer = getattr(table, "token_adapter", None)
     if layer is None:
@@ -26,7 +26,7 @@ def trained_rows(table: torch.nn.Module) -> tuple[Tensor, list[int], Tensor]:
 
 def score_targets(head: torch.nn.Module, hidden: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
     """(hidden [n, size], targets [n]) -> log_probs, entropy, is_top1, mean_logits, each [n]."""
-    weight, ids, rows = trained_rows(head)
+    weight, ids, rows = trainable_embeddings(head)
     return _FrozenHead.apply(hidden, rows, weight, targets.new_tensor(ids), targets)
 
 

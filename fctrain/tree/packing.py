@@ -22,7 +22,7 @@ from fctrain.tree.layout import Nodes, PrefixTree, build_tree, shared_length, so
 
 IGNORED = -100
 
-Row = tuple[Encoded, ...]  # sequences that stay in one pass: one for SFT, the two sides of a pair for DPO
+SequenceGroup = tuple[Encoded, ...]  # sequences that stay in one pass: one for SFT, the two sides of a pair for DPO
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,17 @@ class TokenScores:
 @dataclass(frozen=True)
 class Packing:
     score: Callable[[PeftModel, Sequence[Encoded]], TokenScores]
-    order: Callable[[Row], Any]  # rows that are cheap together sort together
-    added_tokens: Callable[[Sequence[Row], Row], int]  # what a pass grows by, at most, with the next row in order
+    order: Callable[[SequenceGroup], Any]  # rows that are cheap together sort together
+    added_tokens: Callable[
+        [Sequence[SequenceGroup], SequenceGroup], int
+    ]  # what a pass grows by, at most, with the next row in order
 
-    def passes(self, rows: Sequence[Row], budget: int, ranks: int = 1) -> list[list[list[int]]]:
+    def passes(self, rows: Sequence[SequenceGroup], budget: int, ranks: int = 1) -> list[list[list[int]]]:
         """For each process, the indices of the rows in each of its forward passes. A row over budget goes alone."""
         order = sorted(range(len(rows)), key=lambda index: self.order(rows[index]))
         return [list(self._cut(rows, share, budget)) for share in self._shares(rows, order, ranks)]
 
-    def _shares(self, rows: Sequence[Row], order: list[int], ranks: int) -> list[list[int]]:
+    def _shares(self, rows: Sequence[SequenceGroup], order: list[int], ranks: int) -> list[list[int]]:
         """Cuts the order so that the busiest process computes as few tokens as it can, its own prefix included."""
         if ranks == 1:
             return [order]
@@ -68,9 +70,9 @@ class Packing:
         shares = shares_within(limits[bisect_left(limits, True, key=lambda at: len(shares_within(at)) <= ranks)])
         return shares + [[] for _ in range(ranks - len(shares))]
 
-    def _cut(self, rows: Sequence[Row], order: list[int], budget: int) -> Iterator[list[int]]:
+    def _cut(self, rows: Sequence[SequenceGroup], order: list[int], budget: int) -> Iterator[list[int]]:
         indices: list[int] = []
-        taken: list[Row] = []
+        taken: list[SequenceGroup] = []
         tokens = 0
         for index in order:
             tokens += self.added_tokens(taken, rows[index])
@@ -144,7 +146,7 @@ def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
     return TokenScores(log_probs, entropy, is_top1, mean_logits, mask)
 
 
-def _added_to_tree(taken: Sequence[Row], row: Row) -> int:
+def _added_to_tree(taken: Sequence[SequenceGroup], row: SequenceGroup) -> int:
     neighbours = [*(taken[-1] if taken else ())]
     added = 0
     for sequence in row:
@@ -153,7 +155,7 @@ def _added_to_tree(taken: Sequence[Row], row: Row) -> int:
     return added
 
 
-def _longest(row: Row) -> int:
+def _longest(row: SequenceGroup) -> int:
     return max(map(len, row))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from fctrain.console import log
-from fctrain.training.memory import Footprint
+from fctrain.training.memory import MemoryEstimator
 from fctrain.tree.attention import tree_attention
 from fctrain.tree.layout import PrefixTree
 from fctrain.tree.packing import TREE, pack
@@ -116,7 +116,7 @@ def _passes(steps: list[Step], budget: int) -> list[tuple[Step, PrefixTree]]:
 def _estimate(subject: Subject, trees: list[PrefixTree], own: Passes) -> int:
     """What `fctrain plan` would say of the largest of these passes."""
     model, tokens = subject.model, max(len(tree.tokens) for tree in trees)
-    size = Footprint.of(model, model.dtype.itemsize, False, model.device.type)
+    size = MemoryEstimator.from_model(model, model.dtype.itemsize, False, model.device.type)
     return round(size.training_bytes(tokens, "adamw_torch_fused", checkpointing=own.activation_checkpointing))
 
 

@@ -9,7 +9,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.models.local.special_tokens import grow_tables
+from fctrain.models.local.special_tokens import grow_embeddings
 from fctrain.models.local.tokenizer import model_folder, open_tokenizer
 from speed.qwen import qwen_7b_config, qwen_tokenizer
 
@@ -46,7 +46,7 @@ def load_subject(name: str, device: torch.device) -> Subject:
     tokenizer, _ = open_tokenizer(name, None, QWEN)
     folder = model_folder(name, None, weights=True)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, use_kernels=False).to(device)
-    grow_tables(model, len(tokenizer))
+    grow_embeddings(model, len(tokenizer))
     return Subject(Path(name).name, _adapted(model), tokenizer)
 
 

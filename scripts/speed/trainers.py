@@ -14,9 +14,9 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from fctrain.config.compose import load_config
 from fctrain.training.distributed import DistributedContext
-from fctrain.training.trainers import DpoTrainer, EncodedPair, Job, SftTrainer
+from fctrain.training.trainers import DpoTrainer, EncodedPair, SftTrainer, TrainingJob
 from fctrain.tree.layers import use_tree
-from fctrain.tree.packing import TREE, Row
+from fctrain.tree.packing import TREE, SequenceGroup
 from speed.meter import Measured, measure, now
 from speed.subject import Subject, nudge
 from speed.workloads import Step
@@ -49,7 +49,7 @@ def run_ours(subject: Subject, steps: list[Step], passes: Passes) -> Measured:
     )
     indices = [list(range(*bounds)) for bounds in pairwise(accumulate(map(len, steps), initial=0))]
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(
+        job = TrainingJob(
             "benchmark",
             Path(folder),
             indices,
@@ -80,11 +80,11 @@ class Stock:
     def __str__(self) -> str:
         return f"micro-batch {self.micro_batch}, {self.layout}" + ", Liger" * self.liger
 
-    def batches(self, step: Step) -> list[list[Row]]:
+    def batches(self, step: Step) -> list[list[SequenceGroup]]:
         rows = sorted(step, key=lambda row: -max(map(len, row)))
         return [rows[start : start + self.micro_batch] for start in range(0, len(rows), self.micro_batch)]
 
-    def lengths(self, batch: list[Row]) -> list[int]:
+    def lengths(self, batch: list[SequenceGroup]) -> list[int]:
         """Of a micro-batch's sequences, with their padding."""
         lengths = [len(sequence) for row in batch for sequence in row]
         multiple = 128 if self.layout == CUDNN else 1
@@ -140,7 +140,7 @@ def run_stock(subject: Subject, steps: list[Step], stock: Stock) -> Measured:
         return measure(trainer)
 
 
-def _columns(row: Row) -> dict[str, list[int]]:
+def _columns(row: SequenceGroup) -> dict[str, list[int]]:
     if len(row) == 1:
         return {"input_ids": row[0].ids.tolist(), "labels": np.where(row[0].loss_mask, row[0].ids, -100).tolist()}
     chosen, rejected = (side.ids[side.loss_mask].tolist() for side in row)

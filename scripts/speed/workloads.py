@@ -10,16 +10,15 @@ import numpy as np
 from fctrain.chat.conversation import Preference
 from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.chat.truncation import fit_preference, split_into_windows
-from fctrain.data.rows import ReadOptions, read_rows
-from fctrain.data.rows import Row as FileRow
+from fctrain.data.rows import ReadOptions, Row, read_rows
 from fctrain.data.sources.tools import load_tools
-from fctrain.tree.packing import Row
+from fctrain.tree.packing import SequenceGroup
 
 HERE = Path(__file__).parent
 WINDOW = 8192
 UNSHARED_LENGTH = 4096
 
-Step = list[Row]
+Step = list[SequenceGroup]
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,10 @@ class Workload:
         rng = random.Random(0)
         return [rng.sample(rows, self.rows_per_step) for _ in range(count)]
 
-    def _read(self, path: Path, folder: Path, encoder: Encoder) -> list[Row]:
+    def _read(self, path: Path, folder: Path, encoder: Encoder) -> list[SequenceGroup]:
         reading = ReadOptions(tools=load_tools(str(folder / self.tools)) if self.tools else (), **self.reading)
-        rows: list[Row] = []
-        for item in (row.item for row in read_rows(str(path), reading, encoder.dialect) if isinstance(row, FileRow)):
+        rows: list[SequenceGroup] = []
+        for item in (row.item for row in read_rows(str(path), reading, encoder.dialect) if isinstance(row, Row)):
             if isinstance(item, Preference):
                 rows.append(fit_preference(item, encoder, WINDOW))
             else:
@@ -52,7 +51,7 @@ class Workload:
         return rows
 
 
-def _random_rows(count: int, encoder: Encoder) -> list[Row]:
+def _random_rows(count: int, encoder: Encoder) -> list[SequenceGroup]:
     ids = np.random.default_rng(0).integers(encoder.tokenizer.get_vocab_size(), size=(count, UNSHARED_LENGTH))
     return [(Encoded(row.astype(np.int32), np.arange(UNSHARED_LENGTH) > 0),) for row in ids]
 

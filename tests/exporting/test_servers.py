@@ -19,6 +19,7 @@ from fctrain.data.rows import read_item
 from fctrain.exporting import gguf, weights
 from fctrain.exporting.ollama.modelfile import modelfile
 from fctrain.exporting.targets import Precision
+from fctrain.models.local.adapters import load_with_adapter
 from tests.architectures import ARCHITECTURES, random_model
 from tests.samples import FEED, PARALLEL, call, checked, feeds, result, row, says, tool_of, user
 
@@ -114,7 +115,7 @@ def test_llama_server_reads_the_trained_tokens_and_predicts_as_the_adapter(
             "/completion", json={"prompt": ids, "n_predict": 1, "n_probs": 10, "grammar": 'root ::= "a"'}
         ).json()
     served = {entry["id"]: entry["logprob"] for entry in answer["completion_probabilities"][0]["top_logprobs"]}
-    own = base.with_adapter(adapter).eval()(input_ids=torch.tensor([ids])).logits[0, -1].log_softmax(-1)
+    own = load_with_adapter(base, adapter).eval()(input_ids=torch.tensor([ids])).logits[0, -1].log_softmax(-1)
     assert list(served.values()) == pytest.approx(own[list(served)].tolist(), abs=2e-3)
 
 

@@ -11,6 +11,7 @@ from fctrain.errors import FctrainError
 from fctrain.exporting import gguf, weights
 from fctrain.exporting.serving import serving
 from fctrain.exporting.targets import Precision, Target
+from fctrain.models.local.adapters import load_with_adapter
 from tests.architectures import random_model
 from tests.samples import PARALLEL, checked
 from tests.trainers import read
@@ -27,7 +28,7 @@ def logits(model, base):
 
 
 def error(model, base, adapter):
-    return (logits(model, base) - logits(base.with_adapter(adapter), base)).abs().max()
+    return (logits(model, base) - logits(load_with_adapter(base, adapter), base)).abs().max()
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "llama"])  # untied and tied

@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from fctrain.chat.model import Request
 from fctrain.demo.conversations import demo_conversations
-from fctrain.models.local.generation import LocalModel
+from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.training.trainers import DpoTrainer, SftTrainer
 from fctrain.tree import attention, kernels
 from fctrain.tree.flash import FlashAttention
@@ -130,7 +130,7 @@ def test_a_step_is_as_near_to_plain_float32_as_plain_bfloat16_is(open_tiny, tmp_
 def test_greedy_replies_equal_those_of_transformers(open_tiny):
     requests = [Request(row.before(1)) for row in demo_conversations(12, "test", 0)]
     bases = [open_tiny(tree, device=CUDA) for tree in (True, False)]
-    ours, plain = (LocalModel(base, base.for_generation(None), 12, 10**6).reply(requests) for base in bases)
+    ours, plain = (LocalModel(base, load_for_generation(base, None), 12, 10**6).reply(requests) for base in bases)
     assert ours == plain
 
 

@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM, GPT2Config
 from fctrain.chat.model import Request
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
-from fctrain.models.local.generation import LocalModel
+from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.tree import decoding
 from tests.samples import ONE_CALL, checked
 
@@ -15,7 +15,7 @@ PROMPTS = [
 
 
 def replies(base, requests, budget=100_000):
-    module = base.for_generation(None)
+    module = load_for_generation(base, None)
     if requests[0].temperature:  # so that replies end, at different lengths
         module.lm_head.weight.data[base.encoder.end_of_turn_id] *= 4
     module.generation_config.repetition_penalty = 1.5
@@ -36,7 +36,7 @@ def test_shared_prefix_generation_equals_transformers_at_any_batch_size(open_tin
 
 def test_the_shared_prefix_is_read_once(open_tiny):
     base, read = open_tiny(), []
-    module = base.for_generation(None)
+    module = load_for_generation(base, None)
     module.get_input_embeddings().register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
     ids = base.encoder.encode_prompt(PROMPTS[0])
     decoding.generate(module, [ids] * 5, lambda logits, _: logits.argmax(-1), -1, 3)
@@ -45,12 +45,12 @@ def test_the_shared_prefix_is_read_once(open_tiny):
 
 def test_samples_follow_the_models_distribution(open_tiny):
     base = open_tiny(tree=False)
-    module, prompt = base.for_generation(None), PROMPTS[-1]
+    module, prompt = load_for_generation(base, None), PROMPTS[-1]
     with torch.no_grad():
         logits = module(torch.tensor(base.encoder.encode_prompt(prompt))[None].long()).logits[0, -1]
     likeliest = (logits / 0.2).softmax(-1).max(-1)
     tree = open_tiny()
-    drawn = LocalModel(tree, tree.for_generation(None), 1, 10**6).reply(
+    drawn = LocalModel(tree, load_for_generation(tree, None), 1, 10**6).reply(
         [Request(prompt, 0.2, f"{n}") for n in range(1000)]
     )
     share = sum(reply.text == base.encoder.decode([int(likeliest.indices)]) for reply in drawn) / 1000

@@ -9,7 +9,7 @@ from fctrain.chat.model import Request
 from fctrain.errors import FctrainError, RequestError
 from fctrain.models.remote.openai import OpenAiModel
 from fctrain.models.settings import ModelSettings
-from fctrain.models.specs import Spec, service_of
+from fctrain.models.specs import ModelSpec, service_of
 from tests.samples import ONE_CALL, call, checked, result, row, says, tool_of, user
 from tests.servers import completion, serving
 
@@ -26,7 +26,9 @@ def ask(*answers, prompt=PROMPT, **settings):
     script, waits = iter(answers), Waits()
     with serving(lambda _: answer() if callable(answer := next(script)) else answer) as (url, seen):
         service = replace(
-            service_of(Spec("m", "openai", url), ModelSettings(timeout=30)), closed=waits, **{"retries": 2, **settings}
+            service_of(ModelSpec("m", "openai", url), ModelSettings(timeout=30)),
+            closed=waits,
+            **{"retries": 2, **settings},
         )
         [reply] = OpenAiModel("m", service).reply([Request(prompt)])
     return reply.turn, seen, waits

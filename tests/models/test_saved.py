@@ -10,11 +10,11 @@ import torch
 from fctrain.chat.model import Request
 from fctrain.config.settings import AdapterConfig
 from fctrain.errors import FctrainError
-from fctrain.models.local.base import save_adapter
-from fctrain.models.local.generation import LocalModel
+from fctrain.models.local.adapters import load_with_new_adapter, save_adapter
+from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.saved import find_saved
 from fctrain.models.settings import ModelSettings
-from fctrain.models.specs import Spec, open_chat_model
+from fctrain.models.specs import ModelSpec, open_chat_model
 from tests.samples import ONE_CALL, PARALLEL, case_of, checked, write_rows
 
 REQUESTS = [Request(checked(ONE_CALL).before(1))]
@@ -24,8 +24,8 @@ REQUESTS = [Request(checked(ONE_CALL).before(1))]
 def run(tmp_path_factory, open_tiny, tiny_folder):
     """A run folder in format 1, with a random adapter in the chatml dialect, and that adapter's reply."""
     folder, base = tmp_path_factory.mktemp("run"), open_tiny(dialect="chatml")
-    record = json.loads((Path(__file__).parents[1] / "train" / "format_1" / "run.json").read_text())
-    model = base.with_new_adapter(AdapterConfig.model_validate(record["config"]["adapter"]), 0)
+    record = json.loads((Path(__file__).parents[1] / "training" / "format_1" / "run.json").read_text())
+    model = load_with_new_adapter(base, AdapterConfig.model_validate(record["config"]["adapter"]), 0)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter)
@@ -34,11 +34,11 @@ def run(tmp_path_factory, open_tiny, tiny_folder):
     shutil.copytree(tiny_folder, folder / "base")
     record["config"]["model"]["dialect"], record["fingerprints"]["the model's files"] = "chatml", base.fingerprint()
     (folder / "run.json").write_text(json.dumps(record))
-    return folder, LocalModel(base, base.for_generation(folder / "final"), 8, 10**5).reply(REQUESTS)
+    return folder, LocalModel(base, load_for_generation(base, folder / "final"), 8, 10**5).reply(REQUESTS)
 
 
 def replies(folder, **settings):
-    return open_chat_model(Spec(str(folder)), ModelSettings(8, device="cpu", **settings)).reply(REQUESTS)
+    return open_chat_model(ModelSpec(str(folder)), ModelSettings(8, device="cpu", **settings)).reply(REQUESTS)
 
 
 def test_a_run_its_adapter_and_a_copy_of_that_are_one_model(run, tmp_path):

@@ -13,7 +13,7 @@ from fctrain.demo.tools import DEMO_TOOLBOX
 from fctrain.errors import FctrainError, RequestError
 from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
-from fctrain.models.specs import Spec, open_chat_model, read_spec, served_model, service_of
+from fctrain.models.specs import ModelSpec, open_chat_model, read_spec, served_model, service_of
 from tests.samples import ONE_CALL, PARALLEL, checked
 from tests.servers import completion, minimax_fault, minimax_reply, serving
 
@@ -37,7 +37,7 @@ def ask(kind, *answers, request=Request(PROMPT), timeout=30, **tensors):  # noqa
     """The turn, or the error, and the requests that were sent."""
     script, settings = iter(answers), ModelSettings(timeout=timeout, retries=1)
     with serving(lambda _: answer() if callable(answer := next(script)) else answer) as (url, seen):
-        spec = Spec("m", kind, url)
+        spec = ModelSpec("m", kind, url)
         service = replace(service_of(spec, settings), first_wait=0)
         try:
             if kind == "tfserving":
@@ -170,9 +170,11 @@ def test_a_classifier_that_cannot_be_read_names_the_flag(prediction, flag):
 
 
 def test_specs():
-    assert read_spec("Qwen/Qwen2.5-7B") == Spec("Qwen/Qwen2.5-7B")
-    assert read_spec("openai:qwen2.5:7b@q4") == Spec("qwen2.5:7b@q4", "openai")
-    assert read_spec("glm:a@http://u:p@h/v4#OPENAI_API_KEY") == Spec("a", "glm", "http://u:p@h/v4", "OPENAI_API_KEY")
+    assert read_spec("Qwen/Qwen2.5-7B") == ModelSpec("Qwen/Qwen2.5-7B")
+    assert read_spec("openai:qwen2.5:7b@q4") == ModelSpec("qwen2.5:7b@q4", "openai")
+    assert read_spec("glm:a@http://u:p@h/v4#OPENAI_API_KEY") == ModelSpec(
+        "a", "glm", "http://u:p@h/v4", "OPENAI_API_KEY"
+    )
     for text in ("gpt:4", "openai:", "openai:a#sk-secret"):
         with pytest.raises(FctrainError) as raised:
             read_spec(text)
@@ -180,11 +182,11 @@ def test_specs():
 
 
 def test_the_makers_endpoints_need_a_key(monkeypatch):
-    urls = [service_of(Spec("m", kind), ModelSettings()).url for kind in ("glm", "minimax")]
+    urls = [service_of(ModelSpec("m", kind), ModelSettings()).url for kind in ("glm", "minimax")]
     assert urls == [
         "https://open.bigmodel.cn/api/paas/v4/chat/completions",
         "https://api.minimax.chat/v1/text/chatcompletion_pro?GroupId=42",
     ]
     monkeypatch.delenv("ZHIPUAI_API_KEY")
     with pytest.raises(FctrainError, match="ZHIPUAI_API_KEY"):
-        service_of(Spec("m", "glm"), ModelSettings())
+        service_of(ModelSpec("m", "glm"), ModelSettings())

@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 from transformers import TrainerCallback
 
 from fctrain.errors import FctrainError
+from fctrain.models.local.adapters import load_with_new_adapter
 from fctrain.runs.folder import StageFolder
 from fctrain.training.curriculum import plan_steps
 from fctrain.training.stage import chosen_fall, fit
@@ -87,7 +88,7 @@ def test_nf4_with_an_8_bit_optimizer_resumes_to_the_same_bytes(open_tiny, tmp_pa
 
     def make(base, stage):
         job = job_for(base, stage.checkpoints, [[0], [1], [2], [3]])
-        made.append(kind(base.with_new_adapter(config.adapter, 0), rows, job, settings))
+        made.append(kind(load_with_new_adapter(base, config.adapter, 0), rows, job, settings))
         return made[-1]
 
     stage = interrupted(make, base, tmp_path / "broken", 2)

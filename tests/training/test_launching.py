@@ -105,7 +105,7 @@ from fctrain.cli.main import main
 from fctrain.training.trainers import SftTrainer
 step = SftTrainer.training_step
 def training_step(self, *inputs):
-    if (self.job.processes.rank, self.state.global_step) == (1, 2):
+    if (self.job.distributed.rank, self.state.global_step) == (1, 2):
         weight = self.model.get_decoder().layers[0].mlp.up_proj.base_layer.weight
         print("holds", weight.to_local().numel() / weight.numel(), flush=True)
         os.kill(os.getpid(), signal.SIGKILL)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fctrain.config.compose import RECIPES
-from fctrain.training.memory import GIB, Footprint, training_advice
+from fctrain.training.memory import GIB, MemoryEstimator, training_advice
 from fctrain.tree.packing import TREE, pack
 from scripts.speed.qwen import qwen_7b_config
 from tests.trainers import adapted, random_rows, read, smoke
@@ -82,7 +82,7 @@ def test_the_estimate_counts_what_autograd_keeps(open_tiny):
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         scores = TREE.score(model, rows)
     assert scores.log_probs.requires_grad
-    size, tokens = Footprint.of(model, 4, False, "cpu"), len(pack(rows).tree.tokens)
+    size, tokens = MemoryEstimator.from_model(model, 4, False, "cpu"), len(pack(rows).tree.tokens)
     with_and_without = (size.training_bytes(tokens, "sgd", checkpointing=on) for on in (False, True))
     assert next(with_and_without) > next(with_and_without)
     measured = sum(count for place, count in kept.items() if place not in weights)

@@ -1,47 +1,45 @@
-"""The base model: what a run knows of it, and its weights with an adapter on them."""
+"""Opening a base model: checking its files, choosing its precision, and loading its weights when they are needed."""
 
-import gc
 import hashlib
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.encoder import Encoder
-from fctrain.config.settings import AdapterConfig, ModelConfig
+from fctrain.config.settings import ModelConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
-from fctrain.models.local import special_tokens as markers
+from fctrain.models.local.special_tokens import grow_embeddings
 from fctrain.models.local.tokenizer import model_folder, open_tokenizer
 from fctrain.tree.attention import why_unsupported
 from fctrain.tree.layers import use_tree
 
-_SAMPLED_BYTES = 1 << 20
+_FINGERPRINT_BYTES = 1 << 20  # The fingerprint reads this much from the end of each weights file.
 
 
 @dataclass(frozen=True)
 class BaseLM:
-    name: str  # what an adapter records as its base
+    """A base model whose files have been found and checked. It holds no weights: `load` reads a new copy of them."""
+
+    name: str  # The Hub name or absolute path that an adapter records as its base model.
     folder: Path
     tokenizer: PreTrainedTokenizerBase
     encoder: Encoder
-    window: int
+    window: int  # The most tokens that a sequence may have.
     device: torch.device
     dtype: torch.dtype
-    tree: bool
-    added_tokens: tuple[str, ...]
+    tree: bool  # Whether the model runs on the prefix tree, or on padded batches.
+    added_tokens: tuple[str, ...]  # The dialect's special tokens that the model's own vocabulary lacked.
     quantized: bool = False
 
     def load(self) -> PreTrainedModel:
-        options = {"quantization_config": _nf4(self.dtype)} if self.quantized else {}
+        """Loads the weights onto the device, with room for the added tokens."""
+        options = {"quantization_config": _nf4_config(self.dtype)} if self.quantized else {}
         try:
             model = self.load_from(self.folder, **options)
         except (OSError, SafetensorError) as error:
@@ -52,149 +50,53 @@ class BaseLM:
                 f"The weights of {self.name} do not fit in the GPU's free memory. Free some{advice}."
             ) from error
         for layer in model.modules():
-            if hasattr(layer, "support_avx512bf16_for_cpu"):  # it would repack its weight, and then not train
+            # On such a CPU, bitsandbytes would repack the layer's weight for inference, after which it cannot train.
+            if hasattr(layer, "support_avx512bf16_for_cpu"):
                 layer.support_avx512bf16_for_cpu = False
-        markers.grow_tables(model, len(self.tokenizer))
-        if self.tree:  # the plain path stays all stock code, to be the reference
+        grow_embeddings(model, len(self.tokenizer))
+        if self.tree:  # Without the tree, only the libraries' own code runs, which makes it the tests' reference.
             use_tree(model)
         model.name_or_path = model.config.name_or_path = self.name
         return model
 
     def load_from(self, folder: Path, **options: Any) -> PreTrainedModel:
-        """On a GPU, transformers would by default download kernels from the Hub, and fail without a network."""
+        """Loads the unchanged model in `folder`, on this model's device and in its precision."""
         return AutoModelForCausalLM.from_pretrained(
             folder, dtype=self.dtype, device_map={"": self.device}, use_kernels=False, **options
         )
 
-    def check_adapter(self, adapter: AdapterConfig) -> PeftModel:
-        """Try the adapter on a model that has no weights, which takes no time, and return that."""
+    def build_without_weights(self) -> PreTrainedModel:
+        """Builds the architecture on torch's meta device, which reads no weights and takes no memory."""
         with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder))
-            adapted = self._adapted(model, adapter, [])
-        if not adapter.train_markers and (untrained := self._untrained_markers(model)):
-            raise FctrainError(
-                f"{self.name} was never trained on {', '.join(untrained)}, and LoRA cannot teach it to write them. "
-                "Set adapter.train_markers=true to train their rows, or use the model's instruct version."
-            )
-        return adapted
-
-    def _untrained_markers(self, model: PreTrainedModel) -> list[str]:
-        ids = markers.marker_ids(self.tokenizer, self.encoder.dialect)
-        own = {token: index for token, index in ids.items() if token not in self.added_tokens}
-        return markers.untrained_markers(self.folder, markers.table_names(model), own)
-
-    def with_new_adapter(self, adapter: AdapterConfig, seed: int) -> PeftModel:
-        model = self.load()
-        ids = markers.marker_ids(self.tokenizer, self.encoder.dialect)
-        fresh = [*self.added_tokens, *(self._untrained_markers(model) if adapter.train_markers else ())]
-        torch.manual_seed(seed)
-        adapted = self._adapted(model, adapter, [ids[token] for token in (ids if adapter.train_markers else fresh)])
-        markers.start_rows(adapted, self.tokenizer, fresh)
-        return self._ready(adapted)
-
-    def _adapted(self, model: PreTrainedModel, adapter: AdapterConfig, rows: list[int]) -> PeftModel:
-        targets, tables = adapter.target_modules, markers.table_names(model)
-        config = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=adapter.rank,
-            lora_alpha=adapter.alpha,
-            lora_dropout=adapter.dropout,
-            target_modules=targets if isinstance(targets, str) else list(targets),
-            trainable_token_indices=(rows if len(tables) == 1 else dict.fromkeys(tables, rows)) if rows else None,
-        )
-        try:
-            adapted = get_peft_model(model, config)
-        except ValueError as error:
-            raise FctrainError(f"adapter.target_modules does not fit {self.name}: {error}") from error
-        if not rows and not isinstance(adapted.get_output_embeddings(), torch.nn.Linear):
-            raise FctrainError("adapter.target_modules must not name the output head.")
-        return adapted
-
-    def with_adapter(self, folder: Path) -> PeftModel:
-        return self._ready(PeftModel.from_pretrained(self.load(), folder, is_trainable=True, torch_device="cpu"))
-
-    def _ready(self, model: PeftModel) -> PeftModel:
-        if not hasattr(head := model.get_output_embeddings(), "bias"):  # TRL asks PEFT's wrapper of trained rows for it
-            head.bias = head.token_adapter.base_layer.bias
-        return model
-
-    def for_generation(self, adapter: Path | None) -> torch.nn.Module:
-        model = self.with_adapter(adapter) if adapter else self.load()
-        # Merging is faster, but in 16 or 4 bits it would round away a DPO round's small update.
-        if adapter and self.dtype == torch.float32 and not self.quantized:
-            model = model.merge_and_unload()
-        if self.device.type == "cpu":
-            _store_by_column(model)
-        return model.eval()
+            return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder))
 
     def fingerprint(self) -> str:
-        """Hashes the vocabulary, and the end of each weights file: enough to notice a swap, without reading it all."""
+        """Hashes the vocabulary and the end of each weights file, which tells models apart without reading them all."""
         digest = hashlib.sha256(repr(sorted(self.tokenizer.get_vocab().items())).encode())
         for path in sorted([*self.folder.glob("*.safetensors"), *self.folder.glob("pytorch_model*.bin")]):
             with path.open("rb") as file:
-                file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
+                file.seek(max(0, path.stat().st_size - _FINGERPRINT_BYTES))
                 digest.update(file.read())
         return digest.hexdigest()
 
 
-def _nf4(dtype: torch.dtype) -> BitsAndBytesConfig:
-    return BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
-    )
+def open_model(
+    config: ModelConfig, device: torch.device, *, tree: bool, weights: bool = True, dtype: torch.dtype | None = None
+) -> BaseLM:
+    """Finds or downloads a model's files and checks them, without loading the weights.
 
-
-def _store_by_column(model: torch.nn.Module) -> None:
-    """On a CPU, the product of a few rows and a weight matrix is about twice as fast with this layout."""
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous().T, requires_grad=False)
-
-
-def save_adapter(model: PeftModel, folder: Path) -> None:
-    config = model.peft_config["default"]
-    if isinstance(config.target_modules, set):  # or the file's bytes would depend on the process's hash seed
-        config.target_modules = sorted(config.target_modules)
-    model.save_pretrained(folder, save_embedding_layers=False)
-    (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
-
-
-def free_memory() -> None:
-    """A model is part of reference cycles, as with its trainer, and must be gone before the next one is loaded."""
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
-@contextmanager
-def if_out_of_memory(work: str, advice: str) -> Iterator[None]:
-    """Only CUDA's allocator has an error class of its own. cuBLAS and the CPU's raise a plain RuntimeError."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not re.search("out of memory|ALLOC_FAILED|can't allocate memory", str(error)):
-            raise
-        raise FctrainError(f"{work} ran out of memory. {advice}") from error
-
-
-def _dtype(setting: str, device: torch.device) -> torch.dtype:
-    if setting in ("auto", "fastest") and device.type == "cuda":
-        halved = torch.cuda.is_bf16_supported(including_emulation=False)
-    elif setting == "fastest":  # without these instructions, bfloat16 is many times slower than float32
-        halved = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    else:
-        halved = setting == "bfloat16"
-    return torch.bfloat16 if halved else torch.float32
-
-
-def open_model(config: ModelConfig, device: torch.device, *, tree: bool, weights: bool = True) -> BaseLM:
-    """Fetch and check a model's files. No weights are loaded yet."""
+    `tree` asks for the prefix tree, which is used if it supports the architecture. With `weights=False`, the weights
+    are not downloaded either. `dtype` replaces `config.dtype`, for a caller that has already resolved it.
+    """
     dialect = DIALECTS[config.dialect]
-    tokenizer, added = open_tokenizer(config.name, config.revision, dialect)
+    tokenizer, added_tokens = open_tokenizer(config.name, config.revision, dialect)
     folder = model_folder(config.name, config.revision, weights=weights)
     try:
         architecture = AutoConfig.from_pretrained(folder)
     except (OSError, ValueError) as error:
         raise FctrainError(f"{config.name} is not a model that transformers can load: {error}") from error
-    if config.max_length > (limit := getattr(architecture, "max_position_embeddings", config.max_length)):
+    limit = getattr(architecture, "max_position_embeddings", config.max_length)
+    if config.max_length > limit:
         raise FctrainError(
             f"{config.name} reads at most {limit} tokens. Set model.max_length={limit}, or --max-length, to no more."
         )
@@ -208,8 +110,29 @@ def open_model(config: ModelConfig, device: torch.device, *, tree: bool, weights
         encoder=Encoder(dialect, tokenizer.backend_tokenizer),
         window=config.max_length,
         device=device,
-        dtype=_dtype(config.dtype, device),
+        dtype=dtype or resolve_dtype(config.dtype, device),
         tree=tree,
-        added_tokens=tuple(added),
+        added_tokens=tuple(added_tokens),
         quantized=config.quantization is not None,
+    )
+
+
+def resolve_dtype(setting: str, device: torch.device) -> torch.dtype:
+    """Returns the precision, bfloat16 or float32, that a `model.dtype` setting means on this device.
+
+    `auto` and `fastest` both choose bfloat16 on a GPU that supports it. On a CPU, `auto` chooses float32, and `fastest`
+    chooses bfloat16 if the CPU has instructions for it, without which bfloat16 is many times slower.
+    """
+    if setting in ("auto", "fastest") and device.type == "cuda":
+        use_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif setting == "fastest":
+        use_bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    else:
+        use_bfloat16 = setting == "bfloat16"
+    return torch.bfloat16 if use_bfloat16 else torch.float32
+
+
+def _nf4_config(dtype: torch.dtype) -> BitsAndBytesConfig:
+    return BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
     )

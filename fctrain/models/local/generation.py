@@ -14,6 +14,7 @@ from fctrain.chat.encoder import Encoder, TokenIds
 from fctrain.chat.model import Reply, Request, Usage, reply_of
 from fctrain.chat.truncation import fit_prompt
 from fctrain.errors import RequestError
+from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
 from fctrain.tree import decoding
 
@@ -45,6 +46,24 @@ class LocalModel:
                 replies[index] = replace(reply, usage=Usage(None, len(prompts[index]) + len(output), len(output)))
             self.on_replies(len(batch))
         return [replies[index] for index in range(len(requests))]
+
+
+def load_for_generation(base: BaseLM, adapter: Path | None) -> torch.nn.Module:
+    """Loads the base model, with an adapter if one is given, in the form that generates fastest."""
+    model = load_with_adapter(base, adapter) if adapter else base.load()
+    # Merging the adapter is faster, but in 16 or 4 bits it would round away a DPO round's small update.
+    if adapter and base.dtype == torch.float32 and not base.quantized:
+        model = model.merge_and_unload()
+    if base.device.type == "cpu":
+        _store_weights_by_column(model)
+    return model.eval()
+
+
+def _store_weights_by_column(model: torch.nn.Module) -> None:
+    """Stores linear weights in column-major order, in which a CPU multiplies a small batch about twice as fast."""
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous().T, requires_grad=False)
 
 
 def _stopping(pick: decoding.Pick, encoder: Encoder) -> decoding.Pick:

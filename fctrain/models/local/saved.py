@@ -14,7 +14,7 @@ from fctrain.config.settings import TINY_MODEL, ModelConfig
 from fctrain.errors import FctrainError
 from fctrain.files import read_json
 from fctrain.models.local.base import BaseLM, open_model
-from fctrain.models.local.generation import LocalModel
+from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.tokenizer import model_folder
 from fctrain.models.settings import ModelSettings
 from fctrain.runs.record import MODEL_FILES, RECORD, RunRecord, read_record, run_of
@@ -31,7 +31,7 @@ class SavedModel:
     folder: Path | None = None
 
     def load(self) -> LocalModel:
-        module = self.base.for_generation(self.adapter)
+        module = load_for_generation(self.base, self.adapter)
         limits = self.settings.max_new_tokens, self.settings.generation_tokens
         return LocalModel(self.base, module, *limits, folder=self.folder)
 

@@ -15,7 +15,7 @@ import httpx
 
 from fctrain.chat import strict_json
 from fctrain.errors import FctrainError, RequestError
-from fctrain.models.remote.errors import Fault, Remedy, fault_in
+from fctrain.models.remote.errors import RetryPolicy, ServerFailure, fault_in
 
 LONGEST_WAIT = 120.0
 LONGEST_MESSAGE = 300
@@ -43,7 +43,7 @@ class Service:
     def post(self, body: Mapping[str, Any]) -> tuple[dict[str, Any], float]:
         """The answer, and the seconds that its own try took."""
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
-        wait, fault, reached = 0.0, Fault(Remedy.RETRY, "the work was stopped"), True
+        wait, fault, reached = 0.0, ServerFailure(RetryPolicy.RETRY, "the work was stopped"), True
         for attempt in range(self.retries + 1):
             if self.closed.wait(wait):
                 break
@@ -55,27 +55,29 @@ class Service:
                 raise FctrainError(f"{self.address} is not an http or https address.") from error
             except httpx.RequestError as error:
                 reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                fault = Fault(Remedy.RETRY, f"{type(error).__name__}: {error}")
+                fault = ServerFailure(RetryPolicy.RETRY, f"{type(error).__name__}: {error}")
                 continue
             answer, reached = strict_json.parsed(response.text), True
             if not (found := fault_in(response.status_code, answer, response.text)):
                 return answer, time.perf_counter() - started
             fault, wait = found, max(wait, _retry_after(response))
-            if fault.remedy != Remedy.RETRY:
+            if fault.remedy != RetryPolicy.RETRY:
                 break
             if wait > LONGEST_WAIT:  # an earlier try would defy the server
-                fault = Fault(Remedy.RETRY, f"the server asks for a pause of {wait:.0f} s. {fault.message}")
+                fault = ServerFailure(
+                    RetryPolicy.RETRY, f"the server asks for a pause of {wait:.0f} s. {fault.message}"
+                )
                 break
         raise self._error(fault, reached)
 
-    def _error(self, fault: Fault, reached: bool) -> FctrainError:
+    def _error(self, fault: ServerFailure, reached: bool) -> FctrainError:
         message = fault.message.replace(self.key, "[key]") if self.key else fault.message
         message = " ".join(message.split())[:LONGEST_MESSAGE]
         if not reached:
             return FctrainError(f"Cannot reach {self.address}: {message}. Check the address, and that the server runs.")
-        if fault.remedy == Remedy.STOP:
+        if fault.remedy == RetryPolicy.STOP:
             return FctrainError(f"{self.address} refuses: {message}")
-        return RequestError(message, retryable=fault.remedy == Remedy.RETRY)
+        return RequestError(message, retryable=fault.remedy == RetryPolicy.RETRY)
 
 
 def key_from(variable: str) -> str:
