@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from fctrain.chat.conversation import Conversation, ToolSpec
 from fctrain.errors import FctrainError
-from fctrain.tools.relevance import WordIndex
+from fctrain.tools.relevance import Bm25Index
 from fctrain.tools.schema import no_such_tool
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Router:
         check_groups(groups := groups or {}, tools)
         self._tools, self._limit, self._embed = tools, limit, embed
         labels = [" ".join(group for group, names in groups.items() if tool.name in names) for tool in tools]
-        self._words = WordIndex(tools, labels)
+        self._words = Bm25Index(tools, labels)
         self._vectors = embed([f"{tool.name}: {tool.description}" for tool in tools]) if embed else None
         self._groups = [{place for place, tool in enumerate(tools) if tool.name in names} for names in groups.values()]
         self._groups += [{place} for place in range(len(tools)) if groups and not any(place in g for g in self._groups)]
@@ -51,7 +51,7 @@ class Router:
     def _by_group(self, scores: Sequence[float], request: str) -> set[int]:
         """The group of the best tool, and another if the request has words that only that one answers to."""
         best = next(group for group in self._groups if scores.index(max(scores)) in group)
-        rest = self._words.scores(request, settled=best)
+        rest = self._words.scores(request, ignore_terms_of=best)
         second = next(group for group in self._groups if rest.index(max(rest)) in group)
         return best | second if max(rest) > SECOND_GROUP_SHARE * max(self._words.scores(request)) else best
 

@@ -1,4 +1,5 @@
-# The demo toolbox's phrasebook. Of every seven entries in a list, the fourth goes to validation and the seventh to test.
+# The phrasebook of the demo tools. Of every seven entries in a list, the fourth goes to the validation split and the
+# seventh to the test split. Stored runs hold a fingerprint of the rows that it makes, so the rows must not change.
 answered: 0.2
 
 plots:

@@ -1,4 +1,4 @@
-"""A second group of demo tools. Like the first it is offline and changes nothing: no mail is sent."""
+"""Three more demo tools, for an office desk. They work offline and change nothing, so no mail is sent."""
 
 import random
 import re

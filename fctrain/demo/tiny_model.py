@@ -14,13 +14,16 @@ from fctrain.tools.toolbox import specs_of
 
 
 def save_tiny_model(folder: Path) -> None:
-    """Always the same model, so that one run's adapter fits another's."""
-    learner = Qwen2Tokenizer().backend_tokenizer
-    learner.train_from_iterator(
+    """Write the tiny model and its tokenizer to a folder.
+
+    The weights are the same every time, so an adapter from one run can be loaded in another.
+    """
+    bpe = Qwen2Tokenizer().backend_tokenizer
+    bpe.train_from_iterator(
         [QWEN.render(Conversation((User(""),), specs_of(DEMO_TOOLBOX))).text],
         trainers.BpeTrainer(vocab_size=700, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False),
     )
-    learned = json.loads(learner.to_str())["model"]
+    learned = json.loads(bpe.to_str())["model"]
     tokenizer = Qwen2Tokenizer(vocab=learned["vocab"], merges=list(map(tuple, learned["merges"])))
     tokenizer.add_tokens(list(QWEN.turn_tokens), special_tokens=True)
     tokenizer.add_tokens(list(QWEN.call_tags))

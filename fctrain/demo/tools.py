@@ -1,10 +1,14 @@
-"""The demo toolbox. It is offline and changes nothing: each answer is made up from a hash of the arguments."""
+"""The demo tools. They work offline and change nothing: each result is made up from a hash of the arguments.
+
+The docstrings below are part of the tools' schemas, and so of the `demo` training data. Changing one changes the data's
+fingerprint, and stored runs would no longer continue.
+"""
 
 import datetime
 import random
 from typing import Any, Literal
 
-from fctrain.tools.arithmetic import evaluate
+from fctrain.tools.arithmetic import evaluate_arithmetic
 from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox
 
@@ -31,7 +35,7 @@ def get_air_quality(city: str) -> dict[str, Any]:
 @tool
 def calculate(expression: str) -> dict[str, Any]:
     """Work out arithmetic, such as 2 * 3."""
-    return {"result": evaluate(expression)}
+    return {"result": evaluate_arithmetic(expression)}
 
 
 @tool

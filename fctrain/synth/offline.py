@@ -16,7 +16,7 @@ from fctrain.synth.negatives import near_misses
 from fctrain.synth.phrasebook import Phrasebook, Plot, Request, Step, Trouble
 from fctrain.synth.plots import derived_plots, kind_of, lack_of
 from fctrain.synth.slots import Slots, Split, share_of
-from fctrain.tools.arithmetic import evaluate
+from fctrain.tools.arithmetic import evaluate_arithmetic
 from fctrain.tools.failures import TIMED_OUT
 from fctrain.tools.toolbox import Toolbox, ToolError, invalid_call_result
 
@@ -114,7 +114,7 @@ class Author:
             slots["result"] = slots["results"][0]
         for name, formula in request.compute.items():
             try:
-                slots[name] = evaluate(slots.text(formula))
+                slots[name] = evaluate_arithmetic(slots.text(formula))
             except ToolError as error:
                 raise RowError("not_computable", f"{slots.text(formula)}: {error}") from error
         if request.reply:

@@ -1,1 +1,1 @@
-"""Tool schemas, the @tool decorator, the executor and the demo toolbox."""
+"""Tools: defining them, validating and running calls, linting definitions, and comparing tools by their words."""

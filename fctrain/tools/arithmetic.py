@@ -1,4 +1,4 @@
-"""The demo calculator: arithmetic on a syntax tree, with no `eval`."""
+"""Evaluates arithmetic without `eval`, for the demo calculator and for a phrasebook's `compute` formulas."""
 
 import ast
 import math
@@ -24,29 +24,32 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 
 
-def evaluate(expression: str) -> float:
+def evaluate_arithmetic(expression: str) -> float:
+    """Return the value of an expression such as `2 * (3 + 4)`. Raises ToolError for anything but arithmetic."""
     if len(expression) > MAX_LENGTH:
         raise ToolError(f"the expression is longer than {MAX_LENGTH} characters")
     try:
-        value = _value(ast.parse(expression.strip().replace("^", "**"), mode="eval").body)
+        value = _evaluate_node(ast.parse(expression.strip().replace("^", "**"), mode="eval").body)
     except (SyntaxError, ValueError) as error:
         raise ToolError("use only numbers, brackets and + - * / // % **", retryable=True) from error
     except ZeroDivisionError as error:
         raise ToolError("division by zero") from error
+    # Twelve significant digits hide rounding errors, so that 0.1 + 0.2 is 0.3.
     return value if isinstance(value, int) else float(f"{value:.12g}")
 
 
-def _value(node: ast.expr) -> float:
+def _evaluate_node(node: ast.expr) -> float:
     match node:
         case ast.Constant(int(value) | float(value)) if not isinstance(value, bool):
             result = value
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-            result = _OPERATORS[type(op)](_value(operand))
+            result = _OPERATORS[type(op)](_evaluate_node(operand))
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            a, b = _value(left), _value(right)
-            if isinstance(op, ast.Pow) and a and b * math.log10(abs(a)) > MAX_DIGITS:
+            left_value, right_value = _evaluate_node(left), _evaluate_node(right)
+            # The size of a power is checked first, because computing 9 ** 9 ** 9 would take hours.
+            if isinstance(op, ast.Pow) and left_value and right_value * math.log10(abs(left_value)) > MAX_DIGITS:
                 raise ToolError(f"the power has more than {MAX_DIGITS} digits")
-            result = _OPERATORS[type(op)](a, b)
+            result = _OPERATORS[type(op)](left_value, right_value)
         case _:
             raise ValueError(node)
     if isinstance(result, complex) or not abs(result) <= 10**MAX_DIGITS:

@@ -1,4 +1,7 @@
-"""Running a function on a thread that can be abandoned. An executor's threads would keep the process from ending."""
+"""Runs a function on a daemon thread.
+
+A tool that hangs must not keep the process from exiting, which it would on a `ThreadPoolExecutor`.
+"""
 
 import contextvars
 import threading
@@ -10,12 +13,13 @@ R = TypeVar("R")
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:
+    """Start `work` on a new thread that sees the caller's context variables, and return a future of its result."""
     future: Future[R] = Future()
 
     def run() -> None:
         try:
             future.set_result(work())
-        except BaseException as error:  # noqa: BLE001 (it is raised again where the result is asked for)
+        except BaseException as error:  # noqa: BLE001 (future.result() raises it again)
             future.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()

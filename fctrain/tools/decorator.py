@@ -1,4 +1,4 @@
-"""`@tool`: a schema from a function's type hints and docstring."""
+"""The `@tool` decorator, which builds a JSON Schema from a function's type hints and docstring."""
 
 import inspect
 from collections.abc import Callable
@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 @dataclass
 class Tool(Generic[P, R]):
-    """A function with a schema. Calling it calls the function."""
+    """A function that `@tool` has given a schema. It can still be called like the plain function."""
 
     _function: Callable[P, R]
     _spec: ToolSpec
@@ -26,7 +26,7 @@ class Tool(Generic[P, R]):
 
     @property
     def schema(self) -> dict[str, Any]:
-        """The tool's definition, as OpenAI's `tools` list takes it."""
+        """The tool's definition, in the format of an entry in OpenAI's `tools` list."""
         return self._spec.definition
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -34,7 +34,11 @@ class Tool(Generic[P, R]):
 
 
 def tool(function: Callable[P, R]) -> Tool[P, R]:
-    """Make a sync or async function a tool. Every parameter needs a type hint."""
+    """Turn a sync or async function into a tool that a model can call.
+
+    The tool takes its name from the function, its description from the docstring, and its parameters from the type
+    hints. Raises TypeError if a parameter has no type hint or cannot be passed by name.
+    """
     docstring = docstring_parser.parse(inspect.getdoc(function) or "")
     arguments = _arguments_model(function)
     parameters = _inline_definitions(arguments.model_json_schema(schema_generator=_WithoutTitles))
@@ -46,12 +50,13 @@ def tool(function: Callable[P, R]) -> Tool[P, R]:
         "description": _one_line(docstring.description or ""),
         "parameters": {"type": "object", **parameters},
     }
-    made = Tool(function, ToolSpec.of({"type": "function", "function": definition}), arguments)
-    update_wrapper(made, function, updated=())
-    return made
+    decorated = Tool(function, ToolSpec.of({"type": "function", "function": definition}), arguments)
+    update_wrapper(decorated, function, updated=())
+    return decorated
 
 
 def _arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
+    """Build the pydantic model that gives the function its schema and converts its arguments to the hinted types."""
     hints = get_type_hints(function, include_extras=True)
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
@@ -60,14 +65,17 @@ def _arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
         if name not in hints:
             raise TypeError(f"{function.__name__}: the parameter {name} needs a type hint")
         default = ... if parameter.default is parameter.empty else parameter.default
-        # Under its own name a parameter such as `json` or `copy` would clash with pydantic's attributes.
+        # The prefix keeps a parameter named `json` or `copy` from clashing with pydantic's own attributes.
         fields[f"argument_{name}"] = (hints[name], default if isinstance(default, type(Field())) else Field(default))
     config = ConfigDict(alias_generator=lambda field: field.removeprefix("argument_"))
     return create_model(function.__name__, __config__=config, **fields)
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    """Titles repeat the names, and the model would read them in every prompt."""
+    """Generates a schema that has no `title` keys and keeps the parameters in their declared order.
+
+    A title only repeats the parameter's name, and would cost tokens in every prompt.
+    """
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -77,24 +85,24 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 def _inline_definitions(schema: dict[str, Any]) -> dict[str, Any]:
-    """Put nested models and enums where they are used. Only a recursive one stays behind a `$ref`."""
+    """Replace each `$ref` to a nested model or enum with its definition. A recursive model keeps its `$ref`."""
     definitions = schema.pop("$defs", {})
     for definition in (schema, *definitions.values()):
         definition.pop("title", None)
     recursive = set()
 
-    def inline(node: Any, inside: tuple[str, ...]) -> Any:
+    def inline(node: Any, enclosing: tuple[str, ...]) -> Any:
         if isinstance(node, list):
-            return [inline(item, inside) for item in node]
+            return [inline(item, enclosing) for item in node]
         if not isinstance(node, dict):
             return node
         if "$ref" not in node:
-            return {key: inline(value, inside) for key, value in node.items()}
+            return {key: inline(value, enclosing) for key, value in node.items()}
         name = node["$ref"].removeprefix("#/$defs/")
-        if name in inside:
+        if name in enclosing:
             recursive.add(name)
             return node
-        return inline(definitions[name], (*inside, name)) | {key: node[key] for key in node if key != "$ref"}
+        return inline(definitions[name], (*enclosing, name)) | {key: node[key] for key in node if key != "$ref"}
 
     inlined = inline(schema, ())
     return inlined | {"$defs": definitions} if recursive else inlined

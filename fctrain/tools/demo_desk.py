@@ -1,3 +1,3 @@
-"""The released name of `fctrain.demo.desk_tools`, which commands and programs may still use."""
+"""The released name of `fctrain.demo.desk_tools`. It keeps old commands and imports working."""
 
 from fctrain.demo.desk_tools import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""How a failure is told to a model: its kind, what happened, and whether trying again can help."""
+"""Builds the JSON result that tells a model why a call failed, and whether a retry can help."""
 
 from contextlib import suppress
 from http.client import responses
@@ -6,46 +6,58 @@ from urllib.error import HTTPError
 
 from fctrain.chat import strict_json
 
-LONGEST_BODY = 300
+MAX_BODY_CHARS = 300
 
-# The classes of the standard library, httpx, requests and aiohttp, by name, since a team may use any of them.
+# Exception classes of the standard library, httpx, requests and aiohttp. Matching by name avoids importing them.
 _TIMEOUTS = {"TimeoutError", "TimeoutException", "Timeout"}
 _LOST_CONNECTIONS = {"ConnectionError", "NetworkError", "RemoteProtocolError", "URLError", "ClientConnectionError"}
 
 
-def error_result(kind: str, message: str, *, retryable: bool) -> str:
-    whole_characters = message.encode(errors="backslashreplace").decode()
-    return strict_json.dumps({"error": {"type": kind, "message": whole_characters, "retryable": retryable}})
+def error_result(error_type: str, message: str, *, retryable: bool) -> str:
+    """Return `{"error": {"type", "message", "retryable"}}` as JSON text."""
+    # A lone surrogate in an exception's message could not be encoded as UTF-8 later.
+    message = message.encode(errors="backslashreplace").decode()
+    return strict_json.dumps({"error": {"type": error_type, "message": message, "retryable": retryable}})
 
 
 TIMED_OUT = error_result("timeout", "the tool did not answer in time", retryable=True)
 
 
 def is_error_result(result: str) -> bool:
-    """`{"error": null, "data": …}` is how many tools report success."""
-    return isinstance(value := strict_json.parsed(result), dict) and bool(value.get("error"))
+    """Whether a tool's result is a JSON object whose `error` is set. Many tools report success as `"error": null`."""
+    value = strict_json.parsed(result)
+    return isinstance(value, dict) and bool(value.get("error"))
 
 
 def result_of_exception(error: BaseException) -> str:
+    """Turn an exception that a tool raised into an `http_error`, `timeout` or `exception` result."""
     if status := _http_status(error):
-        # The exception's own text has the URL, which may hold a key.
-        message = ": ".join(filter(None, [f"HTTP {status} {responses.get(status, '')}".strip(), _http_body(error)]))
-        passing = status in (408, 425, 429) or (status >= 500 and status not in (501, 505))
-        return error_result("http_error", message, retryable=passing)
-    classes = {kind.__name__ for kind in type(error).__mro__}
-    if classes & _TIMEOUTS:
+        # The exception's own message is left out, because it quotes the URL, which may contain an API key.
+        message = f"HTTP {status} {responses.get(status, '')}".strip()
+        if body := _http_body(error):
+            message += f": {body}"
+        retryable = status in (408, 425, 429) or (status >= 500 and status not in (501, 505))
+        return error_result("http_error", message, retryable=retryable)
+    class_names = {base.__name__ for base in type(error).__mro__}
+    if class_names & _TIMEOUTS:
         return TIMED_OUT
-    return error_result("exception", f"{type(error).__name__}: {error}", retryable=bool(classes & _LOST_CONNECTIONS))
+    lost_connection = bool(class_names & _LOST_CONNECTIONS)
+    return error_result("exception", f"{type(error).__name__}: {error}", retryable=lost_connection)
 
 
 def _http_status(error: BaseException) -> int | None:
-    holders = (getattr(error, "response", None), error)
-    found = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
-    return next((int(status) for status in found if isinstance(status, int) and 400 <= status < 600), None)
+    """Find a 4xx or 5xx status on the exception or its response. Each HTTP library keeps it in a different place."""
+    for holder in (getattr(error, "response", None), error):
+        for attribute in ("status_code", "status"):
+            status = getattr(holder, attribute, None)
+            if isinstance(status, int) and 400 <= status < 600:
+                return int(status)
+    return None
 
 
 def _http_body(error: BaseException) -> str:
-    with suppress(AttributeError, OSError, RuntimeError, ValueError):  # it has none, or a stream that is closed
+    """Return the start of the response's body on one line, or "" if there is no body or its stream is closed."""
+    with suppress(AttributeError, OSError, RuntimeError, ValueError):
         body = error.read(4096).decode(errors="replace") if isinstance(error, HTTPError) else error.response.text  # type: ignore[attr-defined]
-        return " ".join(str(body).split())[:LONGEST_BODY]
+        return " ".join(str(body).split())[:MAX_BODY_CHARS]
     return ""

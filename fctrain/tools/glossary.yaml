@@ -1,4 +1,4 @@
-# For routing: English words that tools are described with, and the Chinese words that ask for the same.
+# The router's glossary. Each key holds English words that describe tools, and its value holds their Chinese equivalents.
 {
   add create: 添加 新增 新建 创建 加到 加入 加个, delete remove: 删除 删掉 移除, update change: 更新 修改 更改 改成,
   cancel: 取消 撤销, search find: 搜索 查找 搜一 找一 找到, send: 发送 发给 发一 发个 发封 寄, read: 读, list: 列表 列出 清单,

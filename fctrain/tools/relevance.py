@@ -1,7 +1,7 @@
-"""How well each tool fits a request: BM25 over the words of its name, description and parameters.
+"""Ranks tools against a request with BM25, over the words of each tool's name, description and parameters.
 
-English words are stemmed. Chinese has no spaces, so its characters and their pairs stand for words. A glossary adds the
-English for common Chinese words on both sides, so a request in one language can find a tool described in the other.
+English words are stemmed. Chinese has no spaces, so single characters and adjacent pairs are used as terms. A glossary
+adds English terms for common Chinese words, so a request in one language can find a tool described in the other.
 """
 
 import math
@@ -13,45 +13,50 @@ from typing import Any
 
 from fctrain.chat.conversation import ToolSpec
 from fctrain.files import read_yaml
-from fctrain.tools.similarity import GRAMMAR, split_words
+from fctrain.tools.similarity import STOP_WORDS, split_words
 
-SATURATION, LENGTH_SHARE = 1.5, 0.75  # BM25's k1 and b
-NAME_WEIGHT = 2
+BM25_K1 = 1.5
+BM25_B = 0.75
+NAME_WEIGHT = 2  # a term in the tool's name counts this many times
 
-_SKIPPED = frozenset([*GRAMMAR.split(), *"的和与或请我你在了是吗呢吧帮把一下个"])
+_SKIPPED = frozenset([*STOP_WORDS.split(), *"的和与或请我你在了是吗呢吧帮把一下个"])
 
 
-class WordIndex:
+class Bm25Index:
+    """A BM25 index in which each tool is one document.
+
+    score(tool) = sum over the request's terms of  idf(term) * tf / (tf + k1 * (1 - b + b * length / mean length))
+    """
+
     def __init__(self, tools: Sequence[ToolSpec], labels: Sequence[str]) -> None:
-        """A tool's label, such as its group's name, counts as part of its description."""
-        documents = [
-            Counter(
-                terms(tool.name) * NAME_WEIGHT + terms(" ".join([label, tool.description, *_prose(tool.parameters)]))
-            )
-            for tool, label in zip(tools, labels, strict=True)
-        ]
-        usual_length = sum(document.total() for document in documents) / len(documents) or 1
-        self._count = len(tools)
-        self._weights: dict[str, dict[int, float]] = defaultdict(dict)  # by term, and by the tool's place
-        for place, document in enumerate(documents):
-            damping = SATURATION * (1 - LENGTH_SHARE + LENGTH_SHARE * document.total() / usual_length)
+        """`labels` holds extra text to index for each tool, such as the name of its group."""
+        documents = []
+        for tool, label in zip(tools, labels, strict=True):
+            text = " ".join([label, tool.description, *_schema_texts(tool.parameters)])
+            documents.append(Counter(terms(tool.name) * NAME_WEIGHT + terms(text)))
+        mean_length = sum(document.total() for document in documents) / len(documents) or 1
+        self._tool_count = len(tools)
+        self._weights: dict[str, dict[int, float]] = defaultdict(dict)  # term -> tool index -> weight
+        for index, document in enumerate(documents):
+            damping = BM25_K1 * (1 - BM25_B + BM25_B * document.total() / mean_length)
             for term, count in document.items():
-                self._weights[term][place] = count / (count + damping)
+                self._weights[term][index] = count / (count + damping)
 
-    def scores(self, request: str, settled: Collection[int] = ()) -> list[float]:
-        """The words of the tools at the `settled` places do not count."""
-        scores = [0.0] * self._count
+    def scores(self, request: str, ignore_terms_of: Collection[int] = ()) -> list[float]:
+        """Score each tool against the request, skipping terms found in the tools at the indices `ignore_terms_of`."""
+        scores = [0.0] * self._tool_count
         for term in dict.fromkeys(terms(request)):
-            having = self._weights.get(term, {})
-            if any(place in having for place in settled):
+            weights = self._weights.get(term, {})
+            if any(index in weights for index in ignore_terms_of):
                 continue
-            rarity = math.log(1 + (self._count - len(having) + 0.5) / (len(having) + 0.5))
-            for place, weight in having.items():
-                scores[place] += rarity * weight
+            idf = math.log(1 + (self._tool_count - len(weights) + 0.5) / (len(weights) + 0.5))
+            for index, weight in weights.items():
+                scores[index] += idf * weight
         return scores
 
 
 def terms(text: str) -> list[str]:
+    """Split a text into search terms: English stems, Chinese characters and their pairs, and glossary translations."""
     found = []
     for word in split_words(text):
         if not word.isascii():
@@ -64,22 +69,24 @@ def terms(text: str) -> list[str]:
 
 @lru_cache(maxsize=65536)
 def _stem(word: str) -> str:
-    import snowballstemmer  # it loads every language, which the commands that route nothing need not wait for
+    import snowballstemmer  # imported late, because it is slow to load and most commands do not route
 
     return snowballstemmer.stemmer("english").stemWord(word)  # a stemmer has state, so threads cannot share one
 
 
 @cache
 def _glossary() -> list[tuple[str, str]]:
+    """Return the glossary as (Chinese word, English word) pairs."""
     entries = read_yaml(Path(__file__).with_name("glossary.yaml"))
     return [(zh, en) for english, chinese in entries.items() for zh in chinese.split() for en in english.split()]
 
 
-def _prose(schema: Any) -> Iterator[str]:
-    """The names, descriptions and choices in a schema."""
+def _schema_texts(schema: Any) -> Iterator[str]:
+    """Yield every parameter name, description and enum value in a schema."""
     if not isinstance(schema, dict):
         return
     yield from (str(text) for text in (schema.get("description", ""), *schema.get("enum", ())))
-    yield from (properties := schema.get("properties", {}))
+    properties = schema.get("properties", {})
+    yield from properties
     for inner in (*properties.values(), schema.get("items"), *schema.get("anyOf", ())):
-        yield from _prose(inner)
+        yield from _schema_texts(inner)

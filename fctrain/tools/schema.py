@@ -1,4 +1,4 @@
-"""Checking a call against its tool's JSON Schema, with messages that a model can act on."""
+"""Validates tool schemas and calls' arguments, with error messages that a model can act on."""
 
 import json
 import re
@@ -18,9 +18,10 @@ from fctrain.chat.conversation import ToolCall, ToolSpec
 
 JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
-# Named, so that a verdict does not depend on which optional format packages are installed.
+# Only `date` is checked, so that a verdict does not depend on which optional format packages are installed.
 _FORMATS = FormatChecker(["date"])
 _LOCAL_REF = re.compile(r'"\$ref": "#(/[^"\\]*)"')
+# A schema with one of these keywords may allow arguments that its `properties` do not list.
 _OPEN_ENDED = {"additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if"}
 _TYPE_NAMES = {"integer": "an integer", "array": "an array", "object": "an object", "null": "null"}
 
@@ -30,33 +31,38 @@ def find_tool(tools: Sequence[ToolSpec], name: str) -> ToolSpec | None:
 
 
 def parameters_of(tools: Sequence[ToolSpec], name: str) -> dict[str, Any]:
-    return tool.parameters if (tool := find_tool(tools, name)) else {}
+    """Return the parameter schema of the named tool, or an empty schema if there is no such tool."""
+    tool = find_tool(tools, name)
+    return tool.parameters if tool else {}
 
 
 def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
+    """Return the error message for an unknown tool name. It lists the names that do exist."""
     offered = f"the tools are {', '.join(tool.name for tool in tools)}" if tools else "no tools are offered"
     return f"there is no tool named {name}; {offered}"
 
 
 @lru_cache(maxsize=4096)
 def schema_error(tool: ToolSpec) -> str | None:
+    """Say what is wrong with the tool's parameter schema, or return None if it is valid."""
     schema = tool.parameters
     if schema.get("type") in JSON_TYPES and schema["type"] != "object":
         return f"the schema of {tool.name} must have the type object, since arguments have names"
     if is_plainly_valid(schema):
         return None
     try:
-        checker = validator_for(schema, Draft202012Validator) if isinstance(schema.get("$schema"), str) else None
-        (checker or Draft202012Validator).check_schema(schema)
+        declares_draft = isinstance(schema.get("$schema"), str)
+        validator = validator_for(schema, Draft202012Validator) if declares_draft else Draft202012Validator
+        validator.check_schema(schema)
     except SchemaError as error:
         where = ".".join(["parameters", *map(str, error.absolute_path)])
         return f"the schema of {tool.name} is invalid at {where}: {error.message}"
     except RecursionError:
         return f"the schema of {tool.name} is nested too deeply"
-    dangling = next(
-        (ref for ref in _LOCAL_REF.findall(tool.definition_json) if not _points_at_schema(ref, schema)), None
-    )
-    return f"the schema of {tool.name} refers to #{dangling}, which is no schema inside it" if dangling else None
+    for pointer in _LOCAL_REF.findall(tool.definition_json):
+        if not _points_at_schema(pointer, schema):
+            return f"the schema of {tool.name} refers to #{pointer}, which is no schema inside it"
+    return None
 
 
 def _points_at_schema(pointer: str, schema: dict[str, Any]) -> bool:
@@ -68,20 +74,26 @@ def _points_at_schema(pointer: str, schema: dict[str, Any]) -> bool:
 
 
 def is_plainly_valid(schema: Any) -> bool:
-    """A short cut for the usual keywords. Checking against the metaschema costs more than all else in an audit."""
-    return isinstance(schema, dict) and all(key in _PLAIN and _PLAIN[key](value) for key, value in schema.items())
+    """Whether a schema uses only common keywords, each with a valid value. False means "not sure", not "invalid".
+
+    This is a fast path: validating every schema against the metaschema would be the slowest step of a data audit.
+    """
+    return isinstance(schema, dict) and all(
+        key in _KEYWORD_CHECKS and _KEYWORD_CHECKS[key](value) for key, value in schema.items()
+    )
 
 
-def _are_names(value: Any) -> bool:
+def _is_list_of_unique_strings(value: Any) -> bool:
     return isinstance(value, list) and len(value) == len({name for name in value if isinstance(name, str)})
 
 
-_PLAIN: dict[str, Callable[[Any], bool]] = {
+# The common keywords, each with a check of its value.
+_KEYWORD_CHECKS: dict[str, Callable[[Any], bool]] = {
     "type": lambda value: value in JSON_TYPES,
     "properties": lambda value: isinstance(value, dict) and all(map(is_plainly_valid, value.values())),
     "items": is_plainly_valid,
     "anyOf": lambda value: isinstance(value, list) and bool(value) and all(map(is_plainly_valid, value)),
-    "required": _are_names,
+    "required": _is_list_of_unique_strings,
     "enum": lambda value: isinstance(value, list),
     "default": lambda value: True,
     "additionalProperties": lambda value: isinstance(value, bool),
@@ -91,11 +103,11 @@ _PLAIN: dict[str, Callable[[Any], bool]] = {
 
 
 def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
-    """Why the tool cannot take these arguments, or None if it can."""
-    if fault := schema_error(tool):
-        return fault
+    """Say why the tool cannot take the call's arguments, or return None if it can."""
+    if message := schema_error(tool):
+        return message
     arguments, schema = call.arguments, tool.parameters
-    # JSON Schema lets undeclared keys through by default. A function would not.
+    # JSON Schema allows undeclared keys by default, but the function behind the tool would reject them.
     if not _OPEN_ENDED & schema.keys():
         declared = list(dict.fromkeys([*schema.get("properties", {}), *schema.get("required", [])]))
         if unknown := next((key for key in arguments if key not in declared), None):
@@ -117,6 +129,7 @@ def _validator(tool: ToolSpec) -> Validator:
 
 
 def _explain(error: ValidationError) -> str:
+    """Reword a jsonschema error so that it names the argument and says what it must be."""
     where = ".".join(map(str, error.absolute_path)) or "arguments"
     rule: Any = error.validator_value
     match error.validator:

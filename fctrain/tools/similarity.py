@@ -1,4 +1,8 @@
-"""How alike two tools are, judged by their words, in English and Chinese."""
+"""Estimates how similar two tools are from the words of their names and descriptions, in English and Chinese.
+
+The linter uses this to find tools that a model may confuse. Augmentation uses it to pick distractors: tools that are
+added to a row's list and would be wrong to call.
+"""
 
 import random
 import re
@@ -7,16 +11,16 @@ from functools import lru_cache
 
 from fctrain.chat.conversation import ToolSpec
 
-SAME_JOB = 0.5  # the share of their words from which two tools may do one job
-TRIES = 20  # for each distractor
+SAME_JOB_OVERLAP = 0.5  # two tools whose words overlap this much may do the same job
+CANDIDATES_PER_DISTRACTOR = 20
 
-_READING = "check fetch find get list look lookup obtain query read retrieve return search show"
-GRAMMAR = """
+_READ_VERBS = "check fetch find get list look lookup obtain query read retrieve return search show"
+STOP_WORDS = """
     a about all an and any api are as at based be by can current data detail do for from function given how i in info
     information is it its latest me my of on one or please provide specific specified such that the this to tool up use
     what when which with you your
 """
-_FILLER = frozenset(f"{_READING} {GRAMMAR}".split())
+_FILLER = frozenset(f"{_READ_VERBS} {STOP_WORDS}".split())
 _CHINESE_FILLER = re.compile(
     "查询|查看|查找|获取|搜索|读取|返回|检索|指定|给定|特定|当前|实时|根据|一个|某个|用于|信息|数据|工具|函数"
     "|[的和与或请我你在了是]"
@@ -26,13 +30,16 @@ _FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?:\s|$)|[。！？；\n]|$)")
 
 
 def split_words(text: str) -> list[str]:
-    """The words of prose, snake_case or camelCase. A run of Chinese characters is one."""
+    """Split prose, snake_case or camelCase into lower-case words. A run of Chinese characters counts as one word."""
     return [word.lower() for word in _WORD.findall(text)]
 
 
 @lru_cache(maxsize=16384)
 def content_words(text: str) -> frozenset[str]:
-    """The words that say what a text is about. Chinese has no spaces, so its pairs of characters stand for words."""
+    """Return the words that say what a text is about, without stop words and plural endings.
+
+    Chinese has no spaces, so each pair of adjacent characters is treated as a word.
+    """
     found: set[str] = set()
     for word in split_words(_CHINESE_FILLER.sub(" ", text)):
         if not word.isascii():
@@ -42,8 +49,8 @@ def content_words(text: str) -> frozenset[str]:
     return frozenset(found)
 
 
-# Subjects that users ask about in the same words, though the tools' descriptions have none in common.
-NEIGHBOURS = [
+# Each set holds topics that users ask about in similar words, even when two tools' descriptions share no word.
+RELATED_TOPICS = [
     content_words(words)
     for words in (
         "weather forecast temperature rain snow sunny humidity air aqi pollution smog "
@@ -56,42 +63,50 @@ NEIGHBOURS = [
 ]
 
 
-def with_neighbours(words: frozenset[str]) -> frozenset[str]:
-    return words.union(*(group for group in NEIGHBOURS if group & words))
-
-
 @lru_cache(maxsize=16384)
 def purpose(tool: ToolSpec) -> str:
-    """The description's first sentence. Later ones may well name other tools' jobs, to rule them out."""
-    return match[0] if (match := _FIRST_SENTENCE.match(tool.description.strip())) else ""
+    """Return the first sentence of the tool's description.
 
-
-def shared_share(first: frozenset[str], second: frozenset[str]) -> float:
-    return len(first & second) / len(first | second) if first and second else 0.0
+    Later sentences are ignored, because they often name what the tool does not do, as in "Not for mail."
+    """
+    match = _FIRST_SENTENCE.match(tool.description.strip())
+    return match[0] if match else ""
 
 
 def subject(tool: ToolSpec) -> frozenset[str]:
+    """Return the content words of the tool's name and of the first sentence of its description."""
     return content_words(f"{tool.name} {purpose(tool)}")
 
 
+def jaccard(first: frozenset[str], second: frozenset[str]) -> float:
+    """Return the fraction of all words in the two sets that are in both."""
+    return len(first & second) / len(first | second) if first and second else 0.0
+
+
 def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
-    names = shared_share(content_words(first.name), content_words(second.name))
-    purposes = shared_share(content_words(purpose(first)), content_words(purpose(second)))
-    return max(names, purposes) >= SAME_JOB or any(g & subject(first) and g & subject(second) for g in NEIGHBOURS)
+    """Whether two tools have similar names, similar descriptions or related topics."""
+    name_overlap = jaccard(content_words(first.name), content_words(second.name))
+    purpose_overlap = jaccard(content_words(purpose(first)), content_words(purpose(second)))
+    if max(name_overlap, purpose_overlap) >= SAME_JOB_OVERLAP:
+        return True
+    return any(topic & subject(first) and topic & subject(second) for topic in RELATED_TOPICS)
 
 
 def is_unrelated(tool: ToolSpec, offered: Sequence[ToolSpec], requests: Sequence[str]) -> bool:
-    """Whether the tool would be wrong to call: it is unlike those offered, and has no word of the requests."""
-    asked = with_neighbours(content_words(" ".join(requests)))
-    return not subject(tool) & asked and not any(tool.name == t.name or may_do_the_same(tool, t) for t in offered)
+    """Whether calling `tool` would surely be wrong: it is unlike every offered tool and off the requests' topics."""
+    request_words = content_words(" ".join(requests))
+    request_topics = request_words.union(*(topic for topic in RELATED_TOPICS if topic & request_words))
+    if subject(tool) & request_topics:
+        return False
+    return not any(tool.name == other.name or may_do_the_same(tool, other) for other in offered)
 
 
 def distractors(
     offered: Sequence[ToolSpec], requests: Sequence[str], pool: Sequence[ToolSpec], count: int, rng: random.Random
 ) -> list[ToolSpec]:
-    """Up to `count` tools that are unrelated to those offered, to the requests and to each other."""
+    """Draw up to `count` tools from `pool` that are unrelated to the offered tools, the requests and each other."""
     chosen: list[ToolSpec] = []
-    for tool in rng.sample(pool, min(len(pool), TRIES * count)):
+    for tool in rng.sample(pool, min(len(pool), CANDIDATES_PER_DISTRACTOR * count)):
         if len(chosen) == count:
             break
         if is_unrelated(tool, (*offered, *chosen), requests):

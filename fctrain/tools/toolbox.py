@@ -1,4 +1,4 @@
-"""The executor: validate a call, run it, and answer with JSON whatever happens."""
+"""`Toolbox` validates a call and runs it. It always returns JSON text, even when the tool raises."""
 
 import asyncio
 import hashlib
@@ -27,7 +27,7 @@ class ToolError(Exception):
 
 
 class Toolbox:
-    """A set of `@tool` functions that a model may call."""
+    """A set of `@tool` functions that a model may call. Their names must be different."""
 
     def __init__(self, tools: Iterable[Tool[..., Any]]) -> None:
         self._tools: dict[str, Tool[..., Any]] = {}
@@ -39,25 +39,30 @@ class Toolbox:
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
-        """The tools' definitions, as OpenAI's `tools` list takes them."""
+        """The tools' definitions, in the format of OpenAI's `tools` list."""
         return [tool.schema for tool in self._tools.values()]
 
     def run(self, name: str, arguments: Mapping[str, Any]) -> str:
-        """The tool's result as JSON, or `{"error": {"type", "message", "retryable"}}`."""
+        """Validate the arguments, run the named tool, and return its result as JSON text.
+
+        A failure is not raised. It is returned as `{"error": {"type", "message", "retryable"}}`, for the model to read.
+        """
         call = ToolCall.of(name, arguments)
-        if refusal := invalid_call_result(call, specs_of(self)):
-            return refusal
+        if rejection := invalid_call_result(call, specs_of(self)):
+            return rejection
         tool = self._tools[name]
         try:
             typed = tool._arguments.model_validate_json(call.arguments_json)
         except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            return error_result("invalid_arguments", f"{call} — {faults}", retryable=True)
+            details = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
+            return error_result("invalid_arguments", f"{call} — {details}", retryable=True)
         except Exception as error:  # noqa: BLE001 (a validator in the tool's own types is broken)
             return result_of_exception(error)
         try:
             result = tool(**{str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()})
-            return strict_json.dumps(to_jsonable_python(_wait(result) if inspect.isawaitable(result) else result))
+            if inspect.isawaitable(result):
+                result = _wait(result)
+            return strict_json.dumps(to_jsonable_python(result))
         except ToolError as error:
             return error_result("tool_error", str(error), retryable=error.retryable)
         except (Exception, SystemExit, asyncio.CancelledError) as error:  # noqa: BLE001 (it goes back to the model)
@@ -65,31 +70,33 @@ class Toolbox:
 
 
 def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
+    """Return the tools' definitions in the internal type. This is not a method, so that it is not public API."""
     return tuple(tool._spec for tool in toolbox._tools.values())
 
 
 def merge_toolboxes(toolboxes: Iterable[Toolbox]) -> Toolbox:
+    """Put the tools of several toolboxes into one. Raises ValueError if two different tools share a name."""
     return Toolbox(tool for toolbox in toolboxes for tool in toolbox._tools.values())
 
 
 def source_digest(toolbox: Toolbox) -> str:
-    """Changes when a file that defines one of the tools does."""
+    """Hash the source files that define the tools, so that stored results can be discarded when the code changes."""
     codes = (getattr(inspect.unwrap(tool._function), "__code__", None) for tool in toolbox._tools.values())
     files = sorted({Path(code.co_filename) for code in codes if code})
     return hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
 
 
 def invalid_call_result(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:
-    """The result of a call that must not run."""
+    """Return the error result for a call with an unknown tool or invalid arguments, or None if the call may run."""
     if not (tool := find_tool(tools, call.name)):
         return error_result("unknown_tool", no_such_tool(tools, call.name), retryable=True)
-    fault = argument_error(tool, call)
-    return error_result("invalid_arguments", fault, retryable=True) if fault else None
+    message = argument_error(tool, call)
+    return error_result("invalid_arguments", message, retryable=True) if message else None
 
 
 def _wait(awaitable: Awaitable[Any]) -> Any:
     async def result() -> Any:
         return await awaitable
 
-    # On a thread of its own, since the caller may be inside an event loop, as a notebook is.
+    # `asyncio.run` fails on a thread whose event loop is already running, as in a notebook, so it gets a new thread.
     return in_background(lambda: asyncio.run(result())).result()

@@ -1,1 +1,1 @@
-"""The one verdict on an assistant turn."""
+"""Judges whether an assistant turn makes the right calls. Data checks, mining and evaluation all use this verdict."""

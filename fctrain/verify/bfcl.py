@@ -1,20 +1,22 @@
 """The `bfcl` rules: which arguments the Berkeley Function Calling Leaderboard accepts in its Python categories.
 
-An answer lists the allowed values of each parameter, and "" among them lets it be left out. The rules are the
-leaderboard's with their quirks, since the point is a comparable figure. scripts/bfcl_agreement.py checks them.
+A BFCL answer lists the allowed values of each parameter. An empty string among them means that the parameter may be
+left out. The leaderboard's quirks are kept on purpose, so that scores can be compared with published ones.
+scripts/bfcl_agreement.py checks these rules against the leaderboard's own checker.
 """
 
 from typing import Any
 
 from fctrain.verify.matching import ABSENT, Difference
 
-Allowed = dict[str, list[Any]]
+AllowedValues = dict[str, list[Any]]
 
 _PYTHON_TYPES = {"integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
-_LOOSELY = str.maketrans("'", '"', " ,./-_*^")
+_TEXT_NORMALIZATION = str.maketrans("'", '"', " ,./-_*^")
 
 
-def differences_from(allowed: Allowed, arguments: dict[str, Any], schema: dict[str, Any]) -> list[Difference]:
+def differences_from(allowed: AllowedValues, arguments: dict[str, Any], schema: dict[str, Any]) -> list[Difference]:
+    """List the arguments that BFCL would reject: those that are missing, unknown, or not an allowed value."""
     properties, required = schema.get("properties", {}), schema.get("required", [])
 
     def is_right(name: str) -> bool:
@@ -31,13 +33,14 @@ def differences_from(allowed: Allowed, arguments: dict[str, Any], schema: dict[s
 
 
 def _accepts(options: list[Any], value: Any, schema: Any) -> bool:
+    """Whether BFCL accepts `value` for a parameter with this schema and these allowed values."""
     declared = _python_type(schema)
     item_type = _python_type(schema["items"]) if declared is list and "items" in schema else None
     if declared is float and type(value) is int:
         value = float(value) if value.bit_length() < 1024 else value
     if type(value) is declared and item_type and not any(_items_fit(value, option, item_type) for option in options):
         return False
-    # An answer of another type than the declared one stands for a variable, and is compared to the letter.
+    # If the answer's type is not the declared one, BFCL takes it for a variable's name and compares it exactly.
     if type(value) is not declared or _answer_type(options) not in (None, declared):
         return type(value) in (declared, _answer_type(options)) and value in options
     if declared is dict:
@@ -47,8 +50,8 @@ def _accepts(options: list[Any], value: Any, schema: Any) -> bool:
         lists = [list(option) for option in options if isinstance(option, list | str)]
         if item_type is dict:
             return any(len(value) == len(option) and all(map(_object_fits, value, option)) for option in lists)
-        return any(list(map(_loose, value)) == list(map(_loose, option)) for option in lists)
-    return _loose(value) in map(_loose, options)
+        return any(list(map(_normalize_text, value)) == list(map(_normalize_text, option)) for option in lists)
+    return _normalize_text(value) in map(_normalize_text, options)
 
 
 def _python_type(schema: Any) -> type:
@@ -57,6 +60,7 @@ def _python_type(schema: Any) -> type:
 
 
 def _answer_type(options: list[Any]) -> type | None:
+    """Return the type of the first allowed value, not counting the "" that marks an optional parameter."""
     return next((type(option) for option in options if option != ""), None)
 
 
@@ -67,56 +71,65 @@ def _items_fit(items: Any, option: Any, declared: type) -> bool:
 def _object_fits(value: Any, allowed: Any) -> bool:
     if not isinstance(value, dict) or not is_allowed_values(allowed):
         return False
-    return value.keys() <= allowed.keys() and all(
-        _loose(value[key]) in map(_loose, options) if key in value else "" in options
-        for key, options in allowed.items()
-    )
+
+    def key_fits(key: str, options: list[Any]) -> bool:
+        if key not in value:
+            return "" in options
+        return _normalize_text(value[key]) in map(_normalize_text, options)
+
+    return value.keys() <= allowed.keys() and all(key_fits(key, options) for key, options in allowed.items())
 
 
-def _loose(value: Any) -> Any:
-    return value.translate(_LOOSELY).lower() if isinstance(value, str) else value
+def _normalize_text(value: Any) -> Any:
+    return value.translate(_TEXT_NORMALIZATION).lower() if isinstance(value, str) else value
 
 
 def is_allowed_values(value: Any) -> bool:
+    """Whether `value` has the shape of a BFCL answer: a dict from names to lists of allowed values."""
     return isinstance(value, dict) and all(isinstance(options, list) for options in value.values())
 
 
-def closest_arguments(allowed: Allowed, arguments: dict[str, Any], required: list[str]) -> dict[str, Any]:
-    """The one allowed set of arguments that is most like those given: what other rules compare them with."""
+def closest_arguments(allowed: AllowedValues, arguments: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    """Pick one allowed value for each parameter, preferring the value in `arguments`.
+
+    This turns a BFCL answer into an ordinary expected call, which the strict and lenient rules can compare with.
+    """
     chosen = {}
     for name, options in allowed.items():
         given = arguments.get(name, ABSENT)
         if given is ABSENT and "" in options and name not in required:
             continue
-        values = [_settled(option, given) for option in options if option != "" or given == ""]
+        values = [_resolve_option(option, given) for option in options if option != "" or given == ""]
         if values:
             chosen[name] = next((value for value in values if value == given), values[0])
     return chosen
 
 
-def _settled(option: Any, like: Any) -> Any:
-    """An object inside an answer lists allowed values too."""
+def _resolve_option(option: Any, given: Any) -> Any:
+    """Turn one allowed value into a plain value. An object nested in an answer has lists of allowed values too."""
     if is_allowed_values(option):
-        return closest_arguments(option, like if isinstance(like, dict) else {}, [])
+        return closest_arguments(option, given if isinstance(given, dict) else {}, [])
     if isinstance(option, list):
-        others = like if isinstance(like, list) and len(like) == len(option) else [None] * len(option)
-        return list(map(_settled, option, others))
+        given_items = given if isinstance(given, list) and len(given) == len(option) else [None] * len(option)
+        return list(map(_resolve_option, option, given_items))
     return option
 
 
-def allowed_by(arguments: dict[str, Any], schema: dict[str, Any]) -> Allowed:
-    """An ordinary expected call as an answer. An argument at its default may be passed or left out."""
+def allowed_values_of(arguments: dict[str, Any], schema: dict[str, Any]) -> AllowedValues:
+    """Turn an ordinary expected call into a BFCL answer. An argument at its default may be passed or left out."""
     properties = {name: inner for name, inner in schema.get("properties", {}).items() if isinstance(inner, dict)}
 
-    def listed(value: Any, declared: Any) -> Any:
+    def as_option(value: Any, declared: Any) -> Any:
         if isinstance(value, dict) and _python_type(declared) is dict:
             return {key: [inner] for key, inner in value.items()}
         if isinstance(value, list) and _python_type(declared) is list:
-            return [listed(item, declared.get("items")) if isinstance(item, dict) else item for item in value]
+            return [as_option(item, declared.get("items")) if isinstance(item, dict) else item for item in value]
         return float(value) if type(value) is int and _python_type(declared) is float else value
 
     defaults = {name: inner["default"] for name, inner in properties.items() if "default" in inner}
-    return {
-        name: [listed(value, properties.get(name)), *[""] * (defaults.get(name, ABSENT) == value)]
-        for name, value in (defaults | arguments).items()
-    }
+    allowed: AllowedValues = {}
+    for name, value in (defaults | arguments).items():
+        allowed[name] = [as_option(value, properties.get(name))]
+        if defaults.get(name, ABSENT) == value:
+            allowed[name].append("")
+    return allowed

@@ -1,4 +1,7 @@
-"""The `lenient` rules: forgive how hosted models spell a value, and how they word free text. Forgive nothing else."""
+"""The `lenient` rules. They forgive the way hosted models spell keys and values, and the wording of free text.
+
+`normalize_value` first repairs the spelling, such as "3" for 3. `tolerates` then judges each remaining difference.
+"""
 
 import math
 import re
@@ -8,79 +11,93 @@ from typing import Any
 from fctrain.chat import strict_json
 from fctrain.tools.similarity import split_words
 from fctrain.verify.fuzzy import says_the_same
-from fctrain.verify.matching import Difference, flattened, is_constrained
+from fctrain.verify.matching import Difference, flatten_schema, is_constrained
 
 _NUMBER = re.compile(r"[-+]?\d{1,100}(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
+# Names of parameters that hold an identifier or a date, and so must match exactly.
 _KEY_NAME = re.compile(
     r"(^|_)(id|uuid|code|number|no|num|key|token|sku|ticker|symbol|account|username|password|email|phone|url|uri|path"
     r"|filename|version|date|day|time|datetime|timestamp|month|year)s?$|(号|码|日期|时间|邮箱|电话|路径)$"
 )
-# One ASCII word with a digit or an inner mark, such as SF1029, ann@example.com or user_name.
+# A value that looks like an identifier: one ASCII word with a digit, @, _ or /,
+# such as SF1029, ann@example.com or user_name.
 _IDENTIFIER = re.compile(r"(?=.*(\d|\w[@_/]\w))[#+]?[\w.:/@-]+", re.ASCII)
 
 
-def normalised(value: Any, schema: Any) -> Any:
-    """`value` with its keys, booleans and numbers spelled as the schema has them, wherever that is unambiguous."""
-    flat = flattened(schema)
+def normalize_value(value: Any, schema: Any) -> Any:
+    """Respell the keys, booleans and numbers in `value` as the schema has them, wherever that is unambiguous."""
+    flat = flatten_schema(schema)
     if isinstance(value, dict):
         properties = flat.get("properties", {})
         names = _declared_names(value, properties)
-        return {names[key]: normalised(inner, properties.get(names[key])) for key, inner in value.items()}
+        return {names[key]: normalize_value(inner, properties.get(names[key])) for key, inner in value.items()}
     if isinstance(value, list):
-        return [normalised(item, flat.get("items")) for item in value]
-    types = _types(schema)
+        return [normalize_value(item, flat.get("items")) for item in value]
+    types = _allowed_types(schema)
     if isinstance(value, str) and "string" not in types:
-        meant = _meant(value)
-        return meant if types & ({"boolean"} if isinstance(meant, bool) else {"integer", "number"}) else value
+        parsed = _parse_scalar(value)
+        parsed_types = {"boolean"} if isinstance(parsed, bool) else {"integer", "number"}
+        return parsed if types & parsed_types else value
     if type(value) in (int, float) and "string" in types and not types & {"integer", "number"}:
         return strict_json.dumps(value)
     return value
 
 
 def _declared_names(given: Collection[str], declared: Collection[str]) -> dict[str, str]:
-    """`City`, `cityName` and `city_name` are one key, unless two of those given or declared would then collide."""
+    """Map each given key to the declared key that it spells differently, such as `cityName` to `city_name`.
+
+    A key stays as it is if it could mean two declared keys, or if two given keys would become the same.
+    """
 
     def alike(key: str, keys: Collection[str]) -> list[str]:
-        return [other for other in keys if _folded(other) == _folded(key)]
+        return [other for other in keys if _fold_key(other) == _fold_key(key)]
 
-    return {
-        key: found[0] if len(found := alike(key, declared)) == len(alike(key, given)) == 1 else key for key in given
-    }
+    names = {}
+    for key in given:
+        candidates = alike(key, declared)
+        is_unambiguous = len(candidates) == 1 and len(alike(key, given)) == 1
+        names[key] = candidates[0] if is_unambiguous else key
+    return names
 
 
-def _folded(key: str) -> str:
+def _fold_key(key: str) -> str:
     return key.casefold().replace("_", "").replace("-", "")
 
 
-def _types(schema: Any) -> set[str]:
+def _allowed_types(schema: Any) -> set[str]:
+    """Return the JSON types that the schema or any of its alternatives allows."""
     if not isinstance(schema, dict):
         return set()
     own = schema.get("type", [])
     alternatives = (inner for key in ("allOf", "anyOf", "oneOf") for inner in schema.get(key, ()))
-    return set([own] if isinstance(own, str) else own).union(*map(_types, alternatives))
+    return set([own] if isinstance(own, str) else own).union(*map(_allowed_types, alternatives))
 
 
-def _meant(value: Any) -> Any:
-    """The boolean or number that a string spells, or else the value as it is."""
+def _parse_scalar(value: Any) -> Any:
+    """Return the boolean or number that a string spells. Any other value is returned unchanged."""
     if not isinstance(value, str):
         return value
-    if not (number := _NUMBER.fullmatch(text := value.strip())):
+    text = value.strip()
+    number = _NUMBER.fullmatch(text)
+    if not number:
         return _BOOLEANS.get(text.lower(), value)
-    if not number[1] and not number[2]:
+    fraction, exponent = number.groups()
+    if not fraction and not exponent:
         return int(text)
     return float(text) if math.isfinite(float(text)) else value
 
 
 def tolerates(difference: Difference, key_params: Collection[str]) -> bool:
-    """Whether a difference that is left after normalising is one of spelling or wording alone."""
+    """Whether a difference that remains after normalizing is only one of spelling or wording, and so passes."""
     expected, actual, path = difference.expected, difference.actual, difference.path
-    if not (isinstance(expected, str) and isinstance(actual, str)):  # no schema gave the value one type
-        expected, actual = _meant(expected), _meant(actual)
+    if not (isinstance(expected, str) and isinstance(actual, str)):
+        # The schema may not say which type is right, so "3" and 3 are compared by what they spell.
+        expected, actual = _parse_scalar(expected), _parse_scalar(actual)
         return expected == actual and isinstance(expected, bool) == isinstance(actual, bool)
     names = [part for part in path if not part.isdecimal()] or list(path)
     is_key = (
-        any(_folded(".".join(names[: depth + 1])) in map(_folded, key_params) for depth in range(len(names)))
+        any(_fold_key(".".join(names[: depth + 1])) in map(_fold_key, key_params) for depth in range(len(names)))
         or is_constrained(difference.schema)
         or _KEY_NAME.search("_".join(split_words(names[-1])))
         or _IDENTIFIER.fullmatch(expected)

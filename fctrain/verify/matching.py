@@ -1,30 +1,36 @@
-"""When two sets of arguments are the same, and when they differ only in wording."""
+"""Compares a call's arguments with the expected ones exactly, and marks the differences that are only rewording."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
+# A value with at least this many words, or Chinese characters, counts as free text.
 PROSE_WORDS = 4
 PROSE_HAN_CHARACTERS = 10
 _PROSE_NAME = re.compile(r"(^|_)(body|comment|content|description|message|notes?|query|reason|subject|summary|text)$")
 _WORD = re.compile(r"(?<!\S)[^\W\d_][^\s\d]+")
 _HAN = re.compile(r"[\u4e00-\u9fff]")
 
-ABSENT: Any = object()
+ABSENT: Any = object()  # the value of an argument that was left out, as opposed to one that is null
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    path: tuple[str, ...]
+    """One value that is not the expected one."""
+
+    path: tuple[str, ...]  # the keys and list indices that lead to the value
     expected: Any
     actual: Any
-    free_text: bool = False
+    free_text: bool = False  # both are free text, so either wording may be right
     schema: dict[str, Any] = field(default_factory=dict)
 
 
 def differences(expected: Any, actual: Any, schema: Any, path: tuple[str, ...] = ()) -> list[Difference]:
-    """Key order does not matter, 1 equals 1.0 but not true, and a value at its default equals one left out."""
-    schema = flattened(schema)
+    """List every value, at any depth, in which `actual` differs from `expected`.
+
+    Key order does not matter. 1 equals 1.0, but not true. Passing an argument's default equals leaving it out.
+    """
+    schema = flatten_schema(schema)
     if "default" in schema:
         expected, actual = (schema["default"] if value is ABSENT else value for value in (expected, actual))
     if isinstance(expected, dict) and isinstance(actual, dict):
@@ -47,22 +53,23 @@ def differences(expected: Any, actual: Any, schema: Any, path: tuple[str, ...] =
     return [Difference(path, expected, actual, _is_rewording(expected, actual, schema, path[-1]), schema)]
 
 
-def flattened(schema: Any) -> dict[str, Any]:
-    """One view of a schema and its alternatives, such as the `anyOf` of an optional model."""
+def flatten_schema(schema: Any) -> dict[str, Any]:
+    """Merge a schema's `allOf`, `anyOf` and `oneOf` alternatives into it, so that their keywords can be looked up."""
     if not isinstance(schema, dict):
         return {}
     merged: dict[str, Any] = {}
     for alternative in (*schema.get("allOf", ()), *schema.get("anyOf", ()), *schema.get("oneOf", ())):
-        merged |= flattened(alternative)
+        merged |= flatten_schema(alternative)
     return merged | schema
 
 
 def is_constrained(schema: dict[str, Any]) -> bool:
-    """Whether the schema says how a string is spelled."""
+    """Whether the schema restricts how a string is spelled, which means that the string is not free text."""
     return bool(schema.keys() & {"enum", "const", "format", "pattern"})
 
 
 def _is_rewording(expected: Any, actual: Any, schema: dict[str, Any], name: str) -> bool:
+    """Whether two strings differ only in case and spacing, or are two wordings of a free-text argument."""
     if not (isinstance(expected, str) and isinstance(actual, str) and actual.strip()):
         return False
     if is_constrained(schema):
@@ -71,7 +78,7 @@ def _is_rewording(expected: Any, actual: Any, schema: dict[str, Any], name: str)
 
 
 def is_prose(name: str, value: str) -> bool:
-    """Whether an argument is free text, by its name or its length."""
+    """Whether an argument is free text, judged by its name (such as `body`) or by the length of its value."""
     return (
         bool(_PROSE_NAME.search(name.lower()))
         or len(_WORD.findall(value)) >= PROSE_WORDS

@@ -1,4 +1,4 @@
-"""Whether an episode's calls came in an order that their dependencies allow."""
+"""Checks that an episode made each call only after the calls whose results it depends on."""
 
 from collections.abc import Sequence
 
@@ -9,47 +9,70 @@ from fctrain.verify.verdict import Failure, Verdict
 
 
 def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> Verdict:
-    """For calls that are the expected ones. A call that depends on another must come in a later round."""
-    made = [(number, matcher.normalize(call)) for number, calls in enumerate(rounds) for call in calls]
-    wanted = matcher.expected
-    fitting = [[place for place in range(len(wanted)) if matcher.matches(call, place)] for _, call in made]
-    stuck = (0, 0)  # the furthest call that came too early, and what it needed
+    """Check that every call comes in a later round than the calls that it depends on.
 
-    def place_from(index: int, round_of: dict[int, int]) -> bool:
-        nonlocal stuck
-        if index == len(made):
+    A round is the calls of one assistant turn. The calls must already be known to match the expected ones. A call may
+    match several of those, so this searches with backtracking for an assignment that satisfies every dependency.
+    """
+    made = [(number, matcher.normalize(call)) for number, calls in enumerate(rounds) for call in calls]
+    expected = matcher.expected
+    candidates = [[index for index in range(len(expected)) if matcher.matches(call, index)] for _, call in made]
+    too_early = (0, 0)  # for the message: the furthest call that came too early, and the expected call that it needed
+
+    def assign_from(position: int, round_of: dict[int, int]) -> bool:
+        """Assign `made[position:]` to expected calls. `round_of` maps those already assigned to their rounds."""
+        nonlocal too_early
+        if position == len(made):
             return True
-        number, tried = made[index][0], set()
-        for place in (place for place in fitting[index] if place not in round_of):
-            if early := [other for other in wanted[place].after if round_of.get(other, number) >= number]:
-                stuck = max(stuck, (index, min(early)))
-            elif (role := _role(wanted, place)) not in tried:
-                tried.add(role)
-                if place_from(index + 1, round_of | {place: number}):
+        round_number = made[position][0]
+        tried = set()
+        for index in candidates[position]:
+            if index in round_of:
+                continue
+            unmet = [needed for needed in expected[index].after if round_of.get(needed, round_number) >= round_number]
+            if unmet:
+                too_early = max(too_early, (position, min(unmet)))
+            elif (key := _interchangeable_key(expected, index)) not in tried:
+                tried.add(key)
+                if assign_from(position + 1, round_of | {index: round_number}):
                     return True
         return False
 
-    if place_from(0, {}):
+    if assign_from(0, {}):
         return Verdict()
-    index, needed = stuck
-    return Verdict(Failure.WRONG_ORDER, f"{made[index][1]} — it must wait for the result of {wanted[needed].call}")
+    position, needed = too_early
+    return Verdict(Failure.WRONG_ORDER, f"{made[position][1]} — it must wait for the result of {expected[needed].call}")
 
 
-def _role(wanted: Sequence[ExpectedCall], place: int) -> tuple[ExpectedCall, tuple[bool, ...]]:
-    """Expected calls with the same role can be swapped, so only one of them needs trying."""
-    return wanted[place], tuple(place in other.after for other in wanted)
+def _interchangeable_key(expected: Sequence[ExpectedCall], index: int) -> tuple[ExpectedCall, tuple[bool, ...]]:
+    """Return a key shared by equal expected calls with the same dependents. The search tries only one call per key."""
+    return expected[index], tuple(index in other.after for other in expected)
 
 
 def expected_calls_of(conversation: Conversation, start: int) -> tuple[ExpectedCall, ...]:
-    """The calls from `messages[start]` on. Each depends on the calls whose results first gave it a value."""
+    """Return the calls from `messages[start]` on, with their dependencies inferred.
+
+    A call depends on an earlier one if one of its argument values first appeared in that call's result.
+    """
     known = searchable(conversation.messages[:start], *(tool.definition_json for tool in conversation.tools))
-    steps: list[ExpectedCall] = []
+    expected: list[ExpectedCall] = []
     results: list[str] = []
     for message in conversation.messages[start:]:
         if isinstance(message, ToolResult):
             results.append(searchable([message]))
-        for call in message.calls if isinstance(message, Assistant) else ():
-            values = [value for value in scalars(call.arguments) if not mentions(known, value)]
-            sources = (next((n for n, text in enumerate(results) if mentions(text, v)), None) for v in values)
-            steps.append(ExpectedCall(call, after=frozenset(source for source in sources if source is not None)))
-    return tuple(steps)
+        elif isinstance(message, Assistant):
+            expected += [ExpectedCall(call, after=_dependencies(call, known, results)) for call in message.calls]
+    return tuple(expected)
+
+
+def _dependencies(call: ToolCall, known: str, results: Sequence[str]) -> frozenset[int]:
+    """For each argument value that is not in the `known` text, find the index of the first result that has it."""
+    sources = set()
+    for value in scalars(call.arguments):
+        if mentions(known, value):
+            continue
+        for index, result in enumerate(results):
+            if mentions(result, value):
+                sources.add(index)
+                break
+    return frozenset(sources)

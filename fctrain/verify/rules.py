@@ -1,4 +1,7 @@
-"""The three sets of rules that evaluation can judge by. Each is the one verdict, with its own way to compare values."""
+"""The rule sets that `--rules` chooses from: strict, lenient and bfcl.
+
+All three use `verdict.judge`. They differ in how they compare a call's arguments with the expected ones.
+"""
 
 import json
 from collections.abc import Sequence
@@ -22,17 +25,17 @@ class Rules(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ExpectedCall:
-    """An expected call, with all that its case says of it."""
+    """A call that a test case expects, with any extra conditions that the case gives for it."""
 
     call: ToolCall
-    key_params: frozenset[str] = frozenset()  # text that even the lenient rules match exactly
-    allowed_json: str = ""  # in a BFCL answer, each parameter's allowed values; `call` is then one example
-    after: frozenset[int] = frozenset()  # in an episode, the places of the calls whose results it must wait for
+    key_params: frozenset[str] = frozenset()  # parameters that must match exactly, even under the lenient rules
+    allowed_json: str = ""  # a BFCL answer's allowed values for each parameter; `call` is then one example
+    after: frozenset[int] = frozenset()  # in an episode, the indices of the expected calls that must come first
 
 
 @dataclass(frozen=True, slots=True)
 class CallMatcher:
-    """The calls that are due, and the rules by which others are held against them."""
+    """Compares a model's calls with the expected calls of one test case, under one rule set."""
 
     rules: Rules
     tools: tuple[ToolSpec, ...]
@@ -40,50 +43,63 @@ class CallMatcher:
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
-        return tuple(self.normalize(wanted.call) for wanted in self.expected)
+        """The expected calls, normalized."""
+        return tuple(self.normalize(expected.call) for expected in self.expected)
 
     def normalize(self, call: ToolCall) -> ToolCall:
+        """Under the lenient rules, respell keys, numbers and booleans as the schema has them. Otherwise do nothing."""
         if self.rules != Rules.LENIENT:
             return call
-        return ToolCall.of(call.name, lenient.normalised(call.arguments, parameters_of(self.tools, call.name)))
+        return ToolCall.of(call.name, lenient.normalize_value(call.arguments, parameters_of(self.tools, call.name)))
 
-    def expected_arguments(self, call: ToolCall, place: int) -> dict[str, Any]:
-        """Where several values are allowed, those closest to the call's."""
-        wanted = self.expected[place]
-        if not wanted.allowed_json:
-            return self.normalize(wanted.call).arguments
+    def expected_arguments(self, call: ToolCall, index: int) -> dict[str, Any]:
+        """Return the arguments of expected call `index`. Of several allowed values, take the one that `call` has."""
+        expected = self.expected[index]
+        if not expected.allowed_json:
+            return self.normalize(expected.call).arguments
         required = parameters_of(self.tools, call.name).get("required", [])
-        return bfcl.closest_arguments(json.loads(wanted.allowed_json), call.arguments, required)
+        return bfcl.closest_arguments(json.loads(expected.allowed_json), call.arguments, required)
 
-    def differences(self, call: ToolCall, place: int) -> list[Difference]:
-        wanted, schema = self.expected[place], parameters_of(self.tools, call.name)
+    def differences(self, call: ToolCall, index: int) -> list[Difference]:
+        """Return the differences between `call` and expected call `index` that these rules do not forgive."""
+        expected = self.expected[index]
+        schema = parameters_of(self.tools, call.name)
         if self.rules == Rules.BFCL:
-            allowed = json.loads(wanted.allowed_json or "null") or bfcl.allowed_by(wanted.call.arguments, schema)
+            allowed = json.loads(expected.allowed_json) if expected.allowed_json else None
+            allowed = allowed or bfcl.allowed_values_of(expected.call.arguments, schema)
             return bfcl.differences_from(allowed, call.arguments, schema)
-        found = differences(self.expected_arguments(call, place), call.arguments, schema)
-        return [d for d in found if self.rules == Rules.STRICT or not lenient.tolerates(d, wanted.key_params)]
+        found = differences(self.expected_arguments(call, index), call.arguments, schema)
+        if self.rules == Rules.STRICT:
+            return found
+        return [difference for difference in found if not lenient.tolerates(difference, expected.key_params)]
+
+    def matches(self, call: ToolCall, index: int) -> bool:
+        """Whether `call` counts as expected call `index`."""
+        return call.name == self.expected[index].call.name and not self.differences(call, index)
 
     def judge(self, turn: Assistant | Malformed) -> Verdict:
-        calls = () if isinstance(turn, Malformed) else tuple(map(self.normalize, turn.calls))
-        turn = turn if isinstance(turn, Malformed) else replace(turn, calls=calls)
+        """Judge one turn, which must make all the expected calls and no others."""
+        calls: tuple[ToolCall, ...] = ()
+        if not isinstance(turn, Malformed):
+            calls = tuple(map(self.normalize, turn.calls))
+            turn = replace(turn, calls=calls)
         verdict = judge(turn, self.tools, Assistant("", self.calls), self.differences)
         if self.rules != Rules.BFCL:
             return verdict
-        # The leaderboard checks no schema, and takes any output without a readable call for a refusal.
-        if self._pairs_off_in_turn(calls):
-            return Verdict(message=verdict.message if not calls else "")
+        # BFCL's checker can pass a turn that `judge` fails: it does not validate against the schema, and it counts any
+        # output without a readable call as a refusal. Such a pass keeps the message, so that the report can count it.
+        if self._matches_greedily(calls):
+            return Verdict(message="" if calls else verdict.message)
         if verdict.passed:
             return Verdict(Failure.WRONG_ARGUMENTS, "the leaderboard pairs the calls off in turn, and leaves one over")
         return verdict
 
-    def _pairs_off_in_turn(self, calls: Sequence[ToolCall]) -> bool:
-        """Each expected call takes the first call that fits it, even if a later one then finds none."""
-        left = list(calls)
-        for place in range(len(self.expected)):
-            if not (fitting := [call for call in left if self.matches(call, place)]):
+    def _matches_greedily(self, calls: Sequence[ToolCall]) -> bool:
+        """Match calls as BFCL does: each expected call takes the first match, even if a later one then finds none."""
+        remaining = list(calls)
+        for index in range(len(self.expected)):
+            candidates = [call for call in remaining if self.matches(call, index)]
+            if not candidates:
                 return False
-            left.remove(fitting[0])
-        return not left
-
-    def matches(self, call: ToolCall, place: int) -> bool:
-        return call.name == self.expected[place].call.name and not self.differences(call, place)
+            remaining.remove(candidates[0])
+        return not remaining

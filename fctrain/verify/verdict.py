@@ -1,6 +1,6 @@
-"""One function judges an assistant turn, for the data checks, mining, evaluation and the agent.
+"""`judge` decides whether an assistant turn is right, and if not, names the kind of failure.
 
-It judges calls. A reply in prose passes wherever no call was due, whatever it says.
+Only calls are judged. When no call is expected, a reply in words passes whatever it says.
 """
 
 from collections import Counter
@@ -15,12 +15,15 @@ from fctrain.chat.dialect import Malformed
 from fctrain.tools.schema import argument_error, find_tool, no_such_tool, parameters_of
 from fctrain.verify.matching import ABSENT, Difference, differences
 
-# (a call, the place of an expected call to the same tool) -> how their arguments differ
-Differ = Callable[[ToolCall, int], list[Difference]]
-Table = dict[tuple[int, int], list[Difference]]  # by the places of a call and an expected call
+# Takes a call and the index of an expected call to the same tool, and returns how their arguments differ.
+CompareArguments = Callable[[ToolCall, int], list[Difference]]
+# Maps (index of a call, index of an expected call) to how their arguments differ.
+DifferenceTable = dict[tuple[int, int], list[Difference]]
 
 
 class Failure(StrEnum):
+    """The kinds of failure. Reports and stored results use these values."""
+
     MALFORMED = "malformed"
     EMPTY = "empty"
     UNKNOWN_TOOL = "unknown_tool"
@@ -30,12 +33,14 @@ class Failure(StrEnum):
     MISSED_CALL = "missed_call"
     FALSE_CALL = "false_call"
     WRONG_CALL_COUNT = "wrong_call_count"
-    WRONG_ORDER = "wrong_order"  # of an episode's calls
+    WRONG_ORDER = "wrong_order"  # an episode made a call before one that it depends on
     WRONG_INTENT = "wrong_intent"
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The judgement of one turn. `message` explains a failure in words that a model could act on."""
+
     failure: Failure | None = None
     message: str = ""
     free_text_only: bool = False  # the calls are valid, and differ from the expected ones only in wording
@@ -49,11 +54,11 @@ def judge(
     turn: Assistant | Malformed,
     tools: Sequence[ToolSpec],
     expected: Assistant | None = None,
-    differ: Differ | None = None,
+    compare: CompareArguments | None = None,
 ) -> Verdict:
-    """The first fault of `turn`: against its tools, then against the expected turn if there is one.
+    """Check a turn against the tools' schemas, then against the expected turn if given, and return the first failure.
 
-    Arguments must be equal, unless `differ` compares them by other rules.
+    Arguments must equal the expected ones, unless `compare` supplies other rules.
     """
     if isinstance(turn, Malformed):
         return Verdict(Failure.MALFORMED, turn.reason)
@@ -64,66 +69,76 @@ def judge(
     for call in turn.calls:
         if not (tool := find_tool(tools, call.name)):
             return Verdict(Failure.UNKNOWN_TOOL, no_such_tool(tools, call.name))
-        if fault := argument_error(tool, call):
-            return Verdict(Failure.INVALID_ARGUMENTS, fault)
+        if message := argument_error(tool, call):
+            return Verdict(Failure.INVALID_ARGUMENTS, message)
     if not expected:
         return Verdict()
 
-    def exactly(call: ToolCall, place: int) -> list[Difference]:
-        return differences(expected.calls[place].arguments, call.arguments, parameters_of(tools, call.name))
+    def compare_exactly(call: ToolCall, index: int) -> list[Difference]:
+        return differences(expected.calls[index].arguments, call.arguments, parameters_of(tools, call.name))
 
-    return _compare(turn.calls, expected.calls, differ or exactly)
+    return _compare_calls(turn.calls, expected.calls, compare or compare_exactly)
 
 
-def _compare(calls: Sequence[ToolCall], expected: Sequence[ToolCall], differ: Differ) -> Verdict:
-    wanted = ", ".join(call.name for call in expected)
+def _compare_calls(calls: Sequence[ToolCall], expected: Sequence[ToolCall], compare: CompareArguments) -> Verdict:
+    """Compare the calls with the expected ones, in any order: first their number, then names, then arguments."""
+    names = ", ".join(call.name for call in expected)
     if expected and not calls:
-        return Verdict(Failure.MISSED_CALL, f"a call to {wanted} is needed here")
+        return Verdict(Failure.MISSED_CALL, f"a call to {names} is needed here")
     if len(calls) != len(expected):
-        return Verdict(Failure.WRONG_CALL_COUNT, f"made {len(calls)} call(s), but {len(expected)} are needed: {wanted}")
+        return Verdict(Failure.WRONG_CALL_COUNT, f"made {len(calls)} call(s), but {len(expected)} are needed: {names}")
     if Counter(call.name for call in calls) != Counter(call.name for call in expected):
-        return Verdict(Failure.WRONG_TOOL, f"called {', '.join(call.name for call in calls)} instead of {wanted}")
+        return Verdict(Failure.WRONG_TOOL, f"called {', '.join(call.name for call in calls)} instead of {names}")
 
-    table = difference_table(calls, expected, differ)
+    table = difference_table(calls, expected, compare)
     exact = match_calls(table, lambda found: not found)
     if len(exact) == len(calls):
         return Verdict()
     reworded = match_calls(table, lambda found: all(difference.free_text for difference in found))
-    left_over = [(i, j) for i, j in table if j not in exact and i not in exact.values()]
-    i, j = min(left_over, key=lambda cell: len(table[cell]))
-    message = f"{calls[i]} — {'; '.join(map(_describe, table[i, j]))}"
+    # The message describes the unmatched call that comes closest to an unmatched expected call.
+    unmatched = [(made, due) for made, due in table if due not in exact and made not in exact.values()]
+    made, due = min(unmatched, key=lambda cell: len(table[cell]))
+    message = f"{calls[made]} — {'; '.join(map(_describe, table[made, due]))}"
     return Verdict(Failure.WRONG_ARGUMENTS, message, free_text_only=len(reworded) == len(calls))
 
 
-def difference_table(calls: Sequence[ToolCall], expected: Sequence[ToolCall], differ: Differ) -> Table:
+def difference_table(
+    calls: Sequence[ToolCall], expected: Sequence[ToolCall], compare: CompareArguments
+) -> DifferenceTable:
+    """Compare the arguments of every call with those of every expected call to the same tool."""
     return {
-        (i, j): differ(call, j)
-        for i, call in enumerate(calls)
-        for j, want in enumerate(expected)
-        if call.name == want.name
+        (call_index, expected_index): compare(call, expected_index)
+        for call_index, call in enumerate(calls)
+        for expected_index, expected_call in enumerate(expected)
+        if call.name == expected_call.name
     }
 
 
-def match_calls(table: Table, fits: Callable[[list[Difference]], bool]) -> dict[int, int]:
-    """A largest one-to-one pairing, from expected call to made call: parallel calls match in any order."""
-    edges = [cell for cell, found in table.items() if fits(found)]
-    made_for: dict[int, int] = {}
+def match_calls(table: DifferenceTable, is_match: Callable[[list[Difference]], bool]) -> dict[int, int]:
+    """Pair as many calls as possible with expected calls, one to one, so that parallel calls match in any order.
 
-    def place(made: int, tried: set[int]) -> bool:
-        for wanted in (j for i, j in edges if i == made and j not in tried):
-            tried.add(wanted)
-            if wanted not in made_for or place(made_for[wanted], tried):
-                made_for[wanted] = made
+    This is maximum bipartite matching by augmenting paths. The result maps an expected call's index to a call's index.
+    """
+    edges = [cell for cell, found in table.items() if is_match(found)]
+    matching: dict[int, int] = {}
+
+    def augment(call_index: int, visited: set[int]) -> bool:
+        for edge_start, expected_index in edges:
+            if edge_start != call_index or expected_index in visited:
+                continue
+            visited.add(expected_index)
+            if expected_index not in matching or augment(matching[expected_index], visited):
+                matching[expected_index] = call_index
                 return True
         return False
 
-    for made in dict.fromkeys(i for i, _ in edges):
-        place(made, set())
-    return made_for
+    for call_index in dict.fromkeys(edge_start for edge_start, _ in edges):
+        augment(call_index, set())
+    return matching
 
 
 def _describe(difference: Difference) -> str:
-    def spell(value: Any) -> str:
+    def show(value: Any) -> str:
         return "left out" if value is ABSENT else strict_json.dumps(value)
 
-    return f"{'.'.join(difference.path)} should be {spell(difference.expected)}, not {spell(difference.actual)}"
+    return f"{'.'.join(difference.path)} should be {show(difference.expected)}, not {show(difference.actual)}"
