@@ -26,17 +26,17 @@ def models_of(options: Namespace) -> list[ModelUnderTest]:
         if spec.kind == CLASSIFIER:
             labels, service = _labels(options.labels), service_of(spec, settings)
             model = IntentClassifier(service, labels, options.input_tensor, options.output_tensor)
-            return contenders.classifier(name, model, options.batch_size, options.concurrency)
+            return contenders.from_classifier(name, model, batch_size=options.batch_size, threads=options.concurrency)
         if spec.kind:
-            return contenders.served(name, spec, settings, options.concurrency)
-        return contenders.local(name, spec, settings, options.batch_size)
+            return contenders.from_server(name, spec, settings, threads=options.concurrency)
+        return contenders.from_local_model(name, spec, settings, batch_size=options.batch_size)
 
     return list(map(contender, _names(specs), specs))
 
 
 def predictions_of(options: Namespace) -> list[ModelUnderTest]:
     dialect = DIALECTS[options.dialect or QWEN.name]
-    return [contenders.predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
+    return [contenders.from_predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
 
 
 def _names(specs: list[ModelSpec]) -> list[str]:

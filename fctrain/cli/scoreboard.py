@@ -1,66 +1,77 @@
-"""An evaluation's results in the terminal. The conclusion comes last, where the eye lands."""
+"""Prints an evaluation's results in the terminal. The conclusion comes last, so that it is what stays on screen."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich import box
 from rich.table import Column, Table
 
 from fctrain.cli.output import results_console
-from fctrain.evaluation.report.formatting import comparison_sentence, conclusion, measures
+from fctrain.evaluation.evaluator import Evaluation
+from fctrain.evaluation.metrics import GroupScore, ModelMetrics
+from fctrain.evaluation.report.formatting import comparison_sentence, conclusion, metric_rows
 from fctrain.evaluation.report.page import counted
-from fctrain.evaluation.summary import Figures
 
-SHOWN = 10  # of a model's failures, and of any list of cases or categories
-LINE_LENGTH = 200
+MAX_LISTED = 10  # failures of a model, ids in a list, or categories in the table
+MAX_LINE_LENGTH = 200
 
 
-def print_scoreboard(figures: Figures, report: Path) -> None:
+def print_scoreboard(evaluation: Evaluation, report: Path) -> None:
     console = results_console()
-    models = figures["models"]
 
-    def say(text: str = "", style: str | None = None) -> None:
-        console.print(_on_one_line(text), style=style, soft_wrap=True)
+    def say(text: str, style: str | None = None) -> None:
+        console.print(_escape_control_characters(text), style=style, soft_wrap=True)
 
-    for model in models:
-        if lines := _trouble(model):
-            say(model["name"], "bold")
+    for model in evaluation.models:
+        if lines := _problem_lines(model):
+            say(model.name, "bold")
             for line in lines:
-                say(f"  {line[:LINE_LENGTH]}{'…' * (len(line) > LINE_LENGTH)}")
-
-    headings = (Column(_on_one_line(model["name"]), overflow="fold") for model in models)
-    table = Table("", *headings, box=box.SIMPLE_HEAD, pad_edge=False)
-    for name, cells in measures(figures):
-        table.add_row(name, *cells)
-    if 1 < len(categories := sorted({name for model in models for name in model["by_category"]})) <= SHOWN:
-        table.add_section()
-        for name in categories:
-            table.add_row(_on_one_line(name), *(counted(m["by_category"].get(name, {"cases": 0})) for m in models))
-    console.print(table)
-
-    for found in figures["comparisons"]:
-        say(comparison_sentence(found))
-        for change in filter(found.get, ("fixed", "broken")):
-            say(f"  {change.title()}: {_some(found[change])}")
-    say(f"{conclusion(figures)}.", "bold green" if figures["ok"] else "bold red")
+                say(f"  {line}" if len(line) <= MAX_LINE_LENGTH else f"  {line[:MAX_LINE_LENGTH]}…")
+    console.print(_metrics_table(evaluation))
+    for comparison in evaluation.comparisons:
+        say(comparison_sentence(comparison))
+        if comparison.fixed:
+            say(f"  Fixed: {_first_ids(comparison.fixed)}")
+        if comparison.broken:
+            say(f"  Broken: {_first_ids(comparison.broken)}")
+    say(f"{conclusion(evaluation)}.", "bold green" if evaluation.ok else "bold red")
     say(f"Report: {report}")
 
 
-def _trouble(model: Figures) -> list[str]:
-    failed = [f"{r['id']}: {r['failure']}: {r['message']}" for r in model["results"] if r["failure"]]
-    lines = failed[:SHOWN]
-    if len(failed) > SHOWN:
-        lines.append(f"{len(failed)} failures in all: {', '.join(f'{n} {k}' for k, n in model['failures'].items())}")
-    if model["flaky"]:
-        lines.append(f"Flaky: {_some(model['flaky'])}")
-    errors = Counter(result["error"] for result in model["results"] if result["error"])
-    return lines + [f"{count} unanswered: {error}" for error, count in errors.most_common(SHOWN)]
+def _metrics_table(evaluation: Evaluation) -> Table:
+    models = evaluation.models
+    headings = [Column(_escape_control_characters(model.name), overflow="fold") for model in models]
+    table = Table("", *headings, box=box.SIMPLE_HEAD, pad_edge=False)
+    for name, cells in metric_rows(evaluation):
+        table.add_row(name, *cells)
+    categories = sorted({category for model in models for category in model.by_category})
+    if 1 < len(categories) <= MAX_LISTED:
+        table.add_section()
+        for category in categories:
+            cells = [counted(model.by_category.get(category, GroupScore())) for model in models]
+            table.add_row(_escape_control_characters(category), *cells)
+    return table
 
 
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:SHOWN]) + f" and {len(ids) - SHOWN} more" * (len(ids) > SHOWN)
+def _problem_lines(model: ModelMetrics) -> list[str]:
+    """Lists a model's first failures, its flaky cases and its failed requests."""
+    failed = [result for result in model.results if result.failure]
+    lines = [f"{result.id}: {result.failure}: {result.message}" for result in failed[:MAX_LISTED]]
+    if len(failed) > MAX_LISTED:
+        counts = ", ".join(f"{count} {failure}" for failure, count in model.failures.items())
+        lines.append(f"{len(failed)} failures in all: {counts}")
+    if model.flaky:
+        lines.append(f"Flaky: {_first_ids(model.flaky)}")
+    errors = Counter(result.error for result in model.results if result.error)
+    return lines + [f"{count} unanswered: {error}" for error, count in errors.most_common(MAX_LISTED)]
 
 
-def _on_one_line(text: str) -> str:
-    """A model's text must not move the cursor, or pass for a line of ours."""
-    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
+def _first_ids(ids: Sequence[object]) -> str:
+    listed = ", ".join(map(str, ids[:MAX_LISTED]))
+    return listed if len(ids) <= MAX_LISTED else f"{listed} and {len(ids) - MAX_LISTED} more"
+
+
+def _escape_control_characters(text: str) -> str:
+    """Escapes what is not printable, so that a model's text cannot move the cursor or pass for a line of ours."""
+    return "".join(char if char.isprintable() or char == "\u3000" else ascii(char)[1:-1] for char in text)

@@ -2,11 +2,13 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from fctrain.chat.wire import row_dict
 from fctrain.cli.lineup import models_of, predictions_of
@@ -18,15 +20,15 @@ from fctrain.data.sources.tools import load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.evaluation.answers import Resume
 from fctrain.evaluation.cases import Case
-from fctrain.evaluation.evaluator import Plan, evaluate, locked
+from fctrain.evaluation.evaluator import Evaluation, EvaluationSetup, evaluate_models
 from fctrain.evaluation.intents import read_intents
 from fctrain.evaluation.models import ModelUnderTest
-from fctrain.evaluation.queries import GenerationSettings
+from fctrain.evaluation.queries import EpisodeSettings, GenerationSettings
 from fctrain.evaluation.readers.suite import case_files, read_suite
 from fctrain.evaluation.report.html import report_html
 from fctrain.evaluation.report.junit import junit_xml
-from fctrain.evaluation.summary import Figures
 from fctrain.files import write_json, write_text
+from fctrain.runs.record import RECORD
 from fctrain.tools.toolbox import source_digest, specs_of
 from fctrain.verify.rules import Rules
 
@@ -42,7 +44,7 @@ def list_cases(options: Namespace) -> int:
 
 
 def once(options: Namespace) -> int:
-    figures = _evaluate(options, partial(models_of, options), Resume(options.resume))
+    figures = _evaluate(options, partial(models_of, options), Resume(options.resume)).as_dict()
     if silent := next((model for model in figures["models"] if model["accuracy"] is None), None):
         raise FctrainError(f"{silent['name']} answered no case: {silent['results'][0]['error']}")
     return int(not figures["ok"])
@@ -89,10 +91,10 @@ def _case_files(options: Namespace) -> list[str]:
     return case_files(options.cases, [*_other_inputs(options), *(options.out / name for name in OUTPUTS)])
 
 
-def _evaluate(options: Namespace, models: Callable[[], list[ModelUnderTest]], resume: Resume) -> Figures:
+def _evaluate(options: Namespace, models: Callable[[], list[ModelUnderTest]], resume: Resume) -> Evaluation:
     # The files are read first, so that a typo in one need not wait for a model's download.
     plan, predictions = _plan(options), predictions_of(options)
-    plan = replace(plan, contenders=models() + predictions)
+    lineup = models() + predictions
     results, junit, report, answers = (options.out / name for name in OUTPUTS)
     for name in map(str, (*options.cases, *_other_inputs(options))):
         if Path(name).expanduser().resolve() == results.resolve():
@@ -100,21 +102,21 @@ def _evaluate(options: Namespace, models: Callable[[], list[ModelUnderTest]], re
     with locked(options.out):
         for stale in (results, junit, report):  # or CI would show the last run's, if this one stops
             stale.unlink(missing_ok=True)
-        evaluation = evaluate(plan, answers, resume, keep_loaded=options.watch)
-        write_json(results, evaluation.figures)
+        evaluation = evaluate_models(plan, lineup, answers, resume, keep_loaded=options.watch)
+        write_json(results, evaluation.as_dict())
         write_text(junit, junit_xml(evaluation))
         write_text(report, report_html(evaluation))
-    for note in evaluation.figures["notes"]:
+    for note in evaluation.notes:
         log.warning("%s", note)
     if options.json:
-        print_json(evaluation.figures)
+        print_json(evaluation.as_dict())
         log.info("Report: %s", report)
     else:
-        print_scoreboard(evaluation.figures, report)
-    return evaluation.figures
+        print_scoreboard(evaluation, report)
+    return evaluation
 
 
-def _plan(options: Namespace) -> Plan:
+def _plan(options: Namespace) -> EvaluationSetup:
     if options.run_tools and not options.tools:
         raise FctrainError("--run-tools needs --tools, a Python file or module of @tool functions.")
     toolbox = load_toolbox(options.tools) if options.run_tools else None
@@ -134,10 +136,33 @@ def _plan(options: Namespace) -> Plan:
     cases = _picked(suite.cases, options.only)
     version = source_digest(toolbox) if toolbox else ""
     limits = options.max_turns, options.tool_timeout, options.max_result_chars
-    asking = GenerationSettings(options.repeat, options.temperature, options.seed, toolbox, version, *limits)
+    asking = GenerationSettings(
+        options.repeat,
+        options.temperature,
+        options.seed,
+        EpisodeSettings(toolbox, version, *limits) if toolbox else None,
+    )
     intents = read_intents(options.intents.expanduser(), cases) if options.intents else {}
     default = TEST_CASE_THRESHOLD if suite.has_test_cases else None
-    return Plan(cases, (), asking, intents, default if options.threshold is None else options.threshold, notes)
+    return EvaluationSetup(cases, asking, intents, default if options.threshold is None else options.threshold, notes)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """A second evaluation in the same folder waits its turn."""
+    if (folder / RECORD).exists():
+        raise FctrainError(f"{folder} is a training run, and has a report of its own. Choose another --out.")
+    if folder.exists() and not folder.is_dir():
+        raise FctrainError(f"{folder} is a file. --out takes a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".eval.lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for another evaluation that is using %s.", folder)
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def _picked(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:

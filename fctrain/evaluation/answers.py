@@ -1,28 +1,29 @@
-"""What a model did with a case, and the file that keeps it as soon as it arrives.
-
-Only an unfinished run's answers are used again. A server's model can change under the same name, and a regression
-test that answered from a cache would never notice.
-"""
+"""A model's answer to a query, and the file that saves each answer as it arrives so that generation can resume."""
 
 import hashlib
+import json
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, ToolCall
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import Reply, Usage
+from fctrain.console import log
 from fctrain.errors import FctrainError, RequestError
-from fctrain.files import append_json_line, read_appended_lines, write_text
+from fctrain.files import append_json_line, write_text
 
 FORMAT_VERSION = 1
 
-_FINISHED = {"finished": True}
-
 
 class Resume(StrEnum):
+    """When the answers that a file already holds are used again.
+
+    `fctrain eval` reuses only an unfinished evaluation's by default. A server's model can change under the same name,
+    and a regression test that answered from a cache would never notice.
+    """
+
     UNFINISHED = "unfinished"
     ALWAYS = "always"
     NEVER = "never"
@@ -30,56 +31,135 @@ class Resume(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    replies: tuple[Reply, ...] = ()  # one, unless it is an episode
-    results: tuple[str, ...] = ()  # of an episode's calls, in order
-    intent: str | None = None  # from a classifier
+    """Everything that a model produced for one query, or the error of a request that failed."""
+
+    replies: tuple[Reply, ...] = ()  # one reply, or one for each turn of an episode
+    tool_results: tuple[str, ...] = ()  # the results of an episode's calls, in order
+    intent: str | None = None  # a classifier's label
     usage: Usage = field(default_factory=Usage)
     error: RequestError | None = None
 
 
 @dataclass(frozen=True)
 class AnswerFile:
-    """JSON Lines: a heading, each answer under the key of its question, and a last line once the run is over."""
+    """A JSON Lines file with a header, a line for each answer, and a last line once the evaluation has finished."""
 
     path: Path
-    saved: dict[str, Answer]
+    saved: dict[str, Answer]  # the answers that it held when it was opened, by `Query.key`
 
     def save(self, key: str, answer: Answer) -> None:
-        replies = [_reply_dict(reply) for reply in answer.replies]
-        entry = {"replies": replies, "results": answer.results, "intent": answer.intent, "usage": asdict(answer.usage)}
-        append_json_line(self.path, {"key": key, **entry})
+        append_json_line(self.path, _entry_of(key, answer))
 
-    def finish(self) -> None:
-        append_json_line(self.path, _FINISHED)
+    def mark_finished(self) -> None:
+        append_json_line(self.path, {"finished": True})
 
 
-def open_answers(folder: Path, name: str, identity: str, resume: Resume) -> AnswerFile:
-    path = folder / f"{digest(identity)}.jsonl"
-    entries = read_appended_lines(path)
-    if resume == Resume.NEVER or not entries or (resume == Resume.UNFINISHED and entries[-1] == _FINISHED):
-        write_text(path, strict_json.dumps({"format_version": FORMAT_VERSION, "model": name}))
-        return AnswerFile(path, {})
-    if entries[0].get("format_version") != FORMAT_VERSION:
-        raise FctrainError(f"{path} is in a format that this fctrain does not know. Upgrade, or add --resume never.")
-    return AnswerFile(path, {entry["key"]: _answer_of(entry) for entry in entries if "key" in entry})
+def open_answers(path: Path, model_name: str, resume: Resume = Resume.ALWAYS) -> AnswerFile:
+    """Opens a file to append answers to, and loads those in it that may be reused. Damaged lines are dropped.
+
+    Only one process may have a file open. Processes that share the work each open a file of their own in one folder.
+    """
+    saved: dict[str, Answer] = {}
+    if resume != Resume.NEVER and path.exists():
+        saved, finished = _read_file(path)
+        if finished and resume == Resume.UNFINISHED:
+            saved = {}
+    entries = [{"format_version": FORMAT_VERSION, "model": model_name}]
+    entries += [_entry_of(key, answer) for key, answer in saved.items()]
+    write_text(path, "\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries))
+    return AnswerFile(path, saved)
+
+
+def read_answer_folder(folder: Path) -> dict[str, Answer]:
+    """Returns the intact answers of all the answer files in a folder, by `Query.key`. A missing folder has none."""
+    answers: dict[str, Answer] = {}
+    for path in sorted(folder.glob("*.jsonl")):
+        saved, _ = _read_file(path)
+        answers |= saved
+    return answers
 
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def _reply_dict(reply: Reply) -> dict[str, Any]:
+def _read_file(path: Path) -> tuple[dict[str, Answer], bool]:
+    """Returns a file's intact answers, and whether its last line says that the evaluation finished."""
+    answers: dict[str, Answer] = {}
+    finished, damaged = False, 0
+    lines = [line for line in path.read_bytes().splitlines() if line.strip()]
+    for line in lines:
+        finished = False
+        try:
+            match json.loads(line):
+                case {"format_version": int(version)}:
+                    if version > FORMAT_VERSION:
+                        raise FctrainError(f"{path} is in format {version}. Upgrade fctrain, or delete the file.")
+                case {"finished": True}:
+                    finished = True
+                case {"key": str(key)} as entry:
+                    answers[key] = _answer_of(entry)
+                case _:
+                    damaged += 1
+        except (ValueError, RecursionError):
+            damaged += 1
+    if damaged:
+        log.warning("%s has %d damaged line(s). The answers that they held are generated again.", path, damaged)
+    elif not lines:
+        log.warning("%s is empty. The answers that it held are generated again.", path)
+    return answers, finished
+
+
+def _entry_of(key: str, answer: Answer) -> dict[str, Any]:
+    entry = {
+        "key": key,
+        "replies": [_reply_entry(reply) for reply in answer.replies],
+        "results": answer.tool_results,
+        "intent": answer.intent,
+        "usage": asdict(answer.usage),
+    }
+    return entry | {"checksum": digest(json.dumps(entry))}
+
+
+def _reply_entry(reply: Reply) -> dict[str, Any]:
     entry = {"text": reply.text, "cut_off": reply.cut_off}
-    if isinstance(turn := reply.turn, Malformed):
-        return entry | {"malformed": turn.reason}
-    return entry | {"content": turn.content, "calls": [{"name": c.name, "arguments": c.arguments} for c in turn.calls]}
+    if isinstance(reply.turn, Malformed):
+        return entry | {"malformed": reply.turn.reason}
+    calls = [{"name": call.name, "arguments": call.arguments} for call in reply.turn.calls]
+    return entry | {"content": reply.turn.content, "calls": calls}
 
 
 def _answer_of(entry: dict[str, Any]) -> Answer:
-    def turn_of(reply: dict[str, Any]) -> Assistant | Malformed:
-        if "malformed" in reply:
-            return Malformed(reply["malformed"])
-        return Assistant(reply["content"], tuple(ToolCall.of(**call) for call in reply["calls"]))
+    """Rebuilds a saved answer, or raises ValueError if it is damaged. Lines from fctrain 0.1.0 have no checksum."""
+    checksum = entry.pop("checksum", None)
+    if checksum is not None and checksum != digest(json.dumps(entry)):
+        raise ValueError("the checksum does not match")
+    match entry:
+        case {
+            "replies": list(replies),
+            "results": list(results),
+            "intent": str() | None as intent,
+            "usage": {
+                "seconds": float() | int() | None as seconds,
+                "tokens": int() | None as tokens,
+                "output_tokens": int() | None as output_tokens,
+            },
+        } if replies or intent is not None:
+            return Answer(tuple(map(_reply_of, replies)), tuple(results), intent, Usage(seconds, tokens, output_tokens))
+    raise ValueError("not an answer")
 
-    replies = tuple(Reply(reply["text"], turn_of(reply), reply["cut_off"]) for reply in entry["replies"])
-    return Answer(replies, tuple(entry["results"]), entry["intent"], Usage(**entry["usage"]))
+
+def _reply_of(entry: Any) -> Reply:
+    match entry:
+        case {"text": str(text), "cut_off": bool(cut_off), "malformed": str(reason)}:
+            return Reply(text, Malformed(reason), cut_off)
+        case {"text": str(text), "cut_off": bool(cut_off), "content": str(content), "calls": list(calls)}:
+            return Reply(text, Assistant(content, tuple(map(_call_of, calls))), cut_off)
+    raise ValueError("not a reply")
+
+
+def _call_of(entry: Any) -> ToolCall:
+    match entry:
+        case {"name": str(name), "arguments": dict(arguments)}:
+            return ToolCall.of(name, arguments)
+    raise ValueError("not a call")

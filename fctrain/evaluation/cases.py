@@ -1,8 +1,8 @@
-"""A case is a prompt and what is due after it. In a conversation, each assistant turn is one, given its history."""
+"""A case is a prompt and the output that is expected after it. This module also turns conversations into cases."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolResult, User
@@ -14,22 +14,26 @@ from fctrain.verify.rules import ExpectedCall, Rules
 
 
 class CaseKind(StrEnum):
+    """What a case expects the model to do."""
+
     CALL = "call"
-    DECLINE = "decline"  # or ask back: words are due, in answer to the user
-    REPLY = "reply"  # words are due, after a tool's result
+    DECLINE = "decline"  # answer the user in words: decline, ask back or chat
+    REPLY = "reply"  # answer in words after a tool's result
 
 
 class Scope(StrEnum):
-    """What of a model's answer is judged."""
+    """Which part of a model's answer is judged."""
 
-    TURN = "turn"
+    TURN = "turn"  # its next turn
     EPISODE = "episode"  # all its turns, as it runs the tools until it answers in words
-    ANY_CALL = "any_call"  # only that it calls
-    INTENT = "intent"
+    ANY_CALL = "any_call"  # only whether it calls a tool
+    INTENT = "intent"  # only its intent
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """A prompt, the assistant turn that is expected after it, and how an answer is judged."""
+
     id: str
     stage: Structure
     prompt: Conversation
@@ -37,12 +41,12 @@ class Case:
     category: str = ""
     rules: Rules = Rules.STRICT
     scope: Scope = Scope.TURN
-    details: tuple[ExpectedCall, ...] = ()  # of the expected calls, where the case says more of them
+    call_details: tuple[ExpectedCall, ...] = ()  # set if the case says more about its calls, such as their order
     intent: str | None = None
 
     @property
-    def wanted(self) -> tuple[ExpectedCall, ...]:
-        return self.details or tuple(map(ExpectedCall, self.expected.calls))
+    def expected_calls(self) -> tuple[ExpectedCall, ...]:
+        return self.call_details or tuple(map(ExpectedCall, self.expected.calls))
 
     @property
     def kind(self) -> CaseKind:
@@ -54,7 +58,10 @@ class Case:
 def cases_of(
     rows: Iterable[Row[Conversation]], fits: Callable[[Conversation], bool], limit: int | None = None
 ) -> tuple[list[Case], Counter[str]]:
-    """The first `limit` cases, and a count of the turns that are not cases, by reason."""
+    """Makes a case of each trained assistant turn, whose prompt is the true history before that turn.
+
+    Returns the first `limit` cases whose prompts `fits` accepts, and a count of the other turns by reason.
+    """
     cases: dict[tuple[Conversation, Assistant], Case] = {}
     skipped: Counter[str] = Counter()
     for row in rows:
@@ -69,12 +76,15 @@ def cases_of(
             elif not fits(prompt):
                 skipped["longer than the window"] += 1
             else:
-                cases[prompt, turn] = Case(f"{row.file}:{row.number}#{index + 1}", structure_of(row.item), prompt, turn)
+                cases[prompt, turn] = _case_in(row, prompt, turn)
     return list(cases.values()), skipped
 
 
 def episodes_of(rows: Iterable[Row[Conversation]]) -> tuple[list[Case], Counter[str]]:
-    """A case for all that follows each request, and a count of the requests that are not cases, by reason."""
+    """Makes a case of each user request, which expects all the calls that follow until the user speaks again.
+
+    Returns the cases, and a count of the other requests by reason.
+    """
     cases: dict[tuple[Conversation, Assistant], Case] = {}
     skipped: Counter[str] = Counter()
     for row in rows:
@@ -86,14 +96,18 @@ def episodes_of(rows: Iterable[Row[Conversation]]) -> tuple[list[Case], Counter[
             expected = Assistant("", tuple(call for turn in turns for call in turn.calls))
             if not prompt.tools or not turns:
                 skipped["no tool to decide on"] += 1
-            elif not all(turn.trained for turn in turns) or any(is_error_result(m.content) for m in rest):
+            elif not all(turn.trained for turn in turns) or any(is_error_result(message.content) for message in rest):
                 skipped["with a failure that the tools would not repeat"] += 1
             elif (prompt, expected) in cases:
                 skipped["repeated"] += 1
             else:
                 scope = Scope.EPISODE if expected.calls else Scope.TURN
-                name, steps = f"{row.file}:{row.number}#{start + 1}", expected_calls_of(whole, start)
-                cases[prompt, expected] = Case(
-                    name, structure_of(row.item), prompt, expected, scope=scope, details=steps
-                )
+                case = _case_in(row, prompt, expected)
+                cases[prompt, expected] = replace(case, scope=scope, call_details=expected_calls_of(whole, start))
     return list(cases.values()), skipped
+
+
+def _case_in(row: Row[Conversation], prompt: Conversation, expected: Assistant) -> Case:
+    """Builds a case with the id FILE:ROW#MESSAGE. Its category is the structure of its conversation."""
+    stage = structure_of(row.item)
+    return Case(f"{row.file}:{row.number}#{len(prompt.messages) + 1}", stage, prompt, expected, category=str(stage))

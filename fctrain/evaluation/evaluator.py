@@ -1,155 +1,198 @@
-"""An evaluation from start to end: ask each contender, grade its answers, and sum up."""
+"""Evaluates several models on the same cases: generates each one's answers, grades them, and compares the models."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
-
-from fctrain.console import log
 from fctrain.errors import FctrainError
-from fctrain.evaluation.answers import AnswerFile, Resume, open_answers
+from fctrain.evaluation.answers import AnswerFile, Resume, digest, open_answers
 from fctrain.evaluation.cases import Case, Scope
-from fctrain.evaluation.generation import answers_to
-from fctrain.evaluation.grading import Outcome, grade
+from fctrain.evaluation.generation import generate_answers
+from fctrain.evaluation.grading import CaseResult, grade_answers
 from fctrain.evaluation.intents import Intents
+from fctrain.evaluation.metrics import Comparison, ModelMetrics, compare_models, summarize
 from fctrain.evaluation.models import ModelUnderTest
-from fctrain.evaluation.queries import GenerationSettings, Query
-from fctrain.evaluation.summary import Figures, comparison, model_figures
-from fctrain.runs.record import RECORD
+from fctrain.evaluation.queries import EpisodeSettings, GenerationSettings, queries_for
 from fctrain.tools.toolbox import specs_of
 from fctrain.verify.rules import Rules
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of results.json
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationSetup:
+    """Everything about an evaluation that is the same for all its models."""
+
     cases: Sequence[Case]
-    contenders: Sequence[ModelUnderTest]
-    asking: GenerationSettings
-    intents: Intents
-    threshold: float | None
-    notes: Sequence[str] = ()  # what a reader of the results must know, such as cases left out
+    generation: GenerationSettings = field(default_factory=GenerationSettings)
+    intents: Intents = field(default_factory=dict)
+    threshold: float | None = None
+    notes: Sequence[str] = ()  # what a reader of the results must know, such as that cases were left out
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    cases: Sequence[Case]
-    outcomes: list[list[Outcome]]  # by model
-    figures: Figures
+    """The result of scoring one or more models on the same cases.
+
+    `models` holds each model's metrics, such as `models[0].accuracy`, and `comparisons` says whether their differences
+    are more than noise. `notes` are warnings about the figures. `as_dict()` gives the JSON of `fctrain eval --json`.
+    """
+
+    cases: Sequence[Case] = field(repr=False)
+    models: Sequence[ModelMetrics]
+    comparisons: Sequence[Comparison] = ()
+    threshold: float | None = None
+    repeat: int = 1
+    notes: Sequence[str] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether every model answered every case and met the threshold. `fctrain eval` exits 0 when it is true."""
+        return all(model.meets_threshold and not model.errors for model in self.models)
+
+    @property
+    def rules(self) -> list[str]:
+        """The names of the sets of rules that the cases were judged by."""
+        return sorted({str(case.rules) for case in self.cases})
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "ok": self.ok,
+            "threshold": self.threshold,
+            "rules": self.rules,
+            "repeat": self.repeat,
+            "notes": list(self.notes),
+            "comparisons": [comparison.as_dict() for comparison in self.comparisons],
+            "models": [model.as_dict() for model in self.models],
+        }
 
 
-def evaluate(plan: Plan, folder: Path, resume: Resume, *, keep_loaded: bool = False) -> Evaluation:
-    notes = list(plan.notes)
-    own_cases = [_cases_for(contender, plan, notes) for contender in plan.contenders]
-    # All are opened first, so that none still holds an earlier run's answers when this one is interrupted.
-    files = [
-        open_answers(folder, c.name, f"{c.name} {c.identity}", resume) if c.identity else None for c in plan.contenders
-    ]
-    outcomes = []
-    for contender, cases, file in zip(plan.contenders, own_cases, files, strict=True):
-        outcomes.append(_outcomes(contender, cases, plan, file))
-        notes += _notes_on(contender, outcomes[-1])
+def evaluate_models(
+    setup: EvaluationSetup,
+    models: Sequence[ModelUnderTest],
+    answers_folder: Path | None = None,
+    resume: Resume = Resume.UNFINISHED,
+    *,
+    keep_loaded: bool = False,
+) -> Evaluation:
+    """Scores the models one after another, and compares each with the first. Without a folder, no answer is saved."""
+    notes = list(setup.notes)
+    cases_by_model = []
+    for model in models:
+        cases, notes_on_cases = _cases_for(model, setup)
+        cases_by_model.append(cases)
+        notes += notes_on_cases
+    # Every file is opened now, so that an interruption leaves none that still holds an earlier evaluation's answers.
+    files = [_answer_file(model, answers_folder, resume) for model in models]
+
+    metrics, can_retry = [], False
+    for model, cases, file in zip(models, cases_by_model, files, strict=True):
+        answers = generate_answers(queries_for(cases, setup.generation), model, file)
         if not keep_loaded:
-            contender.rest()
-    errors = [attempt.answer.error for own in outcomes for outcome in own for attempt in outcome.attempts]
-    if any(error and error.retryable for error in errors):
-        notes.append("The same command keeps these answers, and asks again only where a request failed.")
-    else:
+            model.unload()
+        results = grade_answers(cases, answers, model.dialect, setup.intents)
+        metrics.append(summarize(model.name, results, setup.threshold))
+        notes += _notes_on_results(model.name, results)
+        can_retry |= any(answer.error.retryable for answer in answers if answer.error)
+
+    if not can_retry:
         for file in filter(None, files):
-            file.finish()
+            file.mark_finished()
+    elif answers_folder:
+        notes.append("The same command keeps these answers, and asks again only where a request failed.")
 
-    names = [contender.name for contender in plan.contenders]
-    models = [model_figures(name, own, plan.threshold) for name, own in zip(names, outcomes, strict=True)]
-    figures = {
-        "format_version": FORMAT_VERSION,
-        "ok": all(model["meets_threshold"] and not model["errors"] for model in models),
-        "threshold": plan.threshold,
-        "rules": sorted({str(case.rules) for case in plan.cases}),
-        "repeat": plan.asking.repeat,
-        "notes": list(dict.fromkeys(notes)),
-        "comparisons": [comparison((names[0], names[n]), outcomes[0], outcomes[n]) for n in range(1, len(names))],
-        "models": models,
-    }
-    return Evaluation(plan.cases, outcomes, figures)
-
-
-def _outcomes(contender: ModelUnderTest, cases: Sequence[Case], plan: Plan, file: AnswerFile | None) -> list[Outcome]:
-    attempts = range(plan.asking.repeat)
-    answers = iter(answers_to([Query(case, n, plan.asking) for case in cases for n in attempts], contender, file))
-    return [
-        Outcome(case, tuple(grade(case, next(answers), contender.dialect, plan.intents) for _ in attempts))
-        for case in cases
-    ]
+    first, *others = metrics
+    return Evaluation(
+        cases=tuple(setup.cases),
+        models=tuple(metrics),
+        comparisons=tuple(
+            compare_models(first.name, first.pass_rates, other.name, other.pass_rates) for other in others
+        ),
+        threshold=setup.threshold,
+        repeat=setup.generation.repeat,
+        notes=tuple(dict.fromkeys(notes)),
+    )
 
 
-def _cases_for(contender: ModelUnderTest, plan: Plan, notes: list[str]) -> list[Case]:
-    """The cases that it can answer. All that would stop it halfway is found here, before any request."""
-    reasons = {case.id: _why_not(case, contender, plan) for case in plan.cases}
-    cases = [case for case in plan.cases if not reasons[case.id]]
-    for reason in dict.fromkeys(filter(None, reasons.values())):
-        count = sum(found == reason for found in reasons.values())
-        notes.append(f"{contender.name} is not scored on {count} case(s): {reason}.")
+def _answer_file(model: ModelUnderTest, folder: Path | None, resume: Resume) -> AnswerFile | None:
+    if not folder or not model.fingerprint:
+        return None
+    stem = digest(f"{model.name} {model.fingerprint}")
+    return open_answers(folder / f"{stem}.jsonl", model.name, resume)
+
+
+def _cases_for(model: ModelUnderTest, setup: EvaluationSetup) -> tuple[list[Case], list[str]]:
+    """Returns the cases that a model can answer, with notes on the others.
+
+    It also raises for anything that would stop the model halfway, so that this is known before the first request.
+    """
+    cases = []
+    skipped: Counter[str] = Counter()
+    for case in setup.cases:
+        if reason := _reason_to_skip(case, model, setup.intents):
+            skipped[reason] += 1
+        else:
+            cases.append(case)
+    notes = [f"{model.name} is not scored on {count} case(s): {reason}." for reason, count in skipped.items()]
     if not cases:
         raise FctrainError(notes[-1])
-    if contender.is_classifier:
-        return cases
-    if not plan.intents and any(case.intent for case in cases):
+    if model.is_classifier:
+        return cases, notes
+
+    if not setup.intents and any(case.intent for case in cases):
         notes.append("A chat model's intent is not checked without --intents, a map from tools to intents.")
-    if contender.predicted is not None:
-        if not contender.predicted & reasons.keys():
-            raise FctrainError(
-                f"No id in {contender.name} is a case's: it has {min(contender.predicted)!r}, and the first case is "
-                f"{cases[0].id!r}. --list prints the cases."
-            )
-        if unknown := sorted(contender.predicted - reasons.keys()):
-            notes.append(f"{len(unknown)} id(s) in {contender.name} are of no case here, such as {unknown[0]}.")
-        return cases
+    if model.predicted_ids is None:
+        _check_tools(cases, model.name, setup.generation.episodes)
+        return cases, notes
 
-    runnable = {tool.name for tool in specs_of(plan.asking.toolbox)} if plan.asking.toolbox else set()
-    for case in cases:
-        if not case.prompt.tools and (case.wanted or case.scope == Scope.INTENT):
-            raise FctrainError(f"{case.id} lists no tools to offer {contender.name}. Give them as --tools.")
-        if case.scope == Scope.EPISODE and not plan.asking.toolbox:
-            raise FctrainError(f"{case.id} is an episode. Add --run-tools, which really runs the Python tools.")
-        if case.scope == Scope.EPISODE and (missing := {call.name for call in case.expected.calls} - runnable):
-            raise FctrainError(f"{case.id} must run {min(missing)}, which --tools does not define.")
-    return cases
+    case_ids = {case.id for case in setup.cases}
+    if not model.predicted_ids & case_ids:
+        raise FctrainError(
+            f"No id in {model.name} is a case's: it has {min(model.predicted_ids)!r}, and the first case is "
+            f"{cases[0].id!r}. --list prints the cases."
+        )
+    if unknown := sorted(model.predicted_ids - case_ids):
+        notes.append(f"{len(unknown)} id(s) in {model.name} are of no case here, such as {unknown[0]}.")
+    return cases, notes
 
 
-def _why_not(case: Case, contender: ModelUnderTest, plan: Plan) -> str | None:
-    if contender.is_classifier:
+def _reason_to_skip(case: Case, model: ModelUnderTest, intents: Intents) -> str | None:
+    if model.is_classifier:
         return None if case.intent else "a classifier needs expected_intent"
-    if case.scope == Scope.INTENT and not plan.intents:
+    if case.scope == Scope.INTENT and not intents:
         return "they expect only an intent, which needs --intents"
-    return "an episode needs a live model" if case.scope == Scope.EPISODE and contender.predicted is not None else None
+    if case.scope == Scope.EPISODE and model.predicted_ids is not None:
+        return "an episode needs a live model"
+    return None
 
 
-def _notes_on(contender: ModelUnderTest, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    if cut := sum(any(r.cut_off for a in outcome.attempts for r in a.answer.replies) for outcome in outcomes):
-        yield f"{contender.name} ran into --max-new-tokens on {cut} case(s)."
-    if excused := sum(o.case.rules == Rules.BFCL and o.passed and bool(o.message) for o in outcomes):
+def _check_tools(cases: Sequence[Case], model_name: str, episodes: EpisodeSettings | None) -> None:
+    """Raises if a case has no tools to offer a live model, or is an episode whose tools cannot be run."""
+    runnable = {tool.name for tool in specs_of(episodes.toolbox)} if episodes else set()
+    for case in cases:
+        if not case.prompt.tools and (case.expected_calls or case.scope == Scope.INTENT):
+            raise FctrainError(f"{case.id} lists no tools to offer {model_name}. Give them as --tools.")
+        if case.scope != Scope.EPISODE:
+            continue
+        if not episodes:
+            raise FctrainError(f"{case.id} is an episode. Add --run-tools, which really runs the Python tools.")
+        if missing := {call.name for call in case.expected.calls} - runnable:
+            raise FctrainError(f"{case.id} must run {min(missing)}, which --tools does not define.")
+
+
+def _notes_on_results(model_name: str, results: Sequence[CaseResult]) -> Iterator[str]:
+    cut_off = sum(
+        any(reply.cut_off for attempt in result.attempts for reply in attempt.answer.replies) for result in results
+    )
+    if cut_off:
+        yield f"{model_name} ran into --max-new-tokens on {cut_off} case(s)."
+    # Under BFCL's rules, a verdict that passes has a message only if the output was malformed or empty.
+    excused = [result for result in results if result.case.rules == Rules.BFCL and result.passed and result.message]
+    if excused:
         yield (
-            f"{contender.name} passes {excused} case(s) with malformed or empty output, which BFCL takes for a "
+            f"{model_name} passes {len(excused)} case(s) with malformed or empty output, which BFCL takes for a "
             "refusal. Other rules fail them."
         )
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """A second evaluation in the same folder waits its turn."""
-    if (folder / RECORD).exists():
-        raise FctrainError(f"{folder} is a training run, and has a report of its own. Choose another --out.")
-    if folder.exists() and not folder.is_dir():
-        raise FctrainError(f"{folder} is a file. --out takes a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".eval.lock")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        log.info("Waiting for another evaluation that is using %s.", folder)
-        held = lock.acquire()
-    with held:
-        yield

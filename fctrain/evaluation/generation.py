@@ -1,7 +1,7 @@
-"""Getting a contender's answers: in batches, several at once, and each saved as it arrives."""
+"""Generates a model's answers in batches, several batches at once for a server, and saves each as it arrives."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
@@ -9,63 +9,92 @@ from fctrain.console import log, progress
 from fctrain.errors import FctrainError, RequestError
 from fctrain.evaluation.answers import Answer, AnswerFile
 from fctrain.evaluation.models import ModelUnderTest
-from fctrain.evaluation.queries import Query, way_of
+from fctrain.evaluation.queries import Query
 
-FAILURES_IN_A_ROW = 50  # of batches, after all their tries: the server is down
+MAX_FAILED_BATCHES_IN_A_ROW = 50  # beyond this, the server is taken to be down
 
 
-def answers_to(questions: Sequence[Query], contender: ModelUnderTest, file: AnswerFile | None) -> list[Answer]:
-    """One answer for each question, in order. Only those that `file` lacks are asked."""
-    keys = [question.key if file else "" for question in questions]
-    answers = {place: file.saved[key] for place, key in enumerate(keys) if file and key in file.saved}
-    missing = [place for place in range(len(questions)) if place not in answers]
-    if answers and file:
-        log.info("%s: %d saved answers are kept, and %d are left to ask.", contender.name, len(answers), len(missing))
-    if contender.batch_size > 1:  # cases with the same tools share a prefix
-        missing.sort(key=lambda p: (way_of(questions[p]), [t.definition_json for t in questions[p].case.prompt.tools]))
+def generate_answers(
+    queries: Sequence[Query],
+    model: ModelUnderTest,
+    file: AnswerFile | None = None,
+    *,
+    stop_on_error: bool = False,
+    keep_order: bool = False,
+    on_progress: Callable[[int], None] | None = None,
+) -> list[Answer]:
+    """Returns an answer for each query, in order. Only the answers that `file` lacks are generated, and saved to it.
 
-    def work(batch: list[int]) -> dict[int, Answer]:
-        found = dict(zip(batch, _ask(contender, [questions[place] for place in batch]), strict=True))
-        for place, answer in found.items():
+    A request that fails gives an answer with an `error`, unless `stop_on_error` is set, which raises it instead.
+    Queries that offer the same tools are batched together because they share a prefix; `keep_order` turns that off.
+    `on_progress` is called with the size of each finished batch, in place of this function's own progress bar.
+    """
+    answers: dict[int, Answer] = {}
+    if file:
+        answers = {index: file.saved[query.key] for index, query in enumerate(queries) if query.key in file.saved}
+    missing = [index for index in range(len(queries)) if index not in answers]
+    if answers:
+        log.info("%s: %d saved answers are kept, and %d are left to ask.", model.name, len(answers), len(missing))
+    if model.batch_size > 1 and not keep_order:
+        missing.sort(key=lambda index: _batching_key(queries[index]))
+    batches = [missing[start : start + model.batch_size] for start in range(0, len(missing), model.batch_size)]
+
+    def answer_batch(indices: list[int]) -> dict[int, Answer]:
+        batch = [queries[index] for index in indices]
+        new_answers = model.ask(batch) if stop_on_error else _ask_recording_errors(model, batch)
+        for query, answer in zip(batch, new_answers, strict=True):
+            if answer.error and stop_on_error:
+                raise answer.error
             if file and not answer.error:
-                file.save(keys[place], answer)
-        return found
+                file.save(query.key, answer)
+        return dict(zip(indices, new_answers, strict=True))
 
-    batches = [missing[start : start + contender.batch_size] for start in range(0, len(missing), contender.batch_size)]
-    in_a_row = 0
-    with progress(contender.name, len(questions), len(answers)) as advance, _mapping(contender) as each:
-        for found in each(work, batches):
-            answers |= found
-            advance(len(found))
-            error = next(iter(found.values())).error
-            if (in_a_row := in_a_row + 1 if error and error.retryable else 0) >= FAILURES_IN_A_ROW:
-                raise FctrainError(f"{contender.name}: {in_a_row} requests in a row failed, the last with {error}")
-    return [answers[place] for place in range(len(questions))]
+    failed_in_a_row = 0
+    bar = nullcontext(on_progress) if on_progress else progress(model.name, len(queries), len(answers))
+    with bar as advance, _batch_mapper(model) as map_batches:
+        for answered in map_batches(answer_batch, batches):
+            answers |= answered
+            advance(len(answered))
+            error = next(iter(answered.values())).error
+            failed_in_a_row = failed_in_a_row + 1 if error and error.retryable else 0
+            if failed_in_a_row >= MAX_FAILED_BATCHES_IN_A_ROW:
+                raise FctrainError(f"{model.name}: {failed_in_a_row} requests in a row failed, the last with {error}")
+    return [answers[index] for index in range(len(queries))]
 
 
-def _ask(contender: ModelUnderTest, questions: Sequence[Query]) -> list[Answer]:
-    """A batch that is refused is halved: it may be too large, or hold one case that is."""
+def _batching_key(query: Query) -> tuple[str, list[str]]:
+    return query.episode_rules, [tool.definition_json for tool in query.request.prompt.tools]
+
+
+def _ask_recording_errors(model: ModelUnderTest, queries: Sequence[Query]) -> list[Answer]:
+    """Asks for a batch, and turns a failed request into answers that hold the error.
+
+    A batch that the model refuses is split in half and asked again, since it may be too large or hold one bad case.
+    """
     try:
-        return contender.ask(questions)
+        return model.ask(queries)
     except RequestError as error:
-        if error.retryable or len(questions) == 1:
-            return [Answer(error=error)] * len(questions)
+        if error.retryable or len(queries) == 1:
+            return [Answer(error=error)] * len(queries)
     except FctrainError:
-        contender.halted.set()  # before this thread takes up another batch
+        model.halted.set()  # now, before this thread takes up another batch
         raise
-    half = len(questions) // 2
-    return _ask(contender, questions[:half]) + _ask(contender, questions[half:])
+    half = len(queries) // 2
+    return _ask_recording_errors(model, queries[:half]) + _ask_recording_errors(model, queries[half:])
 
 
 @contextmanager
-def _mapping(contender: ModelUnderTest) -> Iterator[Callable[..., Iterator[Any]]]:
-    """This pool's threads do not keep the process alive, so an interruption need not wait for a slow server."""
-    if contender.threads == 1:
+def _batch_mapper(model: ModelUnderTest) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Yields a `map` that runs on as many threads as the model allows.
+
+    ThreadPool's threads are daemons, unlike ThreadPoolExecutor's, so Ctrl-C does not have to wait for a slow server.
+    """
+    if model.threads == 1:
         yield map
         return
-    with ThreadPool(contender.threads) as pool:
+    with ThreadPool(model.threads) as pool:
         try:
             yield pool.imap_unordered
         except BaseException:
-            contender.halted.set()
+            model.halted.set()
             raise

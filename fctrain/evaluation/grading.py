@@ -1,4 +1,7 @@
-"""From answers to verdicts. A request that failed has no verdict: it is neither right nor wrong."""
+"""Judges a model's answers against what their cases expect.
+
+A request that failed gets no verdict, because it says nothing about whether the model is right or wrong.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,29 +12,41 @@ from fctrain.chat.dialect import Dialect, Malformed
 from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.intents import Intents, intents_of
-from fctrain.evaluation.queries import read_by
+from fctrain.evaluation.queries import turn_under
 from fctrain.verify.order import judge_order
 from fctrain.verify.rules import CallMatcher, Rules
 from fctrain.verify.verdict import Failure, Verdict, judge
 
+UNREADABLE = (Failure.MALFORMED, Failure.EMPTY)  # such output is neither a call nor a reply in words
+
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class GradedAnswer:
+    """One attempt at a case, with its verdict and the calls and intent that were read from it."""
+
     answer: Answer
-    verdict: Verdict | None = None
+    verdict: Verdict | None = None  # None if the request failed
     calls: tuple[ToolCall, ...] = ()
     intent: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """All of one model's attempts at one case."""
+@dataclass(frozen=True, slots=True, repr=False)
+class CaseResult:
+    """How one model did on one case, over all its attempts."""
 
     case: Case
-    attempts: tuple[Attempt, ...]
+    attempts: tuple[GradedAnswer, ...]
+
+    def __repr__(self) -> str:
+        return f"CaseResult(id={self.id!r}, passed={self.passed}, message={self.error or self.message!r})"
+
+    @property
+    def id(self) -> str:
+        return self.case.id
 
     @property
     def verdicts(self) -> list[Verdict]:
+        """The verdicts on the attempts that were answered."""
         return [attempt.verdict for attempt in self.attempts if attempt.verdict]
 
     @property
@@ -39,45 +54,91 @@ class Outcome:
         return sum(verdict.passed for verdict in self.verdicts)
 
     @property
-    def share(self) -> float | None:
-        """Of the attempts that were answered, those that passed."""
+    def pass_rate(self) -> float | None:
+        """The share of the answered attempts that passed, or None if none was answered."""
         return self.passes / len(self.verdicts) if self.verdicts else None
 
     @property
     def passed(self) -> bool:
+        """Whether every attempt was answered and passed."""
         return self.passes == len(self.attempts)
 
     @property
     def error(self) -> str | None:
+        """The message of the first request that failed, if any did."""
         return next((str(attempt.answer.error) for attempt in self.attempts if attempt.answer.error), None)
 
     @property
-    def telling(self) -> Attempt:
-        """The attempt to show: one that failed, if there is one."""
-        return min(self.attempts, key=lambda attempt: (not attempt.verdict, attempt.verdict and attempt.verdict.passed))
+    def shown_attempt(self) -> GradedAnswer:
+        """The attempt that reports show: the first that failed, or else the first that was answered."""
+        answered = [attempt for attempt in self.attempts if attempt.verdict]
+        failed = [attempt for attempt in answered if attempt.verdict and not attempt.verdict.passed]
+        return (failed or answered or self.attempts)[0]
 
     @property
     def failure(self) -> Failure | None:
-        return verdict.failure if (verdict := self.telling.verdict) else None
+        verdict = self.shown_attempt.verdict
+        return verdict.failure if verdict else None
 
     @property
     def message(self) -> str:
-        return verdict.message if (verdict := self.telling.verdict) else ""
+        verdict = self.shown_attempt.verdict
+        return verdict.message if verdict else ""
+
+    @property
+    def free_text_only(self) -> bool:
+        """Whether it failed only on the wording of a free-text argument."""
+        verdict = self.shown_attempt.verdict
+        return verdict is not None and verdict.free_text_only
+
+    @property
+    def output(self) -> str | None:
+        """The model's raw text in the shown attempt. A classifier and a failed request have none."""
+        replies = self.shown_attempt.answer.replies
+        return "\n".join(reply.text for reply in replies) if replies else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "passed": self.passed,
+            "failure": str(self.failure) if self.failure else None,
+            "message": self.message,
+            "error": self.error,
+            "category": self.case.category,
+            "passes": self.passes,
+            "output": self.output,
+            "intent": self.shown_attempt.intent,
+            "seconds": self.shown_attempt.answer.usage.seconds,
+        }
 
 
-def grade(case: Case, answer: Answer, dialect: Dialect | None, intents: Intents) -> Attempt:
+def grade_answers(
+    cases: Sequence[Case], answers: Sequence[Answer], dialect: Dialect | None, intents: Intents | None = None
+) -> list[CaseResult]:
+    """Grades the answers to `queries_for(cases)`, in which each case's attempts are next to each other."""
+    repeat = len(answers) // len(cases) if cases else 1
+    if not repeat or repeat * len(cases) != len(answers):
+        raise ValueError(f"{len(answers)} answers cannot be shared evenly among {len(cases)} cases")
+    results = []
+    for index, case in enumerate(cases):
+        attempts = answers[index * repeat : (index + 1) * repeat]
+        results.append(CaseResult(case, tuple(_grade(case, answer, dialect, intents or {}) for answer in attempts)))
+    return results
+
+
+def _grade(case: Case, answer: Answer, dialect: Dialect | None, intents: Intents) -> GradedAnswer:
     if answer.error:
-        return Attempt(answer)
+        return GradedAnswer(answer)
     if answer.intent is not None:
-        return Attempt(answer, _judge_intent(case, [answer.intent]), intent=answer.intent)
-    turns = [read_by(case.rules, reply, dialect) for reply in answer.replies]
+        return GradedAnswer(answer, _judge_intent(case, [answer.intent]), intent=answer.intent)
+    turns = [turn_under(case.rules, reply, dialect) for reply in answer.replies]
     calls = tuple(call for turn in turns if isinstance(turn, Assistant) for call in turn.calls)
     verdict = _judge_turns(case, turns, calls)
-    found = [] if verdict.failure in (Failure.MALFORMED, Failure.EMPTY) else intents_of(calls, intents)
-    # A map without an intent for a reply in words leaves that to the check of the calls.
-    if verdict.passed and case.intent and intents and (found or case.scope == Scope.INTENT):
-        verdict = _judge_intent(case, found)
-    return Attempt(answer, verdict, calls, ", ".join(found) or None)
+    found_intents = [] if verdict.failure in UNREADABLE else intents_of(calls, intents)
+    # If the map has no intent for a reply in words, the verdict on the calls is all that such a reply gets.
+    if verdict.passed and case.intent and intents and (found_intents or case.scope == Scope.INTENT):
+        verdict = _judge_intent(case, found_intents)
+    return GradedAnswer(answer, verdict, calls, ", ".join(found_intents) or None)
 
 
 def _judge_intent(case: Case, found: Sequence[str]) -> Verdict:
@@ -87,6 +148,7 @@ def _judge_intent(case: Case, found: Sequence[str]) -> Verdict:
 
 
 def _judge_turns(case: Case, turns: Sequence[Assistant | Malformed], calls: tuple[ToolCall, ...]) -> Verdict:
+    """Judges a chat model's turns by the case's scope. `calls` are those of all the turns together."""
     matcher, last = matcher_of(case, calls), turns[-1]
     if case.scope == Scope.TURN:
         return matcher.judge(last)
@@ -97,10 +159,13 @@ def _judge_turns(case: Case, turns: Sequence[Assistant | Malformed], calls: tupl
     if case.scope == Scope.ANY_CALL:
         if not calls:
             return Verdict(Failure.MISSED_CALL, "a call is needed here")
-        meant = Assistant("", tuple(map(matcher.normalize, calls)))
-        return Verdict() if case.rules == Rules.BFCL else judge(meant, matcher.tools)
+        if case.rules == Rules.BFCL:
+            return Verdict()
+        return judge(Assistant("", tuple(map(matcher.normalize, calls))), matcher.tools)
 
-    if not (verdict := matcher.judge(Assistant(last.content, calls))).passed:
+    # An episode must make the expected calls, end in words, and keep the order of the calls that depend on others.
+    verdict = matcher.judge(Assistant(last.content, calls))
+    if not verdict.passed:
         return verdict
     if last.calls:
         return Verdict(Failure.EMPTY, f"it gave no answer in {len(turns)} turns; --max-turns allows more")
@@ -108,18 +173,28 @@ def _judge_turns(case: Case, turns: Sequence[Assistant | Malformed], calls: tupl
 
 
 def matcher_of(case: Case, calls: Sequence[ToolCall]) -> CallMatcher:
-    """Predictions can be scored without the tools' schemas. Any tool then exists, and takes anything."""
+    """Returns the matcher that compares `calls` with the case's expected calls.
+
+    Predictions can be scored without tool schemas. Every tool that is called or expected then gets a schema that
+    accepts any arguments.
+    """
     if case.prompt.tools:
-        return CallMatcher(case.rules, case.prompt.tools, case.wanted)
+        return CallMatcher(case.rules, case.prompt.tools, case.expected_calls)
     arguments: dict[str, dict[str, Any]] = {call.name: {} for call in calls}
     for call in case.expected.calls:
         arguments[call.name] = arguments.get(call.name, {}) | call.arguments
-    tools = (ToolSpec.of({"function": {"name": name, "parameters": _shape(own)}}) for name, own in arguments.items())
-    return CallMatcher(case.rules, tuple(tools), case.wanted)
+    tools = tuple(
+        ToolSpec.of({"function": {"name": name, "parameters": _permissive_schema(example)}})
+        for name, example in arguments.items()
+    )
+    return CallMatcher(case.rules, tools, case.expected_calls)
 
 
-def _shape(value: Any) -> dict[str, Any]:
-    """A schema that names the value's keys and forbids nothing."""
+def _permissive_schema(value: Any) -> dict[str, Any]:
+    """Builds a schema that names the value's keys, at every depth, and forbids nothing."""
     if isinstance(value, dict):
-        return {"properties": {key: _shape(inner) for key, inner in value.items()}, "additionalProperties": True}
-    return {"items": _shape(value[0])} if isinstance(value, list) and value else {}
+        properties = {key: _permissive_schema(inner) for key, inner in value.items()}
+        return {"properties": properties, "additionalProperties": True}
+    if isinstance(value, list) and value:
+        return {"items": _permissive_schema(value[0])}
+    return {}

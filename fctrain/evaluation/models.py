@@ -1,103 +1,144 @@
-"""The things that can be scored, behind one face: served and local models, a classifier, and saved predictions."""
+"""One interface for everything that can be scored: chat models, intent classifiers and files of predictions."""
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from fctrain.chat.dialect import Dialect
-from fctrain.chat.model import Usage, reply_of
+from fctrain.chat.model import ChatModel, Usage, reply_of
 from fctrain.data.formats.fields import invalid, read_text
 from fctrain.data.sources import read_source
 from fctrain.errors import FctrainError, RequestError, RowError
 from fctrain.evaluation.answers import Answer
-from fctrain.evaluation.queries import Query, ask_chat
+from fctrain.evaluation.queries import Query, ask_chat_model
 from fctrain.evaluation.readers.testcases import read_label
 from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import ModelSpec, find_local, served_model, service_of
 
+PREDICTIONS_BATCH_SIZE = 256
+
 
 @dataclass(frozen=True)
 class ModelUnderTest:
+    """Something that answers a batch of queries, with what the evaluator needs to know to drive it."""
+
     name: str
     ask: Callable[[Sequence[Query]], list[Answer]]
-    identity: str = ""  # all that decides its answers; without one, they are not saved
+    fingerprint: str = ""  # covers all that decides its answers, and names its answer file in `fctrain eval`
     batch_size: int = 1
-    threads: int = 1
-    dialect: Dialect | None = None  # of its raw text
+    threads: int = 1  # how many batches may be asked at once
+    dialect: Dialect | None = None  # of its raw text; None if a server parses the text
     is_classifier: bool = False
-    predicted: frozenset[str] | None = None  # the ids that a predictions file answers
-    halted: threading.Event = field(default_factory=threading.Event)  # once set, it sends no more requests
-    rest: Callable[[], None] = lambda: None  # frees its memory until it is asked again
+    predicted_ids: frozenset[str] | None = None  # for a file of predictions, the cases that it answers
+    halted: threading.Event = field(default_factory=threading.Event)  # once this is set, it sends no more requests
+    unload: Callable[[], None] = lambda: None  # frees its memory until it is asked again
 
 
-def served(name: str, spec: ModelSpec, settings: ModelSettings, threads: int) -> ModelUnderTest:
-    service = service_of(spec, settings)
-    ask = partial(ask_chat, served_model(spec, service, settings), None)
-    identity = f"{spec} {service.address} {settings.max_new_tokens}"
-    return ModelUnderTest(name, ask, identity, threads=threads, halted=service.closed)
+def from_chat_model(
+    name: str, load: Callable[[], ChatModel], dialect: Dialect | None, *, batch_size: int
+) -> ModelUnderTest:
+    """Wraps any chat model. `load` is called at the first batch, so a model whose answers are all saved never loads."""
+    load_once = cache(load)
+
+    def ask(queries: Sequence[Query]) -> list[Answer]:
+        return ask_chat_model(load_once(), dialect, queries)
+
+    return ModelUnderTest(name, ask, batch_size=batch_size, dialect=dialect, unload=load_once.cache_clear)
 
 
-def local(name: str, spec: ModelSpec, settings: ModelSettings, batch_size: int) -> ModelUnderTest:
+def from_local_model(name: str, spec: ModelSpec, settings: ModelSettings, *, batch_size: int) -> ModelUnderTest:
+    """Wraps a Hub model, or a model, adapter or run folder. Its files are checked now, and its weights loaded later."""
     from fctrain.models.local.memory import explain_out_of_memory, free_memory
     from fctrain.models.local.saved import GENERATION_ADVICE
 
     saved = find_local(spec, settings)
-    load, dialect = cache(saved.load), saved.base.encoder.dialect
+    model = from_chat_model(name, saved.load, saved.base.encoder.dialect, batch_size=batch_size)
 
-    def ask(questions: Sequence[Query]) -> list[Answer]:
+    def ask(queries: Sequence[Query]) -> list[Answer]:
         with explain_out_of_memory(name, GENERATION_ADVICE):
-            return ask_chat(load(), dialect, questions)
+            return model.ask(queries)
 
-    def rest() -> None:
-        load.cache_clear()
+    def unload() -> None:
+        model.unload()
         free_memory()
 
-    identity = f"{saved.fingerprint()} {settings.max_new_tokens}"
-    return ModelUnderTest(name, ask, identity, batch_size, dialect=dialect, rest=rest)
+    return replace(model, ask=ask, unload=unload, fingerprint=f"{saved.fingerprint()} {settings.max_new_tokens}")
 
 
-def classifier(name: str, model: IntentClassifier, batch_size: int, threads: int) -> ModelUnderTest:
-    def ask(questions: Sequence[Query]) -> list[Answer]:
-        intents, seconds = model.classify([question.case.prompt.requests()[-1] for question in questions])
+def from_server(name: str, spec: ModelSpec, settings: ModelSettings, *, threads: int) -> ModelUnderTest:
+    """Wraps a model behind a chat API, which is sent one query in each request."""
+    service = service_of(spec, settings)
+    ask = partial(ask_chat_model, served_model(spec, service, settings), None)
+    fingerprint = f"{spec} {service.address} {settings.max_new_tokens}"
+    return ModelUnderTest(name, ask, fingerprint, threads=threads, halted=service.closed)
+
+
+def from_classifier(name: str, classifier: IntentClassifier, *, batch_size: int, threads: int) -> ModelUnderTest:
+    """Wraps an intent classifier, which sees only the last user message of each case."""
+
+    def ask(queries: Sequence[Query]) -> list[Answer]:
+        intents, seconds = classifier.classify([query.case.prompt.requests()[-1] for query in queries])
         return [Answer(intent=intent, usage=Usage(seconds)) for intent in intents]
 
-    identity = f"{model.service.address} {model.labels} {model.input_tensor} {model.output_tensor}"
-    return ModelUnderTest(name, ask, identity, batch_size, threads, is_classifier=True, halted=model.service.closed)
+    service = classifier.service
+    fingerprint = f"{service.address} {classifier.labels} {classifier.input_tensor} {classifier.output_tensor}"
+    return ModelUnderTest(
+        name, ask, fingerprint, batch_size=batch_size, threads=threads, is_classifier=True, halted=service.closed
+    )
 
 
-def predictions(file: str, dialect: Dialect, repeat: int) -> ModelUnderTest:
-    """An id's lines are its attempts, in order."""
+def from_predictions(file: str, dialect: Dialect, repeat: int) -> ModelUnderTest:
+    """Wraps a JSON Lines file of `{id, output}`. Lines with the same id are the attempts at that case, in order."""
+    outputs = _read_predictions(file, repeat)
+
+    def answer(query: Query) -> Answer:
+        attempts = outputs.get(query.case.id, [])
+        if query.attempt >= len(attempts):
+            lack = "too few predictions" if attempts else "no prediction"
+            return Answer(error=RequestError(f"{file} has {lack} for it"))
+        text = _strip_end_of_turn(attempts[query.attempt], dialect)
+        return Answer((reply_of(text, False, dialect),))
+
+    def ask(queries: Sequence[Query]) -> list[Answer]:
+        return [answer(query) for query in queries]
+
+    return ModelUnderTest(
+        file, ask, batch_size=PREDICTIONS_BATCH_SIZE, dialect=dialect, predicted_ids=frozenset(outputs)
+    )
+
+
+def _read_predictions(file: str, repeat: int) -> dict[str, list[str]]:
     if not Path(file).expanduser().is_file():
         raise FctrainError(f"{file}: there is no such file of predictions.")
     outputs: dict[str, list[str]] = {}
     for row in read_source(file):
         try:
-            if not isinstance(row.value, dict):
-                raise row.value if isinstance(row.value, RowError) else invalid("a prediction", "must be {id, output}")
-            name = read_label(row.value.get("id", row.value.get("test_id")), "id")
-            if not isinstance(output := row.value.get("output"), str):
-                raise invalid("output", "must be a string: the model's raw text")
-            outputs.setdefault(name, []).append(read_text(output, "output"))
-            if len(outputs[name]) > repeat:
-                raise invalid(f"the id {name}", f"has more than {repeat} prediction(s); --repeat N takes N")
+            case_id, output = _read_prediction(row.value)
+            outputs.setdefault(case_id, []).append(output)
+            if len(outputs[case_id]) > repeat:
+                raise invalid(f"the id {case_id}", f"has more than {repeat} prediction(s); --repeat N takes N")
         except RowError as error:
             raise FctrainError(f"{file}:{row.line or row.number}: {error}.") from error
-
-    def answer(question: Query) -> Answer:
-        if question.attempt >= len(own := outputs.get(question.case.id, [])):
-            return Answer(error=RequestError(f"{file} has {'too few predictions' if own else 'no prediction'} for it"))
-        return Answer((reply_of(_without_ending(own[question.attempt], dialect), False, dialect),))
-
-    return ModelUnderTest(
-        file, lambda asked: list(map(answer, asked)), "", 256, dialect=dialect, predicted=frozenset(outputs)
-    )
+    return outputs
 
 
-def _without_ending(text: str, dialect: Dialect) -> str:
-    """Text decoded with its special tokens ends in the end-of-turn token, and then in any padding."""
+def _read_prediction(value: Any) -> tuple[str, str]:
+    if isinstance(value, RowError):
+        raise value
+    if not isinstance(value, dict):
+        raise invalid("a prediction", "must be {id, output}")
+    case_id = read_label(value.get("id", value.get("test_id")), "id")
+    if not isinstance(value.get("output"), str):
+        raise invalid("output", "must be a string: the model's raw text")
+    return case_id, read_text(value["output"], "output")
+
+
+def _strip_end_of_turn(text: str, dialect: Dialect) -> str:
+    """Removes the end-of-turn token and any padding, which end a text that was decoded with its special tokens."""
     turn, ending, rest = text.partition(dialect.end_of_turn)
     for token in dialect.turn_tokens:
         rest = rest.replace(token, "")

@@ -1,4 +1,8 @@
-"""How sure a figure is. The case is the unit throughout: asking it again is no new evidence about other cases."""
+"""Confidence intervals and significance tests.
+
+The case is always the unit. Asking one case several times says nothing new about the other cases, so repeats never
+narrow an interval.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,22 +11,29 @@ Z_95 = 1.959964
 
 
 def wilson_interval(share: float, cases: int) -> tuple[float, float]:
-    """The 95% interval, which stays honest near 0 and 1 and on few cases."""
-    pull = Z_95**2 / cases
-    centre = (share + pull / 2) / (1 + pull)
-    radius = Z_95 * math.sqrt(share * (1 - share) / cases + pull / cases / 4) / (1 + pull)
-    return (max(0.0, centre - radius) if share else 0.0), (min(1.0, centre + radius) if share < 1 else 1.0)
+    """Returns Wilson's 95% interval for a proportion. Unlike the normal one, it holds near 0 or 1 and on few cases."""
+    correction = Z_95**2 / cases
+    centre = (share + correction / 2) / (1 + correction)
+    radius = Z_95 * math.sqrt(share * (1 - share) / cases + correction / cases / 4) / (1 + correction)
+    # Rounding would otherwise leave an end just short of an exact 0 or 1.
+    low = max(0.0, centre - radius) if share > 0 else 0.0
+    high = min(1.0, centre + radius) if share < 1 else 1.0
+    return low, high
 
 
 def sign_test(fixed: int, broken: int) -> float:
-    """The chance of a split this uneven between equally good models. Without repeats, it is McNemar's exact test."""
-    changed, ways, tail = fixed + broken, 1, 0
+    """Returns the two-sided p-value: how often two equally good models would split the changed cases this unevenly.
+
+    With one attempt at each case, this is McNemar's exact test.
+    """
+    changed = fixed + broken
+    tail, binomial = 0, 1  # `binomial` is "changed choose count"
     for count in range(min(fixed, broken) + 1):
-        tail += ways
-        ways = ways * (changed - count) // (count + 1)
+        tail += binomial
+        binomial = binomial * (changed - count) // (count + 1)
     return min(1.0, 2 * tail / 2**changed)
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    """By nearest rank, so it is a value that was seen."""
+    """Returns the percentile by the nearest-rank method, so the result is always one of the values."""
     return sorted(values)[max(math.ceil(share * len(values)) - 1, 0)]

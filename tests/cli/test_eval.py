@@ -197,7 +197,7 @@ def test_two_servers_are_compared_case_by_case(evaluate, fctrain):
         [found] = evaluate(cases, *words)[1]["comparisons"]
         printed = fctrain("eval", "cases.jsonl", *words)[1]
     assert (found["fixed"], found["broken"], found["difference"], found["p_value"]) == (["c", "d"], ["a"], 0.25, 1)
-    assert "glm:m against openai:m: +25.0 points on 4 cases, with 2 fixed and 1 broken. Within chance" in printed
+    assert "glm:m against openai:m: +25.0 points on 4 cases, with 2 fixed and 1 broken. This could be noise" in printed
     assert printed.endswith("openai:m scores 50.0%, glm:m scores 75.0%.\nReport: runs/eval/cases/report.html\n")
 
 

@@ -58,7 +58,7 @@ def test_the_conclusion_comes_first_and_filters_narrow_the_list(page):
 
 
 def test_long_names_leave_every_models_figures_in_view(page):
-    [figures] = find(page, "#figures")
+    [figures] = find(page, "#metrics")
     assert figures.get_property("scrollWidth") == figures.get_property("clientWidth")
 
 

@@ -95,7 +95,7 @@ def test_a_conversation_gives_turns_or_episodes(tmp_path):
     turns, episodes = read(file), read(file, episodes=True)
     assert [case.id.removeprefix(file) for case in turns.cases] == [":1#2", ":1#4", ":1#6", ":2#2", ":2#5"]
     assert {case.rules for case in turns.cases} == {"strict"} and not turns.has_test_cases
-    assert [(case.scope, len(case.wanted)) for case in episodes.cases] == [("episode", n) for n in (1, 1, 2)]
+    assert [(case.scope, len(case.expected_calls)) for case in episodes.cases] == [("episode", n) for n in (1, 1, 2)]
 
 
 def test_bfcl_files_need_their_answers_and_a_python_category(tmp_path):

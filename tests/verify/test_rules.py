@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.model import reply_of
-from fctrain.evaluation.queries import read_by
+from fctrain.evaluation.queries import turn_under
 from fctrain.verify.fuzzy import says_the_same
 from fctrain.verify.order import expected_calls_of, judge_order
 from fctrain.verify.rules import CallMatcher, ExpectedCall, Rules
@@ -152,7 +152,7 @@ def test_under_any_rules_a_call_matches_itself_and_no_value_raises(value, other,
 )
 def test_which_rules_read_a_call_that_a_server_would_refuse(text, readers):
     reply = reply_of(text, False, QWEN)
-    assert {rules for rules in Rules if isinstance(read_by(rules, reply, QWEN), Assistant)} == readers
+    assert {rules for rules in Rules if isinstance(turn_under(rules, reply, QWEN), Assistant)} == readers
 
 
 NUMBERS = {"type": "array", "items": {"type": "number"}}

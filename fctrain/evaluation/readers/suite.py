@@ -62,9 +62,9 @@ def _check(case: Case) -> None:
     if fault := next(filter(None, map(schema_error, tools)), None):
         raise RowError("invalid_schema", fault)
     # BFCL's answers are taken as they are, faults and all, or the figure would not be the leaderboard's.
-    if not tools or not case.wanted or case.wanted[0].allowed_json:
+    if not tools or not case.expected_calls or case.expected_calls[0].allowed_json:
         return
-    if (verdict := CallMatcher(case.rules, tools, case.wanted).judge(case.expected)).failure:
+    if (verdict := CallMatcher(case.rules, tools, case.expected_calls).judge(case.expected)).failure:
         raise RowError(verdict.failure, f"the expected call is itself wrong: {verdict.message}")
 
 

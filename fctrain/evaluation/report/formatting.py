@@ -1,39 +1,60 @@
-"""An evaluation's figures in words and table cells, for the terminal and the report alike."""
+"""Puts an evaluation's metrics into sentences and table cells, which the terminal and the HTML report share."""
 
 from collections.abc import Callable
 
+from fctrain.evaluation.evaluator import Evaluation
+from fctrain.evaluation.metrics import Comparison, ModelMetrics
 from fctrain.evaluation.report.page import percent
-from fctrain.evaluation.summary import Figures
 
 
-def conclusion(figures: Figures) -> str:
-    models, threshold = figures["models"], figures["threshold"]
-    if short := [m for m in models if m["accuracy"] is not None and not m["meets_threshold"]]:
-        scores = ", ".join(f"{model['name']} scores {_below(model['accuracy'], threshold)}" for model in short)
+def conclusion(evaluation: Evaluation) -> str:
+    """States the result in one line: a missed threshold first, then unanswered cases, and otherwise the best model."""
+    threshold = evaluation.threshold
+    accuracies = {model.name: model.accuracy for model in evaluation.models if model.accuracy is not None}
+    too_low = [model.name for model in evaluation.models if model.name in accuracies and not model.meets_threshold]
+    if too_low and threshold is not None:
+        scores = ", ".join(f"{name} scores {_percent_below(accuracies[name], threshold)}" for name in too_low)
         return f"Below the threshold of {threshold * 100:g}%: {scores}"
-    if broken := [model for model in models if model["errors"]]:
-        return "Incomplete: " + ", ".join(f"{m['name']} left {m['errors']} of {m['cases']} unanswered" for m in broken)
-    best = max(model["accuracy"] for model in models)
-    leaders = [model["name"] for model in models if model["accuracy"] == best]
-    verb = "scores" if len(models) == 1 else "leads with" if len(leaders) == 1 else "tie at"
+    if incomplete := [model for model in evaluation.models if model.errors]:
+        gaps = ", ".join(f"{model.name} left {model.errors} of {model.cases} unanswered" for model in incomplete)
+        return f"Incomplete: {gaps}"
+    if not accuracies:
+        return "There are no cases to score"
+
+    best = max(accuracies.values())
+    leaders = [name for name, accuracy in accuracies.items() if accuracy == best]
+    if len(evaluation.models) == 1:
+        verb = "scores"
+    elif len(leaders) == 1:
+        verb = "leads with"
+    else:
+        verb = "tie at"
     scores = f"{' and '.join(leaders)} {verb} {percent(best)}"
     return scores if threshold is None else f"The threshold of {threshold * 100:g}% is met: {scores}"
 
 
-def _below(accuracy: float, threshold: float) -> str:
-    """With enough digits that it does not round up to the threshold."""
+def _percent_below(accuracy: float, threshold: float) -> str:
+    """Formats an accuracy with enough digits that it does not round up to the threshold that it missed."""
     return percent(accuracy) if round(accuracy, 3) < threshold else f"{accuracy:.3%}"
 
 
-def comparison_sentence(found: Figures) -> str:
-    names = f"{found['model']} against {found['baseline']}"
-    if not found["cases"]:
+def comparison_sentence(comparison: Comparison) -> str:
+    """Says how a model differs from its baseline, and whether that is more than noise."""
+    names = f"{comparison.model} against {comparison.baseline}"
+    fixed, broken = len(comparison.fixed), len(comparison.broken)
+    if comparison.difference is None:
         return f"{names}: they answered no case in common."
-    direction = "Better" if len(found["fixed"]) > len(found["broken"]) else "Worse"
-    judgement = f"{direction} than chance explains" if found["significant"] else "Within chance"
+    if not fixed and not broken:
+        return f"{names}: no change on any of the {comparison.cases} cases."
+    if not comparison.significant:
+        judgement = "This could be noise"
+    elif fixed > broken:
+        judgement = "This gain is more than noise"
+    else:
+        judgement = "This loss is more than noise"
     return (
-        f"{names}: {found['difference'] * 100:+.1f} points on {found['cases']} cases, with {len(found['fixed'])} fixed "
-        f"and {len(found['broken'])} broken. {judgement} ({p_value_text(found['p_value'])})."
+        f"{names}: {comparison.difference * 100:+.1f} points on {comparison.cases} cases, with {fixed} fixed and "
+        f"{broken} broken. {judgement} ({p_value_text(comparison.p_value)})."
     )
 
 
@@ -41,30 +62,45 @@ def p_value_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
-def measures(figures: Figures) -> list[tuple[str, list[str]]]:
-    """Each measure that applies, with its figure for each model."""
-    models, repeated = figures["models"], figures["repeat"] > 1
-    has_replies = any("reply" in model["by_kind"] for model in models)
+def interval_text(interval: tuple[float, float] | None) -> str | None:
+    return f"{percent(interval[0])} to {percent(interval[1])}" if interval else None
 
-    def rate(key: str) -> Callable[[Figures], str | None]:
-        return lambda model: None if model[key] is None else percent(model[key])
 
-    def count(key: str) -> Callable[[Figures], str | None]:
-        return lambda model: None if model[key] is None else f"{model[key]:,}"
+def metric_rows(evaluation: Evaluation) -> list[tuple[str, list[str]]]:
+    """Returns the rows of the metrics table: a metric's name, and its text for each model.
 
-    cells: dict[str, Callable[[Figures], str | None] | None] = {
-        "Accuracy": lambda m: percent(m["accuracy"]),
-        "95% interval": lambda m: m["interval"] and " to ".join(map(percent, m["interval"])),
-        "Passed": lambda m: f"{m['passed']:,} of {m['cases']:,}",
-        "Unanswered": count("errors") if any(model["errors"] for model in models) else None,
-        "Passes every time": rate("pass_every_time") if repeated else None,
-        "Flaky cases": (lambda m: str(len(m["flaky"]))) if repeated else None,
-        "As training counts it": rate("decision_accuracy") if has_replies else None,
-        "Missed calls": rate("missed_call_rate"),
-        "False calls": rate("false_call_rate"),
-        "Latency, median and p95": lambda m: m["latency"] and "{median:.2f} s, {p95:.2f} s".format(**m["latency"]),
-        "Tokens": count("tokens"),
-        "Output tokens": count("output_tokens"),
-    }
-    rows = {name: list(map(cell, models)) for name, cell in cells.items() if cell}
-    return [(name, [text or "n/a" for text in row]) for name, row in rows.items() if any(row)]
+    A metric that applies to none of the models gets no row.
+    """
+    rows = []
+
+    def add_row(title: str, text_of: Callable[[ModelMetrics], str | None]) -> None:
+        cells = [text_of(model) for model in evaluation.models]
+        if any(cells):
+            rows.append((title, [cell or "n/a" for cell in cells]))
+
+    add_row("Accuracy", lambda model: percent(model.accuracy))
+    add_row("95% interval", lambda model: interval_text(model.interval))
+    add_row("Passed", lambda model: f"{model.passed:,} of {model.cases:,}")
+    if any(model.errors for model in evaluation.models):
+        add_row("Unanswered", lambda model: _count_text(model.errors))
+    if evaluation.repeat > 1:
+        add_row("Passes every time", lambda model: _rate_text(model.pass_every_time))
+        add_row("Flaky cases", lambda model: _count_text(len(model.flaky)))
+    add_row("Missed calls", lambda model: _rate_text(model.missed_call_rate))
+    add_row("False calls", lambda model: _rate_text(model.false_call_rate))
+    add_row("Latency, median and p95", _latency_text)
+    add_row("Tokens", lambda model: _count_text(model.tokens))
+    add_row("Output tokens", lambda model: _count_text(model.output_tokens))
+    return rows
+
+
+def _rate_text(rate: float | None) -> str | None:
+    return None if rate is None else percent(rate)
+
+
+def _count_text(count: int | None) -> str | None:
+    return None if count is None else f"{count:,}"
+
+
+def _latency_text(model: ModelMetrics) -> str | None:
+    return f"{model.latency.median:.2f} s, {model.latency.p95:.2f} s" if model.latency else None

@@ -1,37 +1,39 @@
-// The report's list of cases. A case's text only ever becomes a text node, and its details are built when it is opened.
+// Lists and filters the report's cases. A case's text is only ever inserted as a text node, so it cannot inject markup.
+// A case's details are built when it is first opened, which keeps a report of thousands of cases quick.
 "use strict";
 
 const PAGE = 100;
-const { models, texts, cases } = JSON.parse(document.getElementById("data").textContent);
+const { models, baselines, focus: focusIndex, compact, texts, cases } = JSON.parse(document.getElementById("data").textContent);
 const [form, list, more] = ["filters", "cases", "more"].map((id) => document.getElementById(id));
 let matching = [];
 
 function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children);
+  return node;
 }
 
-function statusOf(outcome) {
-  if (!outcome) return "skipped";
-  if (outcome.failure) return outcome.share ? "flaky" : "failed";
-  return outcome.error ? "error" : "passed";
+function statusOf(result) {
+  if (!result) return "skipped";
+  if (result.failure) return result.passRate ? "flaky" : "failed";
+  return result.error ? "error" : "passed";
 }
 
-function change(item, place) {
-  const [before, after] = [0, place].map((index) => item.outcomes[index]?.share ?? NaN);
+// Returns how much better a model did on a case than its baseline did, or NaN if either has no result.
+function change(item, modelIndex) {
+  const [before, after] = [baselines[modelIndex], modelIndex].map((index) => item.results[index]?.passRate ?? NaN);
   return after - before;
 }
 
 const SHOW = {
   all: () => true,
-  trouble: (item, place) => !["passed", "skipped"].includes(statusOf(item.outcomes[place])),
-  passed: (item, place) => statusOf(item.outcomes[place]) === "passed",
-  flaky: (item, place) => statusOf(item.outcomes[place]) === "flaky",
-  error: (item, place) => Boolean(item.outcomes[place]?.error),
-  fixed: (item, place) => change(item, place) > 0,
-  broken: (item, place) => change(item, place) < 0,
+  trouble: (item, modelIndex) => !["passed", "skipped"].includes(statusOf(item.results[modelIndex])),
+  passed: (item, modelIndex) => statusOf(item.results[modelIndex]) === "passed",
+  flaky: (item, modelIndex) => statusOf(item.results[modelIndex]) === "flaky",
+  error: (item, modelIndex) => Boolean(item.results[modelIndex]?.error),
+  fixed: (item, modelIndex) => change(item, modelIndex) > 0,
+  broken: (item, modelIndex) => change(item, modelIndex) < 0,
 };
 
 function requestOf(item) {
@@ -39,19 +41,25 @@ function requestOf(item) {
 }
 
 function searchable(item) {
-  const said = item.outcomes.flatMap((outcome) => (outcome ? [outcome.message, outcome.error, ...outcome.output.map(([, text]) => text)] : []));
+  const said = item.results.flatMap((result) => (result ? [result.message, result.error, ...result.output.map(([, text]) => text)] : []));
   return (item.searchable ??= [item.id, requestOf(item), item.expected, ...said].join("\n").toLowerCase());
 }
 
+// Returns the index of the model that the filter names, or -1 for any model.
+function chosenModel() {
+  return models.indexOf(form.elements.model.value);
+}
+
 function applyFilters() {
-  const { show, model, category, tool, failure, search } = Object.fromEntries(new FormData(form));
-  const places = model ? [models.indexOf(model)] : [...models.keys()];
+  const { show, model, kind, category, tool, failure, search } = Object.fromEntries(new FormData(form));
+  const modelIndices = model ? [chosenModel()] : [...models.keys()];
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
   matching = cases.filter(
     (item) =>
+      (!kind || item.kind === kind) &&
       (!category || item.category === category) &&
       (!tool || item.tools.includes(tool)) &&
-      places.some((place) => SHOW[show](item, place) && (!failure || item.outcomes[place]?.failure === failure)) &&
+      modelIndices.some((modelIndex) => SHOW[show](item, modelIndex) && (!failure || item.results[modelIndex]?.failure === failure)) &&
       words.every((word) => searchable(item).includes(word)),
   );
   document.getElementById("count").textContent = `${matching.length} of ${cases.length}`;
@@ -64,17 +72,28 @@ function showMore() {
   more.hidden = list.children.length === matching.length;
 }
 
-function badge(outcome, place) {
-  const status = statusOf(outcome);
-  const label = { failed: outcome?.failure, error: "unanswered", skipped: "not scored" }[status] ?? status;
-  const made = element("span", `badge ${status}${models.length > 1 ? ` model m${place % 6}` : ""}`, label);
-  made.title = models[place];
-  return made;
+function badge(result, modelIndex) {
+  const status = statusOf(result);
+  const label = { failed: result?.failure, error: "unanswered", skipped: "not scored" }[status] ?? status;
+  const node = element("span", `badge ${status}${models.length > 1 ? ` model m${modelIndex % 6}` : ""}`, label);
+  node.title = models[modelIndex];
+  return node;
+}
+
+// With many models there is no room for a word each, so all but the chosen one get a mark, in the order of the models.
+function rowBadge(result, modelIndex) {
+  const node = badge(result, modelIndex);
+  if (compact && modelIndex !== chosenModel()) {
+    node.title += `: ${node.textContent}`;
+    node.textContent = { passed: "✓", failed: "✗", skipped: "–" }[statusOf(result)] ?? "?";
+    node.classList.remove("model");
+  }
+  return node;
 }
 
 function caseRow(item) {
   const request = element("span", "request", requestOf(item).slice(0, 200));
-  const row = element("details", "", element("summary", "", element("b", "", item.id), request, ...item.outcomes.map(badge)));
+  const row = element("details", "", element("summary", "", element("b", "", item.id), request, element("span", "badges", ...item.results.map(rowBadge))));
   row.addEventListener("toggle", () => row.append(...caseDetails(item)), { once: true });
   return row;
 }
@@ -86,14 +105,16 @@ function labelled(pairs) {
 
 function caseDetails(item) {
   const asked = [["case", item.id], texts[item.offered], ...item.messages.map((index) => texts[index]), ["expected", item.expected]];
-  const answers = item.outcomes.map((outcome, place) => outcome && outcomeSection(outcome, place)).filter(Boolean);
+  const chosen = chosenModel();
+  const order = [...models.keys()].sort((first, second) => (second === chosen) - (first === chosen));
+  const answers = order.filter((index) => item.results[index]).map((index) => resultSection(item.results[index], index));
   return [labelled(asked), element("div", "columns", ...answers)];
 }
 
-function outcomeSection(outcome, place) {
-  const heading = element("h3", "", element("span", `model m${place % 6}`, models[place]), " ", badge(outcome, place));
-  const said = [["verdict", outcome.message], ["error", outcome.error], ["attempts", outcome.tries], ...outcome.output];
-  return element("section", "", heading, ...outcome.diff.map(diffTable), labelled(said));
+function resultSection(result, modelIndex) {
+  const heading = element("h3", "", element("span", `model m${modelIndex % 6}`, models[modelIndex]), " ", badge(result, modelIndex));
+  const said = [["verdict", result.message], ["error", result.error], ["attempts", result.attempts], ...result.output];
+  return element("section", "", heading, ...result.diff.map(diffTable), labelled(said));
 }
 
 function diffTable(rows) {
@@ -105,7 +126,7 @@ function diffTable(rows) {
   return element("table", "diff", heading, ...lines);
 }
 
-// The value, with the stretch in which it differs from the other marked.
+// Builds a table cell for a value, and highlights the part in which it differs from the other value.
 function diffCell(own, other) {
   if (own === null) return element("td", "quiet", "none");
   if (other === null) return element("td", "", own);
@@ -126,13 +147,15 @@ function setFilters(settings) {
 
 const choices = {
   model: models,
+  kind: cases.map((item) => item.kind).filter(Boolean).sort(),
   category: cases.map((item) => item.category).sort(),
   tool: cases.flatMap((item) => item.tools).sort(),
-  failure: cases.flatMap((item) => item.outcomes.map((outcome) => outcome?.failure)).filter(Boolean).sort(),
+  failure: cases.flatMap((item) => item.results.map((result) => result?.failure)).filter(Boolean).sort(),
 };
 for (const [name, values] of Object.entries(choices)) {
   for (const value of new Set(values)) form.elements[name].add(new Option(value, value));
 }
+if (focusIndex !== null) form.elements.model.options[focusIndex + 1].defaultSelected = true;
 for (const button of document.querySelectorAll("[data-filter]")) {
   button.addEventListener("click", () => {
     setFilters(JSON.parse(button.dataset.filter));

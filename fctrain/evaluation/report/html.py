@@ -1,124 +1,195 @@
-"""report.html: one file that needs no network. The figures are rendered here, and the cases by the page's script."""
+"""Builds report.html, a single file that needs no network.
+
+The metrics are rendered here. The cases are embedded as JSON, and the page's script lists and filters them.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fctrain.chat.conversation import Assistant, Message, System, ToolResult, User
-from fctrain.evaluation.cases import Case, Scope
+from fctrain.evaluation.cases import Case, CaseKind, Scope
 from fctrain.evaluation.diff import call_diffs
 from fctrain.evaluation.evaluator import Evaluation
-from fctrain.evaluation.grading import Outcome, matcher_of
-from fctrain.evaluation.report.formatting import comparison_sentence, conclusion, measures
+from fctrain.evaluation.grading import CaseResult, matcher_of
+from fctrain.evaluation.metrics import ConfusionCell, GroupScore, ModelMetrics, expected_tools
+from fctrain.evaluation.report.formatting import comparison_sentence, conclusion, metric_rows
 from fctrain.evaluation.report.page import own_script, render
-from fctrain.evaluation.summary import Figures, tools_due
 
-GROUPS_SHOWN = 12  # of categories or tools, the weakest
-CONFUSED_SHOWN = 12
+TEMPLATE = "evaluation/report/report.html.jinja"
+GROUPS_SHOWN = 12  # categories or tools in a breakdown
+CONFUSED_SHOWN = 12  # tools in a confusion matrix
+MODELS_SIDE_BY_SIDE = 3  # with more models than this, breakdowns are tables and the list of cases is compact
 
 _ROLES = {System: "system", User: "user", Assistant: "assistant", ToolResult: "tool"}
+_KIND_LABELS = {CaseKind.CALL: "Calls", CaseKind.DECLINE: "Declines", CaseKind.REPLY: "Replies after a result"}
 
 
-def report_html(evaluation: Evaluation) -> str:
-    figures = evaluation.figures
-    models = figures["models"]
+@dataclass(frozen=True)
+class Breakdown:
+    """The models' accuracy on each group of cases, for one way of grouping them."""
+
+    key: str  # "kind", "category" or "tool", which is also the name of a filter of the list of cases
+    rows: dict[str, list[GroupScore]]  # each group that is shown, with a score for each model
+    group_count: int  # including the groups that are not shown
+
+
+@dataclass(frozen=True)
+class ConfusionMatrix:
+    columns: list[str]
+    rows: dict[str, list[int]]
+
+
+def report_html(
+    evaluation: Evaluation,
+    *,
+    headline: str | None = None,
+    focus: str | None = None,
+    remarks: Mapping[str, str] | None = None,
+    template: str = TEMPLATE,
+    **template_values: Any,
+) -> str:
+    """Renders an evaluation as an HTML page.
+
+    `headline` replaces the usual conclusion. `focus` names the model whose cases are shown first. `remarks` puts a few
+    words, such as "final", beside a model's name. `template` names one that extends ours, to fill its blocks `intro`,
+    `sections`, `extra_style` and `results_file`; it is given `template_values`.
+    """
+    models = evaluation.models
+    names = [model.name for model in models]
+    focus_index = None if focus is None else names.index(focus)
+    many_models = len(models) > MODELS_SIDE_BY_SIDE
+    breakdowns = [
+        _breakdown("kind", [_by_kind_label(model) for model in models]),
+        _breakdown("category", [model.by_category for model in models]),
+        _breakdown("tool", [model.by_tool for model in models]),
+    ]
     return render(
-        "evaluation/report/report.html.jinja",
-        figures=figures,
+        template,
+        evaluation=evaluation,
         models=models,
-        conclusion=conclusion(figures),
-        comparisons=[(found, comparison_sentence(found)) for found in figures["comparisons"]],
-        measures=measures(figures),
-        groups={key: _weakest(models, f"by_{key}") for key in ("category", "tool")},
-        kinds=sum((Counter(model["failures"]) for model in models), Counter()).most_common(),
-        matrices=[_matrix(model["confusion"]) for model in models],
-        data=_page_data(evaluation),
+        headline=headline or conclusion(evaluation),
+        focus=focus_index,
+        remarks=remarks or {},
+        many_models=many_models,
+        comparisons=[(comparison, comparison_sentence(comparison)) for comparison in evaluation.comparisons],
+        metric_rows=metric_rows(evaluation),
+        breakdowns=[breakdown for breakdown in breakdowns if breakdown.group_count > 1],
+        failure_counts=sum((Counter(model.failures) for model in models), Counter()).most_common(),
+        matrices=[_confusion_matrix(model.confusion) for model in models],
+        script_data=_script_data(evaluation) | {"focus": focus_index, "compact": many_models},
         **own_script(Path(__file__).with_suffix(".js")),
+        **template_values,
     )
 
 
-def _weakest(models: Sequence[Figures], key: str) -> tuple[list[str], int]:
-    """The groups with the most failures, and how many groups there are."""
-    failed: Counter[str] = Counter()
-    for model in models:
-        failed.update({name: tally["cases"] - tally["passed"] for name, tally in model[key].items()})
-    return sorted(name for name, _ in failed.most_common(GROUPS_SHOWN)), len(failed)
+def _by_kind_label(model: ModelMetrics) -> dict[str, GroupScore]:
+    return {label: model.by_kind[kind] for kind, label in _KIND_LABELS.items() if kind in model.by_kind}
 
 
-def _matrix(confusion: Sequence[Figures]) -> dict[str, Any]:
-    """With many tools, those that are confused most. The others share a last row and column."""
+def _breakdown(key: str, scores_by_model: Sequence[Mapping[str, GroupScore]]) -> Breakdown:
+    """Keeps the groups with the most failures, if there are too many to show."""
+    failures: Counter[str] = Counter()
+    for scores in scores_by_model:
+        failures.update({name: score.cases - score.passed for name, score in scores.items()})
+    shown = sorted(name for name, _ in failures.most_common(GROUPS_SHOWN))
+    rows = {name: [scores.get(name, GroupScore()) for scores in scores_by_model] for name in shown}
+    return Breakdown(key, rows, len(failures))
+
+
+def _confusion_matrix(cells: Sequence[ConfusionCell]) -> ConfusionMatrix:
+    """Lays the counts out as a matrix. Of many tools it keeps the most confused, and merges the rest as "(others)"."""
     mistakes: Counter[str] = Counter()
-    for cell in confusion:
-        mistakes.update(
-            dict.fromkeys((cell["expected"], cell["actual"]), cell["count"] * (cell["expected"] != cell["actual"]))
-        )
-    shown = sorted((name for name, _ in mistakes.most_common(CONFUSED_SHOWN)), key=lambda name: (name[0] == "(", name))
+    for cell in cells:
+        count = 0 if cell.expected == cell.actual else cell.count
+        mistakes.update({cell.expected: count, cell.actual: count})
+    most_confused = [name for name, _ in mistakes.most_common(CONFUSED_SHOWN)]
+    shown = sorted(most_confused, key=lambda name: (name.startswith("("), name))
+
     counts: Counter[tuple[str, str]] = Counter()
-    for cell in confusion:
-        expected, actual = (cell[side] if cell[side] in shown else "(others)" for side in ("expected", "actual"))
-        confused = expected == actual and cell["expected"] != cell["actual"]
-        counts[expected, "(others, confused)" if confused else actual] += cell["count"]
-    names = [*shown, "(others)", "(others, confused)"]
-    columns = [name for name in names if any(name in cell for cell in counts)]
+    for cell in cells:
+        expected = cell.expected if cell.expected in shown else "(others)"
+        actual = cell.actual if cell.actual in shown else "(others)"
+        if expected == actual and cell.expected != cell.actual:  # a mistake must not land on the diagonal
+            actual = "(others, confused)"
+        counts[expected, actual] += cell.count
+    columns = [name for name in (*shown, "(others)", "(others, confused)") if any(name in pair for pair in counts)]
     rows = {name: [counts[name, column] for column in columns] for name in columns}
-    return {"columns": columns, "rows": {name: row for name, row in rows.items() if any(row)}}
+    return ConfusionMatrix(columns, {name: row for name, row in rows.items() if any(row)})
 
 
-def _page_data(evaluation: Evaluation) -> dict[str, Any]:
-    """Cases share their system prompts, histories and tool lists, so each such text is stored once."""
+def _script_data(evaluation: Evaluation) -> dict[str, Any]:
+    """Builds the JSON that the page's script reads.
+
+    Cases share system prompts, histories and tool lists, so each text is stored once and referred to by its index.
+    """
     texts: dict[tuple[str, str], int] = {}
 
-    def stored(role: str, text: str) -> int:
+    def text_index(role: str, text: str) -> int:
         return texts.setdefault((role, text), len(texts))
 
-    by_id = [{outcome.case.id: outcome for outcome in own} for own in evaluation.outcomes]
+    results_by_model = [{result.id: result for result in model.results} for model in evaluation.models]
     cases = [
         {
             "id": case.id,
+            "kind": "" if case.scope == Scope.INTENT else _KIND_LABELS[case.kind],
             "category": case.category,
-            "tools": tools_due(case),
-            "offered": stored("offered", ", ".join(tool.name for tool in case.prompt.tools)),
-            "messages": [stored(_ROLES[type(message)], _spoken(message)) for message in case.prompt.messages],
-            "expected": _expectation(case),
-            "outcomes": [_outcome_data(own[case.id]) if case.id in own else None for own in by_id],
+            "tools": expected_tools(case),
+            "offered": text_index("offered", ", ".join(tool.name for tool in case.prompt.tools)),
+            "messages": [text_index(_ROLES[type(message)], _message_text(message)) for message in case.prompt.messages],
+            "expected": _expected_text(case),
+            "results": [_result_data(results[case.id]) if case.id in results else None for results in results_by_model],
         }
         for case in evaluation.cases
     ]
-    return {"models": [model["name"] for model in evaluation.figures["models"]], "texts": list(texts), "cases": cases}
+    names = [model.name for model in evaluation.models]
+    baseline_of = {comparison.model: names.index(comparison.baseline) for comparison in evaluation.comparisons}
+    baselines = [baseline_of.get(name) for name in names]
+    return {"models": names, "baselines": baselines, "texts": list(texts), "cases": cases}
 
 
-def _spoken(message: Message) -> str:
+def _message_text(message: Message) -> str:
     calls = message.calls if isinstance(message, Assistant) else ()
     return "\n".join(filter(None, [message.content, *map(str, calls)]))
 
 
-def _expectation(case: Case) -> str:
-    calls = [
-        f"{place}. {wanted.call}" + "".join(f", after {other + 1}" for other in sorted(wanted.after))
-        if case.scope == Scope.EPISODE
-        else str(wanted.call)
-        for place, wanted in enumerate(case.wanted, 1)
-    ]
-    otherwise = {Scope.INTENT: [], Scope.ANY_CALL: ["any call"]}.get(case.scope, ["no call"])
-    return "\n".join([*(calls or otherwise), *([f"intent: {case.intent}"] if case.intent else [])])
+def _expected_text(case: Case) -> str:
+    lines = []
+    for number, expected in enumerate(case.expected_calls, 1):
+        if case.scope == Scope.EPISODE:
+            waits = "".join(f", after {index + 1}" for index in sorted(expected.after))
+            lines.append(f"{number}. {expected.call}{waits}")
+        else:
+            lines.append(str(expected.call))
+    if case.scope == Scope.ANY_CALL:
+        lines.append("any call")
+    elif not lines and case.scope != Scope.INTENT:
+        lines.append("no call")
+    if case.intent:
+        lines.append(f"intent: {case.intent}")
+    return "\n".join(lines)
 
 
-def _outcome_data(outcome: Outcome) -> dict[str, Any]:
-    case, attempt = outcome.case, outcome.telling
-    answer, results = attempt.answer, iter(attempt.answer.results)
+def _result_data(result: CaseResult) -> dict[str, Any]:
+    case, attempt = result.case, result.shown_attempt
+    answer = attempt.answer
+    tool_results = iter(answer.tool_results)
     output = []
     for reply in answer.replies:
         output.append(("output", reply.text))
-        if answer.results and isinstance(reply.turn, Assistant):
-            output += [("tool", next(results)) for _ in reply.turn.calls]
-    compared = answer.replies and tools_due(case)
+        if answer.tool_results and isinstance(reply.turn, Assistant):
+            output += [("tool", next(tool_results, "")) for _ in reply.turn.calls]
+    if attempt.intent:
+        output.append(("intent", attempt.intent))
+    has_diff = answer.replies and expected_tools(case)
     return {
-        "share": outcome.share,
-        "tries": f"{outcome.passes} of {len(outcome.attempts)} attempts passed" if len(outcome.attempts) > 1 else "",
-        "failure": outcome.failure,
-        "message": outcome.message,
-        "error": outcome.error,
-        "output": output + [("intent", attempt.intent)] * bool(attempt.intent),
-        "diff": call_diffs(attempt.calls, matcher_of(case, attempt.calls)) if compared else [],
+        "passRate": result.pass_rate,
+        "attempts": f"{result.passes} of {len(result.attempts)} attempts passed" if len(result.attempts) > 1 else "",
+        "failure": result.failure,
+        "message": result.message,
+        "error": result.error,
+        "output": output,
+        "diff": call_diffs(attempt.calls, matcher_of(case, attempt.calls)) if has_diff else [],
     }

@@ -1,29 +1,46 @@
-"""What the evaluation report and the training report share: one look, and how figures are spelled."""
+"""Renders fctrain's HTML pages from Jinja templates, and formats the numbers on them."""
 
 import base64
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+class HasAccuracy(Protocol):
+    """Any score that says how many of its cases passed."""
+
+    @property
+    def accuracy(self) -> float | None: ...
+    @property
+    def passed(self) -> int: ...
+    @property
+    def cases(self) -> int: ...
 
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
 
-def counted(tally: dict[str, Any]) -> str:
-    return f"{percent(tally['accuracy'])} {tally['passed']}/{tally['cases']}" if tally["cases"] else "n/a"
+def counted(score: HasAccuracy | Mapping[str, Any]) -> str:
+    """Formats a score, or its JSON form, with its counts: "75.0% 3/4"."""
+    if isinstance(score, Mapping):
+        accuracy, passed, cases = score["accuracy"], score["passed"], score["cases"]
+    else:
+        accuracy, passed, cases = score.accuracy, score.passed, score.cases
+    return f"{percent(accuracy)} {passed}/{cases}" if cases else "n/a"
 
 
 def own_script(path: Path) -> dict[str, str]:
-    """A page's script, and the hash by which the page's policy allows it."""
+    """Reads a page's script, and returns it with the hash that lets the Content Security Policy run it."""
     script = path.read_text(encoding="utf-8")
     return {"script": script, "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}
 
 
 def render(template: str, **values: Any) -> str:
-    """`template` is a path inside the package, and extends evaluate/page.html.jinja. All values are escaped."""
+    """Renders a template, named by its path inside the fctrain package. Every value is escaped for HTML."""
     environment = Environment(
         loader=PackageLoader("fctrain", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
