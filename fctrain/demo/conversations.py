@@ -1,4 +1,4 @@
-"""Conversations with the demo toolbox: the data source named `demo`."""
+"""The data source named `demo`: conversations with the demo tools, generated from `conversations.yaml`."""
 
 import random
 from itertools import islice
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fctrain.chat.conversation import Conversation
 from fctrain.demo.tools import DEMO_TOOLBOX
+from fctrain.synth.generator import PhrasebookGenerator
 from fctrain.synth.kinds import ConversationKind
-from fctrain.synth.offline import Author
 from fctrain.synth.phrasebook import load_phrasebook
 from fctrain.synth.slots import Split
 from fctrain.tools.toolbox import specs_of
@@ -16,9 +16,12 @@ DEMO_PHRASEBOOK = Path(__file__).with_suffix(".yaml")
 
 
 def demo_conversations(count: int, split: Split, seed: int, *, parallel: bool = True) -> list[Conversation]:
+    """Generate the first `count` conversations of a split. `parallel=False` leaves out those with parallel calls.
+
+    Stored runs hold a fingerprint of these rows, so the rows for a given seed must never change.
+    """
     tools = specs_of(DEMO_TOOLBOX)
-    author = Author(
-        load_phrasebook(DEMO_PHRASEBOOK, tools), tools, random.Random(f"{seed} {split}"), split, DEMO_TOOLBOX
-    )
-    plots = author.plots([kind for kind in ConversationKind if parallel or kind != ConversationKind.PARALLEL])
-    return [author.write(plot) for plot in islice(plots, count)]
+    book = load_phrasebook(DEMO_PHRASEBOOK, tools)
+    generator = PhrasebookGenerator(book, tools, random.Random(f"{seed} {split}"), split=split, toolbox=DEMO_TOOLBOX)
+    kinds = [kind for kind in ConversationKind if parallel or kind != ConversationKind.PARALLEL]
+    return [generator.generate(scenario) for scenario in islice(generator.scenarios(kinds), count)]

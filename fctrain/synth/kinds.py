@@ -1,4 +1,4 @@
-"""The kinds of conversation that are synthesised, and what every one must pass."""
+"""The kinds of conversation that can be generated, how often each is chosen, and the checks that all must pass."""
 
 from enum import StrEnum
 
@@ -9,22 +9,26 @@ from fctrain.tools.failures import error_result
 
 
 class ConversationKind(StrEnum):
-    CALL = "call"
-    PARALLEL = "parallel"
-    FOLLOW_UP = "follow_up"
-    DEPENDENT = "dependent"
-    COMPUTE = "compute"
-    ASK_BACK = "ask_back"
-    DECLINE = "decline"
-    RECOVERY = "recovery"
+    """What a generated conversation teaches. These are the values of `--kinds`."""
+
+    CALL = "call"  # one request and one call
+    PARALLEL = "parallel"  # several calls in one turn
+    FOLLOW_UP = "follow_up"  # a second request that refers to the first
+    DEPENDENT = "dependent"  # a call that needs the result of an earlier one
+    COMPUTE = "compute"  # an answer calculated from a result
+    ASK_BACK = "ask_back"  # a question about a missing argument, then the call
+    DECLINE = "decline"  # a request that no tool fits
+    RECOVERY = "recovery"  # a call fails, and the assistant deals with it
 
 
-SHARES = dict.fromkeys(ConversationKind, 1) | {ConversationKind.CALL: 3, ConversationKind.DECLINE: 2}
+# How often each kind is generated, relative to the others.
+KIND_WEIGHTS = dict.fromkeys(ConversationKind, 1) | {ConversationKind.CALL: 3, ConversationKind.DECLINE: 2}
 
+# The result that a recovery conversation gets from a tool that is down.
 UNAVAILABLE = error_result("tool_error", "the service is unavailable", retryable=False)
 
 
 def validate_conversation(conversation: Conversation, dialect: Dialect) -> None:
-    """Training's own checks. Raises RowError."""
+    """Run the checks that training runs on every row. Raises RowError if one fails."""
     check_well_formed(conversation)
     check_content(conversation, dialect)

@@ -1,4 +1,7 @@
-"""Near misses made by rule from a reference turn: rejected turns for DPO, and mistakes to recover from."""
+"""Makes hard negatives by corrupting a correct turn, for instance by dropping an argument.
+
+DPO uses them as rejected turns, and recovery conversations use them as the mistake that the assistant then corrects.
+"""
 
 import random
 from collections.abc import Callable, Iterator
@@ -7,34 +10,53 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolSpec
+from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolResult, ToolSpec
+from fctrain.errors import RowError
 from fctrain.tools.schema import find_tool
+from fctrain.tools.toolbox import invalid_call_result
 
-Spoil = Callable[[ToolCall, tuple[ToolSpec, ...], random.Random], ToolCall | None]
+# Returns a corrupted copy of a call, or None if the corruption does not apply to that call.
+Corruption = Callable[[ToolCall, tuple[ToolSpec, ...], random.Random], ToolCall | None]
 
 _EXTRA_ARGUMENTS = {"verbose": True, "limit": 10, "format": "json", "priority": "high", "user_id": 1}
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
 
 def near_misses(prompt: Conversation, expected: Assistant, rng: random.Random) -> Iterator[tuple[str, Assistant]]:
-    """Each rule that applies, in a random order, with the turn that it makes. The caller asks the verdict."""
+    """Yield the name of each corruption that applies, with the turn that it makes, in a random order.
+
+    A corrupted turn may still be right, as when the dropped argument had its default value. The caller must judge it.
+    """
     calls, tools = expected.calls, prompt.tools
     if not calls:
         yield "needless_call", Assistant("", (_needless_call(prompt),))
         return
-    for rule in rng.sample(list(_RULES), len(_RULES)):
-        place = rng.randrange(len(calls))
-        if spoiled := _RULES[rule](calls[place], tools, rng):
-            yield rule, replace(expected, calls=(*calls[:place], spoiled, *calls[place + 1 :]))
+    for name in rng.sample(list(_CORRUPTIONS), len(_CORRUPTIONS)):
+        index = rng.randrange(len(calls))
+        if corrupted := _CORRUPTIONS[name](calls[index], tools, rng):
+            yield name, replace(expected, calls=(*calls[:index], corrupted, *calls[index + 1 :]))
+
+
+def rejected_call(turn: Assistant, tools: tuple[ToolSpec, ...], rng: random.Random) -> tuple[Assistant, ToolResult]:
+    """Give a turn's single call invalid arguments, and return that turn with the error that a toolbox would answer.
+
+    The turn is left out of the loss, so the model learns the correction that follows and not the mistake.
+    """
+    for _, miss in near_misses(Conversation((), tools), turn, rng):
+        if miss.calls[0].name == turn.calls[0].name and (error := invalid_call_result(miss.calls[0], tools)):
+            return replace(miss, trained=False), ToolResult(error)
+    raise RowError("nothing_to_spoil", f"{turn.calls[0].name} takes any arguments")
 
 
 def _confusable_tool(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall | None:
+    """Call the most similar other tool instead."""
     own = find_tool(tools, call.name)
     others = [tool for tool in tools if tool is not own]
     if not own or not others:
         return None
-    other = _most_like(_summary(own), others)
-    return _plausible_call(other, call.arguments, next((v for v in call.arguments.values() if isinstance(v, str)), ""))
+    other = _most_similar(_summary(own), others)
+    first_text = next((value for value in call.arguments.values() if isinstance(value, str)), "")
+    return _plausible_call(other, call.arguments, first_text)
 
 
 def _wrong_type(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall | None:
@@ -62,7 +84,7 @@ def _invented_tool(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Rand
     return replace(call, name=f"{verb}_{call.name.split('_', 1)[-1]}")
 
 
-_RULES: dict[str, Spoil] = {
+_CORRUPTIONS: dict[str, Corruption] = {
     "confusable_tool": _confusable_tool,
     "wrong_type": _wrong_type,
     "missing_argument": _missing_argument,
@@ -72,20 +94,22 @@ _RULES: dict[str, Spoil] = {
 
 
 def _needless_call(prompt: Conversation) -> ToolCall:
-    """The last call made again, or else a call to the tool that sounds most like the request."""
+    """Make a call where none is needed: repeat the last call, or call the tool that is most like the request."""
     if earlier := prompt.calls():
         return earlier[-1]
     request = prompt.requests()[-1]
     last_word = (request.split() or [""])[-1].strip(".?!。？！")[:20]
-    return _plausible_call(_most_like(request, list(prompt.tools)), {}, last_word)
+    return _plausible_call(_most_similar(request, list(prompt.tools)), {}, last_word)
 
 
 def _plausible_call(tool: ToolSpec, known: dict[str, Any], text: str) -> ToolCall:
+    """Build a call from those `known` arguments that the tool takes, with placeholders for other required ones."""
     properties = tool.parameters.get("properties", {})
     arguments = {key: value for key, value in known.items() if key in properties}
     for key in tool.parameters.get("required", []):
         schema = properties.get(key) if isinstance(properties.get(key), dict) else {}
-        arguments.setdefault(key, (schema.get("enum") or [_PLACEHOLDERS.get(str(schema.get("type")), text)])[0])
+        placeholder = schema["enum"][0] if schema.get("enum") else _PLACEHOLDERS.get(str(schema.get("type")), text)
+        arguments.setdefault(key, placeholder)
     return ToolCall.of(tool.name, arguments)
 
 
@@ -93,5 +117,5 @@ def _summary(tool: ToolSpec) -> str:
     return f"{tool.name} {tool.description} {' '.join(tool.parameters.get('properties', {}))}"
 
 
-def _most_like(text: str, tools: list[ToolSpec]) -> ToolSpec:
+def _most_similar(text: str, tools: list[ToolSpec]) -> ToolSpec:
     return max(tools, key=lambda tool: SequenceMatcher(None, text.lower(), _summary(tool).lower()).ratio())

@@ -1,11 +1,18 @@
-"""A phrasebook: example phrasings, the calls that they mean, and values to fill both with."""
+"""The phrasebook format, and its reader. docs/synthesis.md describes the format for users.
 
+A phrasebook holds templates: the ways in which users phrase a request, the calls that answer it, and lists of values
+that fill the `{slots}` in both. The keys are released, so they must not be renamed.
+"""
+
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
+from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolSpec
 from fctrain.data.language import Language, language_of
 from fctrain.errors import FctrainError
@@ -17,95 +24,134 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+# Where the format takes a list, it also takes a single item.
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
-Step = Annotated[list[dict[str, dict[str, Any] | None]], BeforeValidator(_as_list), Field(min_length=1)]
-Trouble = Literal["timeout", "bad_argument", "switch", "give_up"]
+# The calls of one assistant turn, each written as {tool name: arguments}.
+CallRound = Annotated[list[dict[str, dict[str, Any] | None]], BeforeValidator(_as_list), Field(min_length=1)]
+# What goes wrong in a recovery conversation. With `switch` and `give_up` the tool is down.
+InjectedFailure = Literal["timeout", "bad_argument", "switch", "give_up"]
+
+STARTER_COMMENT = (
+    "# Under `say`, list how users ask, with {slots} from `values`. Under `results`, show what each tool returns;\n"
+    "# a `reply` can quote it as {result[key]}. A request without a `call` is one that the model should decline.\n"
+)
 
 
-class _Part(BaseModel):
+class _PhrasebookModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
-class Request(_Part):
+class RequestTemplate(_PhrasebookModel):
+    """One thing that a user may ask for: its phrasings, the calls that answer it, and the assistant's reply."""
+
     say: Annotated[Texts, Field(min_length=1)]
-    steps: list[Step] = []  # rounds of parallel calls, each {tool: arguments}. `call: STEP` is short for one
+    steps: list[CallRound] = []
     reply: Texts = []
     after: str | None = None  # the request that this one follows, and whose slots and result it can use
-    compute: dict[str, str] = {}  # slots for the reply, worked out from the results
-    fallback: str | None = None  # the request whose calls and reply stand in when this one's tool is down
+    compute: dict[str, str] = {}  # extra slots for the reply, each an arithmetic formula over the results
+    fallback: str | None = None  # the request whose calls and reply are used when this one's tool is down
     thought: str | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _one_step(cls, value: Any) -> Any:
+    def _expand_call(cls, value: Any) -> Any:
+        """Read `call: X` as shorthand for `steps: [X]`."""
         if not isinstance(value, dict) or "call" not in value or "steps" in value:
             return value
         return {key: found for key, found in value.items() if key != "call"} | {"steps": [value["call"]]}
 
-    def tools(self) -> list[str]:
-        return [name for step in self.steps for call in step for name in call]
+    def tool_names(self) -> list[str]:
+        """Return the tool's name for each call, in order."""
+        return [name for calls in self.steps for call in calls for name in call]
 
 
-class Plot(_Part):
+class Scenario(_PhrasebookModel):
+    """The outline of one conversation: which requests the user makes, and whether a call fails."""
+
     requests: Annotated[list[str], Field(min_length=1)]
     weight: PositiveInt = 1
-    together: bool = False  # asked in one message, and answered by parallel calls
-    trouble: Trouble | None = None  # what goes wrong with the last request's first call
+    together: bool = False  # the requests are made in one message, and answered by parallel calls
+    trouble: InjectedFailure | None = None  # what goes wrong with the last request's first call
 
 
-class Numbers(_Part):
+class NumberRange(_PhrasebookModel):
+    """The integers from `low` to `high`, both included."""
+
     low: int
     high: int
 
 
-class Phrasebook(_Part):
-    requests: Annotated[dict[str, Request], Field(min_length=1)]
-    values: dict[str, Numbers | list[Any]] = {}
-    results: dict[str, Any] = {}  # what each tool returns, when it is not run
-    plots: list[Plot] = []  # by default they follow from the requests
-    answered: Annotated[float, Field(ge=0, le=1)] = 1.0  # the share that go on from their last call to a reply
+class Phrasebook(_PhrasebookModel):
+    """A whole phrasebook file."""
+
+    requests: Annotated[dict[str, RequestTemplate], Field(min_length=1)]
+    values: dict[str, NumberRange | list[Any]] = {}
+    results: dict[str, Any] = {}  # a template of what each tool returns, used when the tools are not run
+    scenarios: list[Scenario] = Field(default=[], alias="plots")  # if empty, they are derived from the requests
+    answered: Annotated[float, Field(ge=0, le=1)] = 1.0  # the fraction of conversations that end in a reply, not a call
 
     @property
     def language(self) -> Language:
         return language_of(" ".join(text for request in self.requests.values() for text in request.say))
 
 
-def load_phrasebook(path: Path, tools: tuple[ToolSpec, ...]) -> Phrasebook:
+def load_phrasebook(source: str | os.PathLike[str] | Mapping[str, Any], tools: tuple[ToolSpec, ...]) -> Phrasebook:
+    """Read a phrasebook from a YAML file or a dict, and check that every tool and request that it names exists."""
+    if isinstance(source, Mapping):
+        origin, content = "phrasebook", _as_json(source)
+    else:
+        origin, content = os.fspath(source), read_yaml(Path(source).expanduser())
     try:
-        book = Phrasebook.model_validate(read_yaml(path))
+        book = Phrasebook.model_validate(content)
     except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"])) or "the file"
-        hint = ". Put text that begins with { in quotes" if fault["type"] == "string_type" else ""
-        raise FctrainError(f"{path}: {where}: {fault['msg']}{hint}.") from error
-    for name in [*book.results, *(tool for request in book.requests.values() for tool in request.tools())]:
-        if not find_tool(tools, name):
-            raise FctrainError(f"{path}: {no_such_tool(tools, name)}.")
-    named = [other for request in book.requests.values() for other in (request.after, request.fallback) if other]
-    for name in [*named, *(name for plot in book.plots for name in plot.requests)]:
-        if name not in book.requests:
-            raise FctrainError(f"{path}: there is no request named {name}.")
-    for name, request in book.requests.items():
-        if not request.steps and not request.reply:
-            raise FctrainError(f"{path}: the request {name} needs a call or a reply.")
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the file"
+        # YAML reads an unquoted `{city} weather` as a mapping.
+        needs_quotes = first["type"] == "string_type" and not isinstance(source, Mapping)
+        hint = ". Put text that begins with { in quotes" if needs_quotes else ""
+        raise FctrainError(f"{origin}: {where}: {first['msg']}{hint}.") from error
+    _check_references(book, tools, origin)
     return book
 
 
-def starter(tools: tuple[ToolSpec, ...]) -> str:
-    """A phrasebook to fill in. Its lists of phrasings are empty, so it makes no rows as it stands."""
+def _as_json(book: Mapping[str, Any]) -> Any:
+    """Copy a phrasebook that was built in Python. Its values go into rows, so it may hold only what JSON can."""
+    try:
+        return strict_json.loads(strict_json.dumps(dict(book)))
+    except (TypeError, ValueError) as error:
+        raise FctrainError(f"phrasebook: it may hold only JSON values: {error}.") from error
+
+
+def _check_references(book: Phrasebook, tools: tuple[ToolSpec, ...], origin: str) -> None:
+    called = [name for request in book.requests.values() for name in request.tool_names()]
+    for name in [*book.results, *called]:
+        if not find_tool(tools, name):
+            raise FctrainError(f"{origin}: {no_such_tool(tools, name)}.")
+    referenced = [name for request in book.requests.values() for name in (request.after, request.fallback) if name]
+    referenced += [name for scenario in book.scenarios for name in scenario.requests]
+    for name in referenced:
+        if name not in book.requests:
+            raise FctrainError(f"{origin}: there is no request named {name}.")
+    for name, request in book.requests.items():
+        if not request.steps and not request.reply:
+            raise FctrainError(f"{origin}: the request {name} needs a call or a reply.")
+
+
+def blank_phrasebook(tools: tuple[ToolSpec, ...]) -> dict[str, Any]:
+    """Return a phrasebook with one request for each tool and one to decline. The user must add the phrasings."""
     values: dict[str, Any] = {}
     requests: dict[str, Any] = {}
     for tool in tools:
-        properties = tool.parameters.get("properties", {})
-        required = {name: properties.get(name) for name in tool.parameters.get("required", [])}
-        for name, schema in required.items():
-            values.setdefault(
-                name, list(schema.get("enum") or schema.get("examples") or []) if isinstance(schema, dict) else []
-            )
+        required = tool.parameters.get("required", [])
+        for name in required:
+            schema = tool.parameters.get("properties", {}).get(name)
+            known_values = (schema.get("enum") or schema.get("examples")) if isinstance(schema, dict) else None
+            values.setdefault(name, list(known_values or []))
         requests[tool.name] = {"say": [], "call": {tool.name: {name: f"{{{name}}}" for name in required}}, "reply": []}
     requests["out_of_scope"] = {"say": [], "reply": []}
-    book = {"values": values, "results": {tool.name: {} for tool in tools}, "requests": requests}
-    return (
-        "# Under `say`, list how users ask, with {slots} from `values`. Under `results`, show what each tool returns;\n"
-        "# a `reply` can quote it as {result[key]}. A request without a `call` is one that the model should decline.\n"
-    ) + yaml.safe_dump(book, allow_unicode=True, sort_keys=False)
+    return {"values": values, "results": {tool.name: {} for tool in tools}, "requests": requests}
+
+
+def starter_yaml(book: dict[str, Any]) -> str:
+    """Format a blank phrasebook as YAML, under a comment that says how to fill it in."""
+    return STARTER_COMMENT + yaml.safe_dump(book, allow_unicode=True, sort_keys=False)

@@ -1,10 +1,10 @@
-"""What the teacher is asked, in each of its parts: the user, the assistant and the tools."""
+"""The prompts with which the teacher model plays the user, the assistant and the tools."""
 
 from fctrain.synth.kinds import ConversationKind
 
 LANGUAGES = {"en": "English", "zh": "Simplified Chinese"}
 
-# One is drawn for each request, or a teacher would write the same few over and over.
+# One voice is drawn for each user message. Without it, a teacher writes the same few messages over and over.
 VOICES = (
     "short and blunt",
     "polite",
@@ -22,6 +22,7 @@ USER = """An assistant has these tools:
 {task} Write the user's message in {language}, {voice}. Use specific, realistic and varied values, and spell out each \
 one. Do not name the tools. Answer with the user's message and nothing else."""
 
+# The {task} of the first user message. A kind that is not listed starts as a plain call does.
 OPENINGS = {
     ConversationKind.CALL: "Imagine a user whose request takes exactly one call to {tool}.",
     ConversationKind.PARALLEL: (
@@ -41,11 +42,13 @@ OPENINGS = {
         "Imagine a user who asks for an action or for live information that none of these tools can provide."
     ),
 }
+
+# The {task} of a second user message.
 FOLLOW_UP = """The conversation so far:
 {transcript}
 
 Now the user asks for something more that takes a tool, and refers to what came before without repeating it."""
-SUPPLY = """The conversation so far:
+ANSWER_QUESTION = """The conversation so far:
 {transcript}
 
 Now the user answers, and gives the {parameter}."""

@@ -1,7 +1,7 @@
-"""Filling a phrasebook's templates.
+"""Fills the `{slots}` in a phrasebook's templates with values.
 
-A list of phrasings or values can be divided between the splits, so that a held-out request is worded and filled as no
-training request is.
+Each list of phrasings or values can be divided between the train, validation and test splits. A held-out request then
+shares neither its wording nor its values with a training request.
 """
 
 import random
@@ -11,25 +11,31 @@ from string import Formatter, digits
 from typing import Any, Literal, TypeVar
 
 from fctrain.errors import FctrainError
-from fctrain.synth.phrasebook import Numbers, Phrasebook
+from fctrain.synth.phrasebook import NumberRange, Phrasebook
 
 T = TypeVar("T")
 Split = Literal["train", "validation", "test"]
 
-_DEAL: tuple[Split, ...] = ("train", "train", "train", "validation", "train", "train", "test")
-_NUMBERS_AT_ONCE = 100 * len(_DEAL)
+# Entry i of a list belongs to the split at index i % 7.
+_SPLIT_CYCLE: tuple[Split, ...] = ("train", "train", "train", "validation", "train", "train", "test")
+_NUMBER_WINDOW = 100 * len(_SPLIT_CYCLE)
 
 
-def share_of(items: Sequence[T], split: Split | None, name: str) -> list[T]:
-    if share := [item for index, item in enumerate(items) if split in (None, _DEAL[index % len(_DEAL)])]:
-        return share
-    raise FctrainError(
-        f"The phrasebook's {name} " + (f"needs {len(_DEAL)} entries to be split." if items else "is empty.")
-    )
+def entries_for_split(items: Sequence[T], split: Split | None, name: str) -> list[T]:
+    """Return the entries that belong to `split`, or all of them if it is None. `name` is for the error message."""
+    if not items:
+        raise FctrainError(f"The phrasebook's {name} is empty.")
+    entries = [item for index, item in enumerate(items) if split in (None, _SPLIT_CYCLE[index % len(_SPLIT_CYCLE)])]
+    if not entries:
+        raise FctrainError(f"The phrasebook's {name} needs {len(_SPLIT_CYCLE)} entries to be split.")
+    return entries
 
 
 class Slots(dict[str, Any]):
-    """Draws a value when a slot is first used. `{city}` and `{city2}` are different values from one list."""
+    """The slot values of one conversation. A slot gets a random value when it is first used, and then keeps it.
+
+    `{city}` and `{city2}` both draw from the list named `city`, and get different values where the list allows.
+    """
 
     def __init__(self, book: Phrasebook, split: Split | None, rng: random.Random) -> None:
         super().__init__()
@@ -38,19 +44,24 @@ class Slots(dict[str, Any]):
     def __missing__(self, slot: str) -> Any:
         name = slot if slot in self.book.values else slot.rstrip(digits)
         values = self.book.values[name]
-        pool: Sequence[Any] = range(values.low, values.high + 1) if isinstance(values, Numbers) else values
-        if isinstance(pool, range) and len(pool) > _NUMBERS_AT_ONCE:
-            pool = pool[self.rng.randrange(0, len(pool) - _NUMBERS_AT_ONCE, len(_DEAL)) :][:_NUMBERS_AT_ONCE]
-        # A list too short to reach this split, such as an enum's values, is used whole.
-        share = share_of(pool, self.split if self.split in _DEAL[: len(pool)] else None, f"values.{name}")
-        self[slot] = self.rng.choice([value for value in share if value not in self.values()] or share)
+        pool: Sequence[Any] = range(values.low, values.high + 1) if isinstance(values, NumberRange) else values
+        if isinstance(pool, range) and len(pool) > _NUMBER_WINDOW:
+            # A huge range is not listed whole. The window starts at a multiple of 7, so each number keeps its split.
+            start = self.rng.randrange(0, len(pool) - _NUMBER_WINDOW, len(_SPLIT_CYCLE))
+            pool = pool[start : start + _NUMBER_WINDOW]
+        # A list that is too short to have an entry for this split, such as an enum's values, is used whole.
+        split = self.split if self.split in _SPLIT_CYCLE[: len(pool)] else None
+        candidates = entries_for_split(pool, split, f"values.{name}")
+        unused = [value for value in candidates if value not in self.values()]
+        self[slot] = self.rng.choice(unused or candidates)
         return self[slot]
 
     def text(self, template: str) -> str:
+        """Fill a template, and return the result as text even if it is a single slot that holds a number."""
         return str(self.fill(template))
 
     def fill(self, template: Any) -> Any:
-        """A template that is one slot and nothing else gives the slot's value, of whatever type."""
+        """Fill every string in a JSON value. A string that is only one slot becomes its value, of whatever type."""
         if isinstance(template, dict):
             return {key: self.fill(value) for key, value in template.items()}
         if isinstance(template, list):
@@ -58,8 +69,9 @@ class Slots(dict[str, Any]):
         if not isinstance(template, str):
             return template
         try:
-            lone = re.fullmatch(r"\{([^{}:!]+)\}", template)
-            return Formatter().get_field(lone[1], (), self)[0] if lone else template.format_map(self)
+            if single_slot := re.fullmatch(r"\{([^{}:!]+)\}", template):
+                return Formatter().get_field(single_slot[1], (), self)[0]
+            return template.format_map(self)
         except (LookupError, AttributeError, TypeError, ValueError) as error:
             cause = f"there is no value {error}" if isinstance(error, KeyError) else str(error)
             raise FctrainError(f"The phrasebook's {template!r} cannot be filled: {cause}.") from error

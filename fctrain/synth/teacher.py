@@ -1,7 +1,8 @@
-"""Conversations from a teacher model and the tools' schemas alone.
+"""Generates conversations with a teacher model, from the tools' schemas alone.
 
-The teacher writes a request for a given kind and tool. Then, not told of either, it answers as the assistant in the
-agent's loop. A conversation is kept only if the answer is what the request was written for.
+First the teacher plays the user, and writes a request for a given kind of conversation and a given tool. Then it plays
+the assistant in the agent's loop, without being told which kind or tool was meant. The conversation is kept only if the
+assistant does what the request was written for.
 """
 
 import math
@@ -22,37 +23,41 @@ from fctrain.data.language import Language, language_of
 from fctrain.errors import RowError
 from fctrain.synth import prompts
 from fctrain.synth.kinds import UNAVAILABLE, ConversationKind
-from fctrain.synth.offline import spoiled
+from fctrain.synth.negatives import rejected_call
 from fctrain.tools.failures import TIMED_OUT
 from fctrain.tools.schema import find_tool
 from fctrain.tools.toolbox import Toolbox
 from fctrain.verify.verdict import judge
 
-MOST_TOOLS = 20  # offered in one conversation
-# A teacher's mistake is not worth a second request, and its made-up results take a model's time.
+MAX_TOOLS = 20  # the most that one conversation offers
+# A malformed call drops the conversation, so it is not retried. There is no tool timeout, because making up a result
+# is a request to the teacher, which has its own.
 GUARDS = Guards(retry_malformed=False, tool_timeout=None, max_parallel_calls=1)
 
 _DECLINING = re.compile(
     r"sorry|unable|cannot|not able|no tool|n['’]t\b|do not have|抱歉|无法|不能|没有|不支持", re.IGNORECASE
 )
-_FACTORS = (2, 3, 4, 7, 10, 12, 24, 60, 100, 1000)  # that a request can give in words, or by its units
+# Numbers that a request can imply without digits, as in "double it" or "in hours".
+_IMPLIED_NUMBERS = (2, 3, 4, 7, 10, 12, 24, 60, 100, 1000)
 
 
 @dataclass(frozen=True)
-class Teacher:
+class TeacherGenerator:
+    """Has a teacher model write conversations. It keeps no state, so several threads can use it at once."""
+
     model: ChatModel
     tools: tuple[ToolSpec, ...]
     language: Language
-    toolbox: Toolbox | None = None  # runs the tools for their results; otherwise the teacher makes them up
+    toolbox: Toolbox | None = None  # if given, the tools really run; otherwise the teacher makes up their results
     thoughts: bool = False
     system: str = ""
 
-    def write(self, kind: ConversationKind, seed: str) -> Conversation:
-        """Raises RowError for a conversation that did not come off."""
+    def generate(self, kind: ConversationKind, seed: str) -> Conversation:
+        """Write one conversation of the given kind. Raises RowError if the teacher's output fails a check."""
         rng = random.Random(seed)
-        offered = rng.sample(self.tools, MOST_TOOLS) if len(self.tools) > MOST_TOOLS else self.tools
-        scene = _Scene(self, tuple(offered), rng)
-        conversation = Conversation(tuple(scene.play(kind)), scene.tools)
+        offered = rng.sample(self.tools, MAX_TOOLS) if len(self.tools) > MAX_TOOLS else self.tools
+        dialogue = _Dialogue(self, tuple(offered), rng)
+        conversation = Conversation(tuple(dialogue.write(kind)), dialogue.tools)
         if invented := next(ungrounded(conversation), None):
             raise RowError("ungrounded_argument", f"nothing before the call mentions {invented}")
         if calls_as_text(conversation):
@@ -61,156 +66,189 @@ class Teacher:
 
 
 @dataclass
-class _Scene:
-    teacher: Teacher
+class _Dialogue:
+    """The state of one conversation while the teacher writes it."""
+
+    teacher: TeacherGenerator
     tools: tuple[ToolSpec, ...]
     rng: random.Random
-    ran: set[ToolCall] = field(default_factory=set)
+    calls_run: set[ToolCall] = field(default_factory=set)
 
-    def play(self, kind: ConversationKind) -> list[Message]:
-        fitting = [tool for tool in self.tools if kind != ConversationKind.ASK_BACK or tool.parameters.get("required")]
-        _expect(fitting, "no tool has a required argument to ask for")
-        tool, other = self.rng.choice(fitting), self.rng.choice(self.tools)
+    def write(self, kind: ConversationKind) -> list[Message]:
+        """Write the user's request and the turns after it, checking at each step that they are of the given kind."""
+        candidates = list(self.tools)
+        if kind == ConversationKind.ASK_BACK:
+            candidates = [tool for tool in candidates if tool.parameters.get("required")]
+        _expect(candidates, "no tool has a required argument to ask for")
+        tool = self.rng.choice(candidates)
+        other = self.rng.choice(self.tools)
         parameter = self.rng.choice(tool.parameters.get("required") or [""])
         task = prompts.OPENINGS.get(kind, prompts.OPENINGS[ConversationKind.CALL])
-        messages: list[Message] = [self._user(task.format(tool=tool.name, other=other.name, parameter=parameter))]
+        messages: list[Message] = [self._user_turn(task.format(tool=tool.name, other=other.name, parameter=parameter))]
         if kind == ConversationKind.RECOVERY:
             return self._recovery(messages, tool)
 
         messages += self._answer(messages)
-        rounds = _rounds(messages)
         if kind in (ConversationKind.DECLINE, ConversationKind.ASK_BACK):
-            _expect(not rounds, "the teacher called a tool where words were due")
+            _expect(not _call_rounds(messages), "the teacher called a tool where words were due")
         if kind == ConversationKind.DECLINE:
             _expect(_DECLINING.search(messages[-1].content), "the teacher did not say that it cannot help")
+            return messages
         if kind == ConversationKind.ASK_BACK:
             _expect(re.search("[?？]|请|please", messages[-1].content, re.IGNORECASE), "the teacher did not ask back")
-            messages.append(self._user(prompts.SUPPLY.format(transcript=_transcript(messages), parameter=parameter)))
+            task = prompts.ANSWER_QUESTION.format(transcript=_transcript(messages), parameter=parameter)
+            messages.append(self._user_turn(task))
             messages += self._answer(messages)
-            rounds = _rounds(messages)
-        if kind != ConversationKind.DECLINE:
-            wanted = sorted([tool.name, other.name] if kind == ConversationKind.PARALLEL else [tool.name])
-            _expect(rounds and sorted(call.name for call in rounds[0]) == wanted, f"the teacher did not call {wanted}")
+
+        rounds = _call_rounds(messages)
+        expected = sorted([tool.name, other.name] if kind == ConversationKind.PARALLEL else [tool.name])
+        _expect(rounds and sorted(call.name for call in rounds[0]) == expected, f"the teacher did not call {expected}")
         if kind == ConversationKind.DEPENDENT:
-            _expect(_leans_on_a_result(messages), "no later call uses a value from a result")
+            _expect(_uses_earlier_result(messages), "no later call uses a value from a result")
         if kind == ConversationKind.COMPUTE:
-            _expect(len(rounds) > 1 or _computes(messages), "the answer has no number that one sum on the result gives")
+            # A second round of calls means that a tool did the arithmetic.
+            is_computed = len(rounds) > 1 or _arithmetic_is_right(messages)
+            _expect(is_computed, "the answer has no number that one sum on the result gives")
         if kind == ConversationKind.FOLLOW_UP:
-            messages.append(self._user(prompts.FOLLOW_UP.format(transcript=_transcript(messages))))
+            messages.append(self._user_turn(prompts.FOLLOW_UP.format(transcript=_transcript(messages))))
             messages += self._answer(messages)
-            _expect(len(_rounds(messages)) > len(rounds), "the teacher called no tool for the follow-up")
+            _expect(len(_call_rounds(messages)) > len(rounds), "the teacher called no tool for the follow-up")
         return messages
 
     def _recovery(self, messages: list[Message], tool: ToolSpec) -> list[Message]:
-        [reply] = self.teacher.model.reply([Request(self._briefed(messages))])
-        if isinstance(turn := reply.turn, Malformed):
+        """Make the teacher's first call fail, and check that the teacher then deals with that failure correctly."""
+        [reply] = self.teacher.model.reply([Request(self._assistant_prompt(messages))])
+        turn = reply.turn
+        if isinstance(turn, Malformed):
             raise RowError("malformed", turn.reason)
         _expect([call.name for call in turn.calls] == [tool.name], f"the teacher did not call {tool.name} once")
-        [first], turn = turn.calls, self._tidied(messages, turn)
-        self._check(first)
-        trouble = self.rng.choice([TIMED_OUT, UNAVAILABLE, None])
-        mishap = (turn, ToolResult(trouble)) if trouble else spoiled(turn, self.tools, self.rng)
-        rest = self._answer([*messages, *mishap])
-        later = Conversation(tuple(rest)).calls()
-        if trouble == UNAVAILABLE:
-            _expect(all(call.name != tool.name for call in later), "the teacher retried a tool that is down")
+        turn = self._clean_turn(messages, turn)
+        [first_call] = turn.calls
+        self._validate(first_call)
+        error = self.rng.choice([TIMED_OUT, UNAVAILABLE, None])  # None stands for invalid arguments
+        failed_attempt = (turn, ToolResult(error)) if error else rejected_call(turn, self.tools, self.rng)
+        rest = self._answer([*messages, *failed_attempt])
+        later_calls = Conversation(tuple(rest)).calls()
+        if error == UNAVAILABLE:
+            _expect(all(call.name != tool.name for call in later_calls), "the teacher retried a tool that is down")
         else:
-            _expect(later == [first], "the teacher did not make the call again")
-        return [*messages, *mishap, *rest]
+            _expect(later_calls == [first_call], "the teacher did not make the call again")
+        return [*messages, *failed_attempt, *rest]
 
-    def _briefed(self, messages: Sequence[Message]) -> Conversation:
-        brief = prompts.ASSISTANT.format(language=prompts.LANGUAGES[self.teacher.language])
-        return Conversation((System(f"{self.teacher.system}\n\n{brief}".strip()), *messages), self.tools)
+    def _assistant_prompt(self, messages: Sequence[Message]) -> Conversation:
+        """Put the instructions for playing the assistant before the messages. They are not saved in the row."""
+        instructions = prompts.ASSISTANT.format(language=prompts.LANGUAGES[self.teacher.language])
+        return Conversation((System(f"{self.teacher.system}\n\n{instructions}".strip()), *messages), self.tools)
 
     def _answer(self, messages: Sequence[Message]) -> list[Message]:
-        prompt = self._briefed(messages)
-        [episode] = run_episodes(self.teacher.model, [Episode(Request(prompt), self._run, GUARDS)])
+        """Run the teacher in the agent's loop until it answers in words, and return the messages that this adds."""
+        episode = Episode(Request(self._assistant_prompt(messages)), self._run_call, GUARDS)
+        run_episodes(self.teacher.model, [episode])
         if episode.stop_reason != StopReason.ANSWERED:
             raise RowError(str(episode.stop_reason), f"the teacher's answer ended as {episode.stop_reason}")
-        made: list[Message] = []
+        added: list[Message] = []
         for message in episode.added:
-            made.append(self._tidied([*messages, *made], message) if isinstance(message, Assistant) else message)
-        return made
+            added.append(self._clean_turn([*messages, *added], message) if isinstance(message, Assistant) else message)
+        return added
 
-    def _tidied(self, before: Sequence[Message], turn: Assistant) -> Assistant:
+    def _clean_turn(self, history: Sequence[Message], turn: Assistant) -> Assistant:
+        """Check the language of a reply. Replace any text beside calls with a short thought, or with nothing."""
         if not turn.calls:
-            return Assistant(self._in_language(turn.content.strip()))
+            return Assistant(self._check_language(turn.content.strip()))
+        if not self.teacher.thoughts:
+            return Assistant("", turn.calls)
         calls = ", ".join(map(str, turn.calls))
-        thought = (
-            self._ask(prompts.THOUGHT, transcript=_transcript(before), calls=calls) if self.teacher.thoughts else ""
-        )
-        return Assistant(thought, turn.calls)
+        return Assistant(self._complete(prompts.THOUGHT, transcript=_transcript(history), calls=calls), turn.calls)
 
-    def _check(self, call: ToolCall) -> None:
-        if (verdict := judge(Assistant("", (call,)), self.tools)).failure:
+    def _validate(self, call: ToolCall) -> None:
+        verdict = judge(Assistant("", (call,)), self.tools)
+        if verdict.failure:
             raise RowError(verdict.failure, verdict.message)
 
-    def _run(self, call: ToolCall) -> str:
-        self._check(call)
-        _expect(call not in self.ran, "the teacher repeated a call")
-        self.ran.add(call)
+    def _run_call(self, call: ToolCall) -> str:
+        """Return the result of a call: the real one if there is a toolbox, or else one that the teacher makes up."""
+        self._validate(call)
+        _expect(call not in self.calls_run, "the teacher repeated a call")
+        self.calls_run.add(call)
         if self.teacher.toolbox:
             return self.teacher.toolbox.run(call.name, call.arguments)
         tool = find_tool(self.tools, call.name)
-        text = self._ask(prompts.RESULT, tool=tool and tool.definition_json, call=call)
-        fenced = re.search(r"^```\w*(.*?)```$", text, re.DOTALL | re.MULTILINE)
-        if not isinstance(result := strict_json.parsed(fenced[1] if fenced else text), dict | list):
+        assert tool, "a validated call names an offered tool"
+        text = self._complete(prompts.RESULT, tool=tool.definition_json, call=call)
+        code_block = re.search(r"^```\w*(.*?)```$", text, re.DOTALL | re.MULTILINE)
+        result = strict_json.parsed(code_block[1] if code_block else text)
+        if not isinstance(result, dict | list):
             raise RowError("result_not_json", "the result that the teacher made up is not a JSON object")
         return strict_json.dumps(result)
 
-    def _user(self, task: str) -> User:
-        tools = "\n".join(tool.definition_json for tool in self.tools)
-        text = self._ask(prompts.USER, tools=tools, task=task, voice=self.rng.choice(prompts.VOICES))
+    def _user_turn(self, task: str) -> User:
+        """Have the teacher write a user message, and strip the "User:" label or quotes that it may put around it."""
+        definitions = "\n".join(tool.definition_json for tool in self.tools)
+        text = self._complete(prompts.USER, tools=definitions, task=task, voice=self.rng.choice(prompts.VOICES))
         text = re.sub(r"^(user|用户)\s*[:：]\s*", "", text, flags=re.IGNORECASE)
-        text = quoted[1] if (quoted := re.fullmatch('["“]([^"“”]*)["”]', text)) else text
-        named = (tool.name for tool in self.tools if re.search("[_.]|[a-z][A-Z]", tool.name) and tool.name in text)
-        _expect(text and not any(named), "the request is empty, or names a tool")
-        return User(self._in_language(text))
+        if quoted := re.fullmatch('["“]([^"“”]*)["”]', text):
+            text = quoted[1]
+        # A name such as `translate` is also an ordinary word, so only names that look like code count.
+        names_a_tool = any(re.search("[_.]|[a-z][A-Z]", tool.name) and tool.name in text for tool in self.tools)
+        _expect(text and not names_a_tool, "the request is empty, or names a tool")
+        return User(self._check_language(text))
 
-    def _ask(self, template: str, **parts: object) -> str:
-        question = User(template.format(language=prompts.LANGUAGES[self.teacher.language], **parts))
-        [reply] = self.teacher.model.reply([Request(Conversation((question,)), 1.0, str(self.rng.random()))])
+    def _complete(self, template: str, **parts: object) -> str:
+        """Send the teacher one prompt, without tools and at temperature 1, and return the text of its reply."""
+        prompt = User(template.format(language=prompts.LANGUAGES[self.teacher.language], **parts))
+        request = Request(Conversation((prompt,)), temperature=1.0, seed=str(self.rng.random()))
+        [reply] = self.teacher.model.reply([request])
         if isinstance(reply.turn, Malformed):
             raise RowError("malformed", reply.turn.reason)
         return reply.turn.content.strip()
 
-    def _in_language(self, text: str) -> str:
-        # An identifier alone, as in answer to a question, is in no language.
-        if len(text.split()) > 2 * text.isascii() and language_of(text) != self.teacher.language:
+    def _check_language(self, text: str) -> str:
+        """Return the text, or raise RowError if it is in the wrong language."""
+        # One or two ASCII words, such as an order number given in answer to a question, are in no language.
+        has_no_language = not text.strip() or (text.isascii() and len(text.split()) <= 2)
+        if not has_no_language and language_of(text) != self.teacher.language:
             raise RowError("wrong_language", f"{text[:60]!r} is not in {prompts.LANGUAGES[self.teacher.language]}")
         return text
 
 
-def _expect(condition: object, otherwise: str) -> None:
+def _expect(condition: object, message: str) -> None:
+    """Drop the conversation as `off_script` unless the condition holds."""
     if not condition:
-        raise RowError("off_script", otherwise)
+        raise RowError("off_script", message)
 
 
-def _rounds(messages: Sequence[Message]) -> list[tuple[ToolCall, ...]]:
+def _call_rounds(messages: Sequence[Message]) -> list[tuple[ToolCall, ...]]:
     return [message.calls for message in messages if isinstance(message, Assistant) and message.calls]
 
 
-def _leans_on_a_result(messages: Sequence[Message]) -> bool:
-    request, results = searchable(messages[:1]), searchable([m for m in messages[:3] if isinstance(m, ToolResult)])
-    values = scalars([call.arguments for calls in _rounds(messages)[1:] for call in calls])
-    parts = (part for value in values for part in re.findall(r"\w+", value))
-    return any(mentions(results, part) and not mentions(request, part) for part in parts)
+def _uses_earlier_result(messages: Sequence[Message]) -> bool:
+    """Whether a later call has an argument with a word that is in the first call's result and not in the request."""
+    request = searchable(messages[:1])
+    first_result = searchable([message for message in messages[:3] if isinstance(message, ToolResult)])
+    values = scalars([call.arguments for calls in _call_rounds(messages)[1:] for call in calls])
+    words = (word for value in values for word in re.findall(r"\w+", value))
+    return any(mentions(first_result, word) and not mentions(request, word) for word in words)
 
 
-def _computes(messages: Sequence[Message]) -> bool:
-    """Whether the answer has new numbers, and each follows from known ones by one operation."""
+def _arithmetic_is_right(messages: Sequence[Message]) -> bool:
+    """Whether the final answer has new numbers, each of which follows from a number in a result by one operation."""
+    known = _numbers_in(messages[:-1])
+    derivable = []
+    for number in _numbers_in([message for message in messages if isinstance(message, ToolResult)]):
+        for other in (*known, *_IMPLIED_NUMBERS):
+            derivable += [number + other, abs(number - other), number * other, number * other / 100]
+            derivable += [number / other if other else 0, other / number if number else 0]
+    new = _numbers_in(messages[-1:]) - known - set(_IMPLIED_NUMBERS)
+    return bool(new) and all(any(math.isclose(stated, right, rel_tol=0.005) for right in derivable) for stated in new)
 
-    def numbers(found: Sequence[Message]) -> set[float]:
-        return set(map(float, re.findall(r"\d+(?:\.\d+)?", searchable(found))))
 
-    known = numbers(messages[:-1])
-    pairs = [(a, b) for a in numbers([m for m in messages if isinstance(m, ToolResult)]) for b in (*known, *_FACTORS)]
-    right = [x for a, b in pairs for x in (a + b, abs(a - b), a * b, a * b / 100, a / b if b else 0, b / a if a else 0)]
-    new = numbers(messages[-1:]) - known - set(_FACTORS)
-    return bool(new) and all(any(math.isclose(n, x, rel_tol=0.005) for x in right) for n in new)
+def _numbers_in(messages: Sequence[Message]) -> set[float]:
+    return set(map(float, re.findall(r"\d+(?:\.\d+)?", searchable(messages))))
 
 
 def _transcript(messages: Sequence[Message]) -> str:
+    """Format the messages as plain text, one to a line, for quoting in a prompt."""
+
     def line(message: Message) -> str:
         calls = "; ".join(map(str, message.calls)) if isinstance(message, Assistant) else ""
         return f"{type(message).__name__}: {calls or message.content}"

@@ -9,6 +9,7 @@ from fctrain.synth.kinds import ConversationKind
 from tests.samples import FEED, ONE_CALL, checked, json_lines, write_rows
 from tests.servers import completion, serving
 
+# What the teacher writes when its prompt contains the key.
 REQUESTS = {
     "Now the user answers": "Pen {n}.",
     "something more": "And pen {n}.",
@@ -23,7 +24,8 @@ REQUESTS = {
 }
 
 
-def able(body):
+def competent(body):
+    """Answers a request as a teacher that follows every instruction would."""
     messages = body["messages"]
     if "tools" not in body:
         return completion(
@@ -53,11 +55,11 @@ def synth(fctrain, tmp_path):
     return run
 
 
-def test_an_able_teacher_makes_every_kind(synth):
-    code, report, rows, err, _ = synth(able, "--rows", 22, "--system", "You run a farm.", "--thoughts")
+def test_a_competent_teacher_makes_every_kind(synth):
+    code, report, rows, err, _ = synth(competent, "--rows", 22, "--system", "You run a farm.", "--thoughts")
     assert (code, report["dropped"], len(rows), set(report["kinds"])) == (0, {}, 22, set(ConversationKind)), err
-    assert {made.messages[0].content for made in rows} == {"You run a farm."}
-    assert {turn.content for made in rows for _, turn in made.trained_turns() if turn.calls} == {"They are hungry."}
+    assert {row.messages[0].content for row in rows} == {"You run a farm."}
+    assert {turn.content for row in rows for _, turn in row.trained_turns() if turn.calls} == {"They are hungry."}
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_an_able_teacher_makes_every_kind(synth):
 )
 def test_a_conversation_that_is_not_what_was_asked_for_is_dropped(synth, answer, flags, code):
     def teacher(body):
-        return answer if "tools" in body and len(body["messages"]) == 2 else able(body)
+        return answer if "tools" in body and len(body["messages"]) == 2 else competent(body)
 
     assert synth(teacher, "--rows", 3, *flags)[:3] == (
         1,
@@ -94,18 +96,18 @@ def test_a_conversation_that_is_not_what_was_asked_for_is_dropped(synth, answer,
         ("There are 21 left.", {"result_not_json": 1}),
     ],
 )
-def test_a_made_up_result_is_json_without_the_words_around_it(synth, written, dropped):
+def test_a_made_up_result_is_extracted_from_a_code_block_or_dropped(synth, written, dropped):
     def teacher(body):
-        return completion(written) if "Make up" in body["messages"][0]["content"] else able(body)
+        return completion(written) if "Make up" in body["messages"][0]["content"] else competent(body)
 
     _, report, rows, _, _ = synth(teacher, "--rows", 1, "--kinds", "call")
     assert report["dropped"] == dropped
-    assert [made.messages[2].content for made in rows] == ([] if dropped else ['{"left": 21}'])
+    assert [row.messages[2].content for row in rows] == ([] if dropped else ['{"left": 21}'])
 
 
 def test_a_repeated_call_ends_the_attempt_before_it_runs_again(synth):
     def stuck(body):
-        return completion(None, ("feed", '{"pen": "x"}')) if "tools" in body else able(body)
+        return completion(None, ("feed", '{"pen": "x"}')) if "tools" in body else competent(body)
 
     _, report, _, _, seen = synth(stuck, "--rows", 1, "--kinds", "call")
     assert report["dropped"] == {"off_script": 1}
@@ -114,34 +116,34 @@ def test_a_repeated_call_ends_the_attempt_before_it_runs_again(synth):
 
 def test_a_wrong_sum_is_dropped(synth):
     def careless(body):
-        return json.loads(json.dumps(able(body)).replace("makes 42", "makes 71"))
+        return json.loads(json.dumps(competent(body)).replace("makes 42", "makes 71"))
 
     assert synth(careless, "--rows", 2, "--kinds", "compute")[1]["dropped"] == {"off_script": 2}
 
 
-def test_an_interrupted_run_goes_on_to_the_same_rows(synth, tmp_path):
-    *_, whole, _, all_requests = synth(able, "--rows", 11)
+def test_an_interrupted_run_resumes_and_makes_the_same_rows(synth, tmp_path):
+    *_, whole, _, all_requests = synth(competent, "--rows", 11)
     for path in tmp_path.glob("out.*"):
         path.unlink()
     budget = iter(range(25))
     code, _, rows, err, _ = synth(
-        lambda body: (402, {}) if next(budget, None) is None else able(body), "--rows", 11, "--concurrency", 1
+        lambda body: (402, {}) if next(budget, None) is None else competent(body), "--rows", 11, "--concurrency", 1
     )
     assert (code, rows) == (2, []) and "HTTP 402" in err
     with (tmp_path / "out.jsonl.progress").open("ab") as journal:
         journal.write('\n{"number": 9, "row": "长'.encode()[:-1])
 
-    code, _, rows, _, later_requests = synth(able, "--rows", 11)
+    code, _, rows, _, later_requests = synth(competent, "--rows", 11)
     assert (code, rows) == (0, whole) and len(later_requests) <= len(all_requests) - 15
-    assert synth(able, "--rows", 12)[2][:11] == whole
+    assert synth(competent, "--rows", 12)[2][:11] == whole
     write_rows(tmp_path / "out.jsonl", [ONE_CALL])
-    assert "has been edited" in synth(able, "--rows", 12)[3]
-    assert "begun with another seed" in synth(able, "--seed", 1)[3]
+    assert "has been edited" in synth(competent, "--rows", 12)[3]
+    assert "begun with another seed" in synth(competent, "--seed", 1)[3]
 
 
-def test_a_teacher_may_carry_its_servers_address(fctrain, tmp_path):
+def test_a_teacher_name_may_include_its_url_which_is_not_stored(fctrain, tmp_path):
     tools = write_rows(tmp_path / "tools.json", [FEED])
-    with serving(able) as (url, _):
+    with serving(competent) as (url, _):
         words = "--tools", tools, "--out", tmp_path / "out.jsonl", "--rows", 1, "--teacher", f"openai:t@{url}"
         assert fctrain("data", "synth", *words)[0] == 0
     assert json_lines((tmp_path / "out.jsonl.progress").read_text())[0]["teacher"] == "openai:t"

@@ -1,4 +1,4 @@
-"""`data synth` from a phrasebook."""
+"""`fctrain data synth` with a phrasebook."""
 
 import json
 import random
@@ -14,7 +14,7 @@ from fctrain.synth.slots import Slots
 from tests.samples import FEED, checked, json_lines, write_rows
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-DESK = ["--tools", "fctrain.tools.demo_desk"]
+DESK = ["--tools", "fctrain.demo.desk_tools"]
 FEEDING = {"say": "Feed the {pen} {n} kilos.", "call": {"feed": {"pen": "{pen}", "kilos": "{n}"}}, "reply": "Fed."}
 BOOK = {"values": {"pen": ["goats", 7], "n": {"low": 1, "high": 10**9}}, "requests": {"feeding": FEEDING}}
 
@@ -42,35 +42,35 @@ def test_the_examples_make_every_kind_and_pass_the_audit(synth, fctrain, tmp_pat
     assert (code, len(rows), set(report["kinds"])) == (0, 120, set(ConversationKind)) and set(report["dropped"]) <= {
         "duplicate"
     }
-    assert {bool(turn.content) for r in rows for _, turn in r.trained_turns() if turn.calls} == {bool(flags)}
+    assert {bool(turn.content) for row in rows for _, turn in row.trained_turns() if turn.calls} == {bool(flags)}
     audit = json.loads(fctrain("data", "check", tmp_path / "out.jsonl", "--json")[1])
     assert audit["problems"] == [] and all(audit["stages"].values())
     assert synth(*command)[2] == rows != synth(*command, "--seed", 1)[2]
 
 
-def test_a_computed_reply_is_right(synth):
-    for made in synth(*DESK, "--phrasebook", EXAMPLES / "desk_en.yaml", "--kinds", "compute")[2]:
-        assert made.messages[-1].content.endswith(f" {json.loads(made.messages[-2].content)['days_left'] * 24} hours.")
+def test_a_computed_reply_holds_the_right_number(synth):
+    for row in synth(*DESK, "--phrasebook", EXAMPLES / "desk_en.yaml", "--kinds", "compute")[2]:
+        assert row.messages[-1].content.endswith(f" {json.loads(row.messages[-2].content)['days_left'] * 24} hours.")
 
 
 def test_values_take_the_schemas_types_and_no_result_is_invented(synth):
     _, _, rows, _ = synth("--kinds", "call", book=BOOK)
-    assert {(c.arguments["pen"], type(c.arguments["kilos"])) for r in rows for c in r.calls()} == {
+    assert {(call.arguments["pen"], type(call.arguments["kilos"])) for row in rows for call in row.calls()} == {
         ("goats", int),
         ("7", int),
     }
-    assert {len(made.messages) for made in rows} == {2}
+    assert {len(row.messages) for row in rows} == {2}
 
 
-def test_each_way_to_recover(synth):
+def test_recovery_rows_retry_correct_the_call_switch_tools_or_apologise(synth):
     by_hand = {"say": "Feed the {pen} by hand.", "call": {"hand": {"pen": "{pen}"}}, "reply": "Done by hand."}
     book = BOOK | {"results": {"feed": {}, "hand": {}}, "requests": {"a": FEEDING | {"fallback": "b"}, "b": by_hand}}
     ways = set()
-    for made in synth("--kinds", "recovery", book=book, tools=(FEED, FEED["function"] | {"name": "hand"}))[2]:
-        _, first, error, second, *_ = made.messages
+    for row in synth("--kinds", "recovery", book=book, tools=(FEED, FEED["function"] | {"name": "hand"}))[2]:
+        _, first, error, second, *_ = row.messages
         then = "words" if not second.calls else "again" if second.calls[0].name == first.calls[0].name else "other"
         ways.add((json.loads(error.content)["error"]["type"], first.trained, then))
-        assert isinstance(made.messages[-1], Assistant) and not made.messages[-1].calls
+        assert isinstance(row.messages[-1], Assistant) and not row.messages[-1].calls
     assert ways == {
         ("timeout", True, "again"),
         ("invalid_arguments", False, "again"),
@@ -99,7 +99,7 @@ def test_a_phrasing_that_lacks_a_slot_of_its_call_is_dropped(synth):
     assert (rows, set(report["dropped"])) == ([], {"ungrounded_argument"}) and "uses {n}" in err
 
 
-def test_llama3_gets_no_parallel_calls(synth):
+def test_a_dialect_without_parallel_calls_gets_no_such_rows(synth):
     assert (
         "parallel" in synth(book=BOOK)[1]["kinds"]
         and "parallel" not in synth("--dialect", "llama3", book=BOOK)[1]["kinds"]
@@ -120,7 +120,7 @@ def test_llama3_gets_no_parallel_calls(synth):
         ({}, ("--run-tools",), "only schemas"),
     ],
 )
-def test_a_mistake_gets_a_clear_message(synth, change, flags, message):
+def test_a_mistake_in_the_phrasebook_gets_a_clear_message(synth, change, flags, message):
     code, _, rows, err = synth(*flags, book=BOOK | {"requests": {"feeding": FEEDING | change}})
     assert (code, rows) == (2, []) and message in err
 
@@ -132,7 +132,7 @@ def test_a_starter_is_written_once_and_must_be_filled_in(fctrain, tmp_path):
     assert "requests.search_news.say" in fctrain(*command[:-1], tmp_path / "out", "--phrasebook", book)[2]
 
 
-def test_a_short_list_of_values_serves_every_split():
+def test_a_list_of_values_too_short_to_split_is_used_whole():
     book = SimpleNamespace(values={"size": ["S", "M", "L"], "day": list(range(7))})
     drawn = [Slots(book, "test", random.Random(seed)) for seed in range(20)]
     assert ({slots["size"] for slots in drawn}, {slots["day"] for slots in drawn}) == ({"S", "M", "L"}, {6})

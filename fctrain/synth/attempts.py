@@ -1,0 +1,129 @@
+"""Runs a generator many times, and keeps the conversations that pass validation and are not duplicates."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import Conversation, System
+from fctrain.chat.dialect import Dialect
+from fctrain.chat.wire import row_dict
+from fctrain.console import log, progress
+from fctrain.errors import RequestError, RowError
+from fctrain.synth.generator import PhrasebookGenerator
+from fctrain.synth.journal import Journal, SynthesisAttempt
+from fctrain.synth.kinds import KIND_WEIGHTS, ConversationKind, validate_conversation
+from fctrain.synth.scenarios import kind_of
+from fctrain.synth.teacher import TeacherGenerator
+
+ATTEMPTS_PER_ROW = 5  # there is a limit because a small phrasebook runs out of different conversations
+REQUEST_FAILED = "request_failed"  # the code of an attempt whose request to the teacher failed
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SynthesisSettings:
+    """What to generate. These settings apply to both generators."""
+
+    count: int  # the number of rows from a phrasebook, or of attempts by a teacher
+    kinds: Sequence[ConversationKind]
+    seed: int
+    system: str
+    dialect: Dialect
+
+
+@dataclass
+class GeneratedRows:
+    """The different rows made so far, and a count of the dropped attempts for each reason."""
+
+    kind_by_line: dict[str, ConversationKind] = field(default_factory=dict)  # the keys are the rows, as JSON text
+    dropped: Counter[str] = field(default_factory=Counter)
+    drop_examples: dict[str, str] = field(default_factory=dict)  # the first message for each reason
+
+    def __len__(self) -> int:
+        return len(self.kind_by_line)
+
+    def add(self, attempt: SynthesisAttempt) -> None:
+        if attempt.row is None:
+            self._drop(attempt.code, attempt.message)
+        elif (line := strict_json.dumps(attempt.row)) in self.kind_by_line:
+            self._drop("duplicate", "the same as an earlier row")
+        else:
+            self.kind_by_line[line] = attempt.kind
+
+    def _drop(self, code: str, message: str) -> None:
+        self.dropped[code] += 1
+        self.drop_examples.setdefault(code, message)
+
+
+def generate_from_phrasebook(generator: PhrasebookGenerator, settings: SynthesisSettings) -> GeneratedRows:
+    """Generate until there are `settings.count` different rows, or until the attempts run out."""
+    rows = GeneratedRows()
+    with progress("synth", settings.count) as advance:
+        for scenario in islice(generator.scenarios(settings.kinds), ATTEMPTS_PER_ROW * settings.count):
+            count_before = len(rows)
+            rows.add(_attempt(kind_of(scenario, generator.book), partial(generator.generate, scenario), settings))
+            advance(len(rows) - count_before)
+            if len(rows) == settings.count:
+                break
+    if 0 < len(rows) < settings.count:
+        log.warning("The phrasebook gave only %d different rows. Add phrasings or values.", len(rows))
+    return rows
+
+
+def generate_from_teacher(
+    generator: TeacherGenerator, settings: SynthesisSettings, *, journal: Journal | None, concurrency: int
+) -> GeneratedRows:
+    """Make `settings.count` attempts on several threads, skipping those that the journal already holds.
+
+    An attempt's kind and random draws depend only on the seed and its number. That is why a run can be continued, or
+    extended to more rows.
+    """
+    # Each kind appears as often as its weight, and the first pass has every kind, so that even a few rows cover them.
+    passes = range(max(KIND_WEIGHTS.values()))
+    kind_cycle = [kind for index in passes for kind in settings.kinds if KIND_WEIGHTS[kind] > index]
+
+    def run_attempt(number: int) -> SynthesisAttempt:
+        kind = kind_cycle[number % len(kind_cycle)]
+        try:
+            attempt = _attempt(kind, partial(generator.generate, kind, f"{settings.seed} {number}"), settings)
+        except RequestError as error:  # this attempt is not saved, so that the next run tries it again
+            return SynthesisAttempt(kind, code=REQUEST_FAILED, message=str(error))
+        if journal:
+            journal.save(number, attempt)
+        return attempt
+
+    attempts = dict(journal.saved) if journal else {}
+    pending = [number for number in range(settings.count) if number not in attempts]
+    done = settings.count - len(pending)
+    if journal and done:
+        log.info("Continuing: %d of %d attempts are in %s.", done, settings.count, journal.path)
+    with progress("synth", settings.count, done) as advance:
+        pool = ThreadPoolExecutor(concurrency)
+        try:
+            numbers = {pool.submit(run_attempt, number): number for number in pending}
+            for future in as_completed(numbers):
+                attempts[numbers[future]] = future.result()
+                advance()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+    rows = GeneratedRows()
+    for number in range(settings.count):
+        rows.add(attempts[number])
+    return rows
+
+
+def _attempt(
+    kind: ConversationKind, generate: Callable[[], Conversation], settings: SynthesisSettings
+) -> SynthesisAttempt:
+    """Generate one conversation, add the system prompt, and validate it."""
+    try:
+        conversation = generate()
+        if settings.system:
+            conversation = Conversation((System(settings.system), *conversation.messages), conversation.tools)
+        validate_conversation(conversation, settings.dialect)
+    except RowError as error:
+        return SynthesisAttempt(kind, code=str(error.code), message=str(error))
+    return SynthesisAttempt(kind, row_dict(conversation))
