@@ -5,7 +5,10 @@ The names below are the whole public Python API. Every submodule is internal.
 
 from fctrain.agent.guards import Guards
 from fctrain.api.agent import Agent, Outcome
+from fctrain.api.data import check_data
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
+from fctrain.data.audit.report import DataReport
+from fctrain.data.rows import Problem
 from fctrain.errors import FctrainError
 from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox, ToolError
@@ -13,13 +16,16 @@ from fctrain.tools.toolbox import Toolbox, ToolError
 __version__ = "0.1.0"
 __all__ = [
     "Agent",
+    "DataReport",
     "FctrainError",
     "Guards",
     "Outcome",
+    "Problem",
     "SynthesisResult",
     "ToolError",
     "Toolbox",
     "__version__",
+    "check_data",
     "starter_phrasebook",
     "synthesize",
     "tool",

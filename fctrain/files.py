@@ -1,4 +1,4 @@
-"""Reading users' text files, and writing ours so that a crash leaves the whole result or none of it."""
+"""Reads text, JSON and YAML files, and writes files so that a crash leaves the whole result or none of it."""
 
 import json
 import os
@@ -11,11 +11,12 @@ from typing import Any, TextIO
 
 import yaml
 
-from fctrain.errors import FctrainError
+from fctrain.errors import FctrainError, wrap_os_errors
 
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
+    """Opens a UTF-8 file, with or without a byte order mark. Any other encoding gives a FctrainError."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             yield file
@@ -24,12 +25,12 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 class _JsonScalars(yaml.SafeLoader):
-    """Only JSON's spellings are numbers and booleans. PyYAML would change `no`, `007`, `12:30` and dates."""
+    """A YAML loader that reads numbers and booleans as JSON does. PyYAML would convert `no`, `007` and dates too."""
 
     yaml_implicit_resolvers = {}  # noqa: RUF012
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """PyYAML would keep the last of two equal keys, and so lose a list entry that lacks its dash."""
+        """Refuses a repeated key. PyYAML would keep the last one, and so lose a list entry that lacks its dash."""
         node, seen = super().compose_mapping_node(anchor), set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
             if key.value in seen:
@@ -57,18 +58,27 @@ def read_yaml(path: Path) -> Any:
 
 
 def read_json(path: Path) -> Any:
-    with open_text(path) as file:
-        try:
-            return json.load(file)
-        except json.JSONDecodeError as error:
-            raise FctrainError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from error
+    """Reads a JSON file. One that is missing, unreadable or damaged gives a FctrainError that names it."""
+    with wrap_os_errors(), open_text(path) as file:
+        text = file.read()
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise FctrainError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from error
+    except (ValueError, RecursionError) as error:  # a number is too long, or the nesting too deep
+        raise FctrainError(f"{path} cannot be read as JSON: {error}.") from error
 
 
-def read_versioned(path: Path, newest: int) -> Any:
-    """A JSON file of ours, which must not be from a later release."""
-    match value := read_json(path):
-        case {"format_version": int(version)} if version > newest:
-            raise FctrainError(f"{path} is in format {version}. Upgrade fctrain to open it.")
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Reads a JSON object that fctrain has saved, and refuses one whose `format_version` is from a later release."""
+    value = read_json(path)
+    if not isinstance(value, dict):
+        raise FctrainError(f"{path} is damaged: it must hold a JSON object.")
+    version = value.get("format_version", newest)
+    if type(version) is not int:
+        raise FctrainError(f"{path} is damaged: its format_version must be a whole number.")
+    if version > newest:
+        raise FctrainError(f"{path} is in format {version}. Upgrade fctrain to open it.")
     return value
 
 
@@ -78,15 +88,36 @@ def read_json_or_yaml(path: Path) -> Any:
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or a new folder, and move it to `path` once it is whole and on disk."""
-    scratch = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)
+    """Gives a scratch path at which to make a file or a folder, and moves that to `path` once it is whole and on disk.
+
+    A file replaces a file, and a folder replaces a folder with all that is in it. If the block raises, `path` stays as
+    it was. One path must have one writer at a time: the scratch name is fixed, so that what a crash left is removed.
+    """
+    scratch, replaced = path.with_name(f".{path.name}.partial"), path.with_name(f".{path.name}.replaced")
     path.parent.mkdir(parents=True, exist_ok=True)
-    yield scratch
-    for written in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
-        with written.open("rb") as file:
-            os.fsync(file.fileno())
-    scratch.replace(path)
+    _remove(scratch)
+    _remove(replaced)
+    try:
+        yield scratch
+        for written in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+            with written.open("rb") as file:
+                os.fsync(file.fileno())
+        if path.exists() and path.is_dir() != scratch.is_dir():
+            kind = "folder" if path.is_dir() else "file"
+            raise FctrainError(f"{path} cannot be written, because a {kind} of that name is in the way.")
+        if path.is_dir():  # a rename cannot replace a folder that has files in it
+            path.replace(replaced)
+        scratch.replace(path)
+    finally:
+        _remove(scratch)
+    _remove(replaced)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -99,7 +130,10 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def append_json_line(path: Path, value: Any) -> None:
-    """One appending write, so threads do not interleave. It begins a line, in case a crash cut the last one short."""
+    """Appends a line in one write, so that threads do not interleave.
+
+    The line break comes first, in case a crash cut the last line short.
+    """
     with path.open("ab", buffering=0) as file:
         file.write(f"\n{json.dumps(value, ensure_ascii=False)}".encode())
 

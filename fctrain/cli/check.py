@@ -5,18 +5,16 @@ import sys
 import tempfile
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+from fctrain.api.data import check_data
 from fctrain.chat import strict_json
-from fctrain.cli.options import add_model_flags, add_reading_flags, dialect_of, encoder_of, reading_of
-from fctrain.data.audit.audit import Audit
-from fctrain.data.decontamination import questions_in
-from fctrain.data.rows import Problem, read_rows
-from fctrain.data.sources import files_of
-from fctrain.data.token_cache import cached_encoder
-from fctrain.errors import FctrainError
+from fctrain.cli.options import add_model_flags, add_reading_flags, reading_arguments
+from fctrain.cli.output import quiet_libraries
+from fctrain.data.audit.report import DataReport
+from fctrain.data.rows import Problem
 
 WARNINGS_SHOWN = 10  # of each code
 TOOLS_SHOWN = 12
@@ -26,7 +24,7 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("check", help="find what is wrong with data, and count what it holds")
     parser.add_argument("files", nargs="+", metavar="FILE", help="a file, or a data set's folder or Hub name")
     about = "BFCL questions, test cases or conversations: a row that asks the same is an error"
-    parser.add_argument("--against", nargs="+", default=[], metavar="FILE", help=about)
+    parser.add_argument("--against", nargs="+", metavar="FILE", help=about)
     add_reading_flags(parser)
     add_model_flags(parser, required=False)
     parser.add_argument(
@@ -37,64 +35,77 @@ def add_commands(commands: Any) -> None:
 
 
 def check(options: Namespace) -> int:
-    if options.max_length != sys.maxsize and not options.model:
-        raise FctrainError("--max-length needs --model, whose tokenizer counts the tokens.")
-    reading = reading_of(options)
-    for source in options.files:
-        files_of(source, reading.split)  # a missing last file should not wait for the first to be read
-    with cached_encoder(encoder_of(options)) if options.model else nullcontext() as encoder:
-        audit = Audit(dialect_of(options), encoder, options.max_length, questions_in(options.against))
-
-        def problems() -> Iterator[Problem]:
-            for number, source in enumerate(options.files, 1):
-                yield from audit.check(read_rows(source, reading), is_last=number == len(options.files))
-            yield from audit.finish()
-
-        if options.json:
-            _print_json(problems(), audit)
-        else:
-            _print_summary(_print_problems(problems(), options.all), audit.summary())
-    return int(audit.usable < audit.rows)
+    if options.model:
+        quiet_libraries()
+    run_audit = partial(
+        check_data,
+        options.files,
+        model=options.model,
+        dialect=options.dialect,
+        max_length=options.max_length,
+        against=options.against,
+        **reading_arguments(options),
+    )
+    report = _print_json(run_audit) if options.json else _print_text(run_audit, all_warnings=options.all)
+    return 0 if report.ok else 1
 
 
-def _print_json(problems: Iterator[Problem], audit: Audit) -> None:
-    """There may be millions of problems, so they wait on disk for the counts."""
+def _print_json(run_audit: Callable[..., DataReport]) -> DataReport:
+    """Prints the counts and then the problems. There may be millions of problems, so they wait in a temporary file."""
     with tempfile.SpooledTemporaryFile(1 << 22) as spool:
-        for index, problem in enumerate(problems):
-            spool.write(f"{',' * bool(index)}\n{strict_json.dumps(problem.as_dict())}".encode())
+
+        def save(problem: Problem) -> None:
+            separator = ",\n" if spool.tell() else "\n"
+            spool.write(f"{separator}{strict_json.dumps(problem.as_dict())}".encode())
+
+        report = run_audit(on_problem=save)
+        # The report ends with an empty list of problems, which is left open here for the saved ones.
+        sys.stdout.buffer.write(strict_json.dumps(report.as_dict()).removesuffix("]}").encode())
         spool.seek(0)
-        sys.stdout.buffer.write(f'{strict_json.dumps(audit.summary())[:-1]}, "problems": ['.encode())
         shutil.copyfileobj(spool, sys.stdout.buffer)
     sys.stdout.buffer.write(b"\n]}\n")
+    return report
 
 
-def _print_problems(problems: Iterator[Problem], everything: bool) -> Counter[tuple[str, str]]:
-    counts: Counter[tuple[str, str]] = Counter()
-    for problem in problems:
-        counts[key := (problem.severity, problem.code)] += 1
-        if everything or problem.severity == "error" or counts[key] <= WARNINGS_SHOWN:
+def _print_text(run_audit: Callable[..., DataReport], *, all_warnings: bool) -> DataReport:
+    errors: Counter[str] = Counter()
+    warnings: Counter[str] = Counter()
+
+    def show(problem: Problem) -> None:
+        counts = errors if problem.severity == "error" else warnings
+        counts[problem.code] += 1
+        if all_warnings or problem.severity == "error" or counts[problem.code] <= WARNINGS_SHOWN:
             print(f"{problem.place}: {problem.severity}: {problem.message} [{problem.code}]")
-    if not everything and any(severity == "warning" and n > WARNINGS_SHOWN for (severity, _), n in counts.items()):
+
+    report = run_audit(on_problem=show)
+    if not all_warnings and max(warnings.values(), default=0) > WARNINGS_SHOWN:
         print("There are more warnings; --all lists them.")
-    return counts
+    if errors or warnings:
+        print()
+    lines = _summary(report)
+    lines["Errors"] = _format_counts(dict(errors.most_common()))
+    lines["Warnings"] = _format_counts(dict(warnings.most_common()))
+    for title, text in lines.items():
+        print(f"{title:9}{text}")
+    return report
 
 
-def _print_summary(counts: Counter[tuple[str, str]], summary: dict[str, Any]) -> None:
-    def listed(tally: dict[str, int], limit: int | None = None) -> str:
-        shown = [f"{count} {name}" for name, count in tally.items()][:limit]
-        return ", ".join(shown + [f"and {len(tally) - len(shown)} more tools"] * (len(shown) < len(tally))) or "none"
-
-    turns = summary["turns"]
-    decided = turns["call"] + turns["decline"]
+def _summary(report: DataReport) -> dict[str, str]:
     lines = {
-        "Rows": f"{summary['rows']}, of which {summary['usable']} are usable",
-        "Stages": listed(summary["stages"] | ({"pairs": summary["pairs"]} if summary["pairs"] else {})),
-        "Turns": listed(turns) + (f"; {turns['call'] / decided:.0%} of the decisions are calls" if decided else ""),
-        "Calls": listed(summary["tools"], TOOLS_SHOWN),
+        "Rows": f"{report.rows}, of which {report.usable} are usable",
+        "Stages": _format_counts(report.stages | ({"pairs": report.pairs} if report.pairs else {})),
+        "Turns": _format_counts(report.turns),
+        "Calls": _format_counts(dict(list(report.tools.items())[:TOOLS_SHOWN])),
     }
-    if tokens := summary.get("tokens"):
-        spread = "median {median}, 95th percentile {p95}, longest {max}; {trained_share:.1%} of {total} are trained"
-        lines["Tokens"] = spread.format(**tokens)
-    for severity in ("error", "warning"):
-        lines[f"{severity.title()}s"] = listed({code: n for (s, code), n in counts.most_common() if s == severity})
-    print("\n" * bool(counts) + "\n".join(f"{title:9}{text}" for title, text in lines.items()))
+    if decisions := report.turns["call"] + report.turns["decline"]:
+        lines["Turns"] += f"; {report.turns['call'] / decisions:.0%} of the decisions are calls"
+    if len(report.tools) > TOOLS_SHOWN:
+        lines["Calls"] += f", and {len(report.tools) - TOOLS_SHOWN} more tools"
+    if tokens := report.tokens:
+        spread = f"median {tokens.median}, 95th percentile {tokens.p95}, longest {tokens.max}"
+        lines["Tokens"] = f"{spread}; {tokens.trained_share:.1%} of {tokens.total} are trained"
+    return lines
+
+
+def _format_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "none"

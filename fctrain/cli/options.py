@@ -1,24 +1,16 @@
-"""The flags that several commands share, and what they stand for."""
+"""The flags that several commands share."""
 
-import sys
-import tempfile
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from collections.abc import Callable
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from fctrain.agent.guards import MIN_RESULT_CHARS, Guards
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolSpec
-from fctrain.chat.dialect import Dialect
 from fctrain.chat.dialects import DIALECTS
-from fctrain.chat.dialects.qwen import QWEN
-from fctrain.chat.encoder import Encoder
-from fctrain.data.rows import ReadOptions
-from fctrain.data.sources.tools import load_tools
+from fctrain.data.rows import ReadOptions, read_options
 from fctrain.models.settings import ModelSettings
-from fctrain.runs.record import read_record, run_of
 
 TOOLS_HELP = "a JSON or YAML file of schemas, or a Python file or module with @tool functions"
 
@@ -54,25 +46,40 @@ def add_reading_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
     parser.add_argument("--reasoning", choices=["drop", "text"], default="drop", help="as data.reasoning in training")
 
 
-def reading_of(options: Namespace, tools: tuple[ToolSpec, ...] = ()) -> ReadOptions:
-    """`tools` are those of --tools, where the caller has loaded them already."""
+def reading_arguments(options: Namespace) -> dict[str, Any]:
+    """The flags of `add_reading_flags`, as the keyword arguments that the public functions take."""
     where: dict[str, list[Any]] = {}
     for key, text in options.where:
-        where.setdefault(key, []).extend([text] if (value := strict_json.parsed(text, text)) == text else [value, text])
-    tools = tools or (load_tools(options.tools) if options.tools else ())
-    return ReadOptions(options.split, tools, dict(options.field), where, reasoning_as_text=options.reasoning == "text")
+        # A flag has no types, so `--where reward=1` matches both the number 1 and the string "1".
+        value = strict_json.parsed(text, text)
+        where.setdefault(key, []).extend([text] if value == text else [value, text])
+    return {
+        "tools": options.tools or None,
+        "split": options.split,
+        "fields": dict(options.field),
+        "where": where,
+        "reasoning": options.reasoning,
+    }
+
+
+def reading_of(options: Namespace, tools: tuple[ToolSpec, ...] = ()) -> ReadOptions:
+    """The flags of `add_reading_flags`. Give `tools` if those of --tools are loaded already."""
+    arguments = reading_arguments(options)
+    if tools:
+        arguments["tools"] = [tool.definition for tool in tools]
+    return read_options(**arguments)
 
 
 def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--model", required=required, metavar="M", help="a Hub name, a model folder or a run folder")
     parser.add_argument("--dialect", choices=DIALECTS, help="default: a run folder's own, or else qwen")
-    parser.add_argument("--max-length", type=positive, default=sys.maxsize, metavar="N", help="the window, in tokens")
+    parser.add_argument("--max-length", type=positive, metavar="N", help="the window, in tokens")
 
 
 def add_limit(
     group: _ArgumentGroup, flag: str, about: str, kind: Callable[[str], float] = positive, metavar: str = "N"
 ) -> None:
-    """One of the agent's guards that the word `none` lifts."""
+    """Adds a flag for one of the agent's guards. The value `none` turns the guard off."""
 
     def limit(text: str) -> float | None:
         return None if text.lower() == "none" else kind(text)
@@ -105,26 +112,3 @@ def add_local_flags(group: _ArgumentGroup) -> None:
 
 def settings_of(options: Namespace) -> ModelSettings:
     return ModelSettings(**{field.name: getattr(options, field.name) for field in fields(ModelSettings)})
-
-
-def dialect_of(options: Namespace) -> Dialect:
-    if not options.dialect and options.model and (run := run_of(Path(options.model))):
-        return DIALECTS[read_record(run).config.model.dialect]
-    return DIALECTS[options.dialect or QWEN.name]
-
-
-def encoder_of(options: Namespace) -> Encoder:
-    import transformers
-
-    from fctrain.config.settings import TINY_MODEL
-    from fctrain.demo.tiny_model import save_tiny_model
-    from fctrain.models.local.tokenizer import open_tokenizer
-
-    transformers.logging.disable_progress_bar()
-    model, dialect = options.model, dialect_of(options)
-    with tempfile.TemporaryDirectory() as scratch:
-        if model == TINY_MODEL:
-            save_tiny_model(Path(model := scratch))
-        elif (final := Path(model).expanduser() / "final").is_dir():
-            model = str(final)
-        return Encoder(dialect, open_tokenizer(model, None, dialect)[0].backend_tokenizer)

@@ -1,4 +1,4 @@
-"""What the commands print their results with, and what keeps the libraries from printing."""
+"""Prints the commands' results, and keeps the libraries from printing theirs."""
 
 import sys
 import warnings
@@ -14,7 +14,7 @@ def print_json(value: Any) -> None:
 
 
 def results_console() -> Console:
-    """Stdout, on which a table is not folded unless a terminal asks for it."""
+    """A console for stdout. In a pipe or a file it is wide, so that tables are not wrapped."""
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
 
 
@@ -23,4 +23,4 @@ def quiet_libraries() -> None:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")  # torch.compile's remark on the head
+    warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")  # torch.compile says so of the output head

@@ -1,51 +1,53 @@
-"""Finding the rows that ask a benchmark's questions. Their tools are not compared, since data sets respell those."""
+"""Finds the rows that ask a benchmark's questions. Tools are not compared, because data sets rewrite their schemas."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fctrain.chat.conversation import prompt_of
-from fctrain.data.formats.fields import invalid
+from fctrain.data.formats.recognise import read_format
 from fctrain.data.rows import Problem, Row, read_item
-from fctrain.data.sources import read_source
+from fctrain.data.sources import RowSource, read_source
 from fctrain.data.splits import normalize_request
 from fctrain.errors import FctrainError, RowError
 
-SHORTEST = 20  # bytes; anyone may say "Yes, please."
+MIN_QUESTION_BYTES = 20  # a shorter message, such as "Yes, please.", could come from anyone
 
-Questions = Mapping[str, str]  # the plain text -> where it stands
+Questions = Mapping[str, str]  # from a question's normalised text to the file and line that ask it
 
 
-def questions_in(sources: Sequence[str]) -> Questions:
-    """The user messages of BFCL files of any category, of test cases, or of conversations."""
+def questions_in(sources: Sequence[RowSource]) -> Questions:
+    """Collects the user messages of BFCL files of any category, of test cases, or of conversations."""
     found: dict[str, str] = {}
-    for raw in (raw for source in sources for raw in read_source(source)):
-        place = f"{raw.file}:{raw.line or raw.number}"
-        try:
-            texts = list(map(normalize_request, _requests(raw.value)))
-        except RowError as error:
-            raise FctrainError(f"{place}: no question can be read from this row: {error}") from error
-        found |= {text: place for text in texts if len(text.encode()) >= SHORTEST and text not in found}
+    for source in sources:
+        for raw in read_source(source):
+            location = f"{raw.file}:{raw.line or raw.number}"
+            try:
+                requests = _requests(raw.value)
+            except RowError as error:
+                raise FctrainError(f"{location}: no question can be read from this row: {error}") from error
+            for text in map(normalize_request, requests):
+                if len(text.encode()) >= MIN_QUESTION_BYTES:
+                    found.setdefault(text, location)
     return found
 
 
-def _requests(value: Any) -> Iterator[str]:
+def _requests(value: Any) -> list[str]:
     match value:
         case {"question": list(turns)} if all(isinstance(turn, list) for turn in turns):
-            for message in (message for turn in turns for message in turn):
-                match message:
-                    case {"role": "user", "content": str(text)}:
-                        yield text
-                    case {"role": "system" | "assistant" | "tool"}:
-                        pass
-                    case _:
-                        raise invalid("question", "has a message with an unknown role, or without text")
+            # This is `read_item` without its check of the messages' order, since a question may lack the calls
+            # that its results answer.
+            messages = [message for turn in turns for message in turn]
+            return prompt_of(read_format({"messages": messages}, ())).requests()
         case {"test_id": _, "input": str(text)}:
-            yield text
-        case _:
-            yield from prompt_of(read_item(value)).requests()
+            return [text]
+    return prompt_of(read_item(value)).requests()
 
 
 def overlap_of(row: Row[Any], questions: Questions) -> Problem | None:
-    asked = map(normalize_request, prompt_of(row.item).requests()) if questions else ()
-    place = next(filter(None, map(questions.get, asked)), None)
-    return row.problem("overlap", f"{place} asks the same") if place else None
+    """The problem to report if any of the row's user messages is one of the questions."""
+    if not questions:
+        return None
+    for request in prompt_of(row.item).requests():
+        if location := questions.get(normalize_request(request)):
+            return row.problem("overlap", f"{location} asks the same")
+    return None

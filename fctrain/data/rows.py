@@ -1,7 +1,8 @@
-"""From a source to checked conversations. Every row comes out, as itself or as a problem that says why not."""
+"""Reads a source into checked conversations. Every row comes out, as a `Row` or as a `Problem` that says why not."""
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -9,11 +10,13 @@ from typing import Any, Generic, Literal, TypeVar
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolSpec
 from fctrain.chat.dialect import Dialect
+from fctrain.chat.encoder import Encoded, Encoder
+from fctrain.chat.truncation import fit_preference, split_into_windows
 from fctrain.console import log
 from fctrain.data.audit.checks import check_content, check_well_formed
 from fctrain.data.audit.repair import repaired
 from fctrain.data.formats.fields import invalid
-from fctrain.data.formats.recognise import read_layout
+from fctrain.data.formats.recognise import read_format
 from fctrain.data.sources import MemoryRows, RowSource, read_source
 from fctrain.data.sources.tools import ToolSource, load_tools
 from fctrain.errors import FctrainError, RowError
@@ -27,15 +30,18 @@ _MISSING: Any = object()
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    file: str
-    row: int
-    code: str
+    """Something that is wrong with a row. An "error" makes the row unusable, and a "warning" does not."""
+
+    file: str  # `<rows>` for rows in memory
+    row: int  # counts rows from 1
+    code: str  # the kind of problem, such as "invalid_arguments"
     message: str
-    line: int | None = None
+    line: int | None = None  # only JSON Lines has one
     severity: Severity = "error"
 
     @property
     def place(self) -> str:
+        """`file:line`, or `file:row` where rows have no lines."""
         return f"{self.file}:{self.line or self.row}"
 
     def __str__(self) -> str:
@@ -47,12 +53,14 @@ class Problem:
 
 @dataclass(frozen=True)
 class Row(Generic[Item]):
+    """A conversation or a preference pair, and where it came from."""
+
     file: str
     number: int
     item: Item
-    group: str | None = None
+    group: str | None = None  # rows of one group stay in one split
     line: int | None = None
-    weight: float = 1.0  # its source's
+    weight: float = 1.0  # how often the row is used in an epoch
 
     def problem(self, code: str, message: str, severity: Severity = "error") -> Problem:
         return Problem(self.file, self.number, str(code), message, self.line, severity)
@@ -64,7 +72,7 @@ class ReadOptions:
 
     split: str = "train"
     tools: tuple[ToolSpec, ...] = ()  # for rows that list none
-    fields: Mapping[str, str] = field(default_factory=dict)  # our name for a field -> the file's
+    fields: Mapping[str, str] = field(default_factory=dict)  # from our name for a field to the file's
     where: Mapping[str, Any] = field(default_factory=dict)  # the value that a row must have, or a list of such
     group_key: str | None = None
     reasoning_as_text: bool = False
@@ -96,30 +104,28 @@ def read_options(
     )
 
 
-def write_rows(source: MemoryRows, path: Path, split: str = "train") -> None:
+def write_rows(source: MemoryRows, path: Path, reading: ReadOptions | None = None) -> None:
     """Saves rows as JSON Lines, with row n on line n. Reading the file gives what reading `source` gives.
 
+    `reading` chooses a DatasetDict's split, and has the tools whose schemas restore a Dataset's arguments.
     Raises FctrainError, naming the row, if one is not JSON. Nothing is written then.
     """
+    reading = reading or ReadOptions()
     with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
-        for raw in read_source(source, split):
+        for raw in read_source(source, reading.split, reading.tools):
             try:
-                file.write(_json_line(raw.value) + "\n")
+                file.write(_json_line(raw.value, reading) + "\n")
             except RowError as error:
                 raise FctrainError(f"{raw.file}:{raw.number}: {error}.") from error
 
 
-def _json_line(value: Any) -> str:
+def _json_line(value: Any, reading: ReadOptions) -> str:
     if not isinstance(value, dict):
         raise _not_a_row(value)
-    try:
+    with suppress(ValueError):
         return strict_json.dumps(value)
-    except ValueError as error:
-        try:
-            read_item(value)
-        except RowError:
-            raise RowError("invalid_json", f"the row is not JSON: {error}") from error
-    # The NaN or the lone surrogate is in a column that is not read, where a file may have one too.
+    # The row has a NaN or a lone surrogate. As in a file, that is an error only in a field that is read.
+    read_item(value, reading.tools, reading.fields)
     return json.dumps(value)
 
 
@@ -130,9 +136,11 @@ def _not_a_row(value: Any) -> RowError:
 def read_rows(
     source: RowSource, reading: ReadOptions | None = None, dialect: Dialect | None = None
 ) -> Iterator[Row[Conversation | Preference] | Problem]:
-    """With a dialect, the content is checked too, as training does."""
-    reading, rows, filtered, mended = reading or ReadOptions(), 0, 0, 0
-    for rows, raw in enumerate(read_source(source, reading.split), 1):  # noqa: B007
+    """Yields each row, or the problem that makes it unusable. A dialect adds the content checks that training makes."""
+    reading = reading or ReadOptions()
+    total = filtered = repair_count = 0
+    for raw in read_source(source, reading.split, reading.tools):
+        total += 1
         try:
             if isinstance(raw.value, dict) and not _is_wanted(raw.value, reading.where):
                 filtered += 1
@@ -142,48 +150,66 @@ def read_rows(
                 item = _with_reasoning_as_text(item)
             if reading.repair:
                 item, repairs = repaired(item)
-                mended += len(repairs)
+                repair_count += len(repairs)
             if dialect:
                 check_content(item, dialect)
             group = _lookup(raw.value, reading.group_key) if reading.group_key else None
             yield Row(raw.file, raw.number, item, None if group in (_MISSING, None, "") else str(group), raw.line)
         except RowError as error:
             yield Problem(raw.file, raw.number, str(error.code), str(error), raw.line)
-    if mended:
-        log.info("%s: %d values are respelled as their schemas want them.", source, mended)
+    if repair_count:
+        log.info("%s: %d values are respelled as their schemas want them.", source, repair_count)
     if filtered:
         condition = " and ".join(f"the wanted {key}" for key in reading.where)
-        if filtered == rows:
-            raise FctrainError(f"{source}: none of its {rows} rows has {condition}.")
-        log.info("%s: %d of %d rows have %s; the others are passed over.", source, rows - filtered, rows, condition)
+        if filtered == total:
+            raise FctrainError(f"{source}: none of its {total} rows has {condition}.")
+        log.info("%s: %d of %d rows have %s; the others are passed over.", source, total - filtered, total, condition)
 
 
 def read_item(
     value: Any, tools: tuple[ToolSpec, ...] = (), fields: Mapping[str, str] | None = None
 ) -> Conversation | Preference:
+    """Reads one row in any known format, and checks that its messages form a conversation. Raises RowError."""
     if not isinstance(value, dict):
         raise _not_a_row(value)
     if fields:
         others = {key: found for key, found in value.items() if key not in fields.values()}
         value = others | {ours: _required(value, theirs) for ours, theirs in fields.items()}
-    item = read_layout(value, tools)
+    item = read_format(value, tools)
     check_well_formed(item)
     return item
 
 
+def encode_row(row: Row[Any], encoder: Encoder, max_length: int) -> tuple[list[Encoded], list[Problem]]:
+    """The sequences that a row is trained as, and a problem for each part of it that does not fit the window.
+
+    A preference pair gives its chosen and its rejected sequence. The problems are errors if nothing fits.
+    """
+    if isinstance(row.item, Preference):
+        try:
+            return list(fit_preference(row.item, encoder, max_length)), []
+        except RowError as error:
+            return [], [row.problem(error.code, str(error))]
+    windows, left_out = split_into_windows(row.item, encoder, max_length)
+    problems = [row.problem(turn.code, str(turn), "warning" if windows else "error") for turn in left_out]
+    return [window.encoded for window in windows], problems
+
+
 def _with_reasoning_as_text(item: Conversation | Preference) -> Conversation | Preference:
-    def spoken(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        return tuple(
-            Assistant("\n".join(filter(None, (m.reasoning, m.content))), m.calls, m.trained)
-            if isinstance(m, Assistant)
-            else m
-            for m in messages
-        )
+    """Moves each turn's reasoning to the start of its content, where it is trained like any text."""
+
+    def merge(message: Message) -> Message:
+        if not isinstance(message, Assistant):
+            return message
+        return Assistant("\n".join(filter(None, (message.reasoning, message.content))), message.calls, message.trained)
+
+    def merge_all(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        return tuple(map(merge, messages))
 
     if isinstance(item, Conversation):
-        return Conversation(spoken(item.messages), item.tools)
-    prompt = Conversation(spoken(item.prompt.messages), item.prompt.tools)
-    return Preference(prompt, spoken(item.chosen), spoken(item.rejected), item.rated)
+        return Conversation(merge_all(item.messages), item.tools)
+    prompt = Conversation(merge_all(item.prompt.messages), item.prompt.tools)
+    return Preference(prompt, merge_all(item.chosen), merge_all(item.rejected), item.rated)
 
 
 def _is_wanted(row: dict[str, Any], where: Mapping[str, Any]) -> bool:
@@ -197,6 +223,7 @@ def _required(row: dict[str, Any], key: str) -> Any:
 
 
 def _lookup(value: Any, key: str) -> Any:
+    """The value under a key, which may have dots to reach into objects. Gives `_MISSING` if there is none."""
     if key in value:
         return value[key]
     for part in key.split("."):

@@ -181,9 +181,18 @@ def test_a_row_that_asks_a_benchmarks_question_is_an_error_whatever_its_tools(ch
     assert report["problems"][1]["message"].endswith("bench.json:2 asks the same")
 
 
-@pytest.mark.parametrize("message", [{"role": "User", "content": "Sing me a song of the goats."}, {"role": "user"}])
+@pytest.mark.parametrize("message", [{"role": "caller", "content": "Sing me a song of the goats."}, {"role": "user"}])
 def test_a_benchmark_question_that_cannot_be_read_is_not_passed_over(fctrain, tmp_path, message):
     questions = write_rows(tmp_path / "bench.json", [{"id": "a", "question": [[message]]}])
     code, _, err = fctrain("data", "check", write_rows(tmp_path / "rows.jsonl", [DECLINE]), "--against", questions)
     assert code == 2
     assert "bench.json:1: no question can be read" in err
+
+
+@pytest.mark.parametrize("role", ["developer", "function", "tool", "User"])
+def test_a_benchmark_question_may_have_any_role_that_a_row_may(check, tmp_path, role):
+    request = "Sing me a song of the goats."
+    messages = [{"role": role, "name": "feed", "content": "Be brief."}, user(request)]
+    questions = write_rows(tmp_path / "bench.json", [{"id": "a", "question": [messages]}])
+    code, _, found = check([DECLINE, row(user(request), says("No."))], flags=["--against", questions])
+    assert (code, found) == (1, [(2, "error", "overlap")])

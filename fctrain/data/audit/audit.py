@@ -1,132 +1,150 @@
-"""The audit: training's own checks and some warnings, over any number of rows, holding only a hash of each."""
+"""Applies training's own checks, and the warnings, to any number of rows. It keeps only a hash of each row."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fctrain.chat.conversation import Conversation, Preference, User
 from fctrain.chat.dialect import Dialect
-from fctrain.chat.encoder import Encoded, Encoder
-from fctrain.chat.truncation import fit_preference, split_into_windows
+from fctrain.chat.encoder import Encoder
 from fctrain.data.audit.checks import content_errors
+from fctrain.data.audit.report import DataReport, TokenCounts
 from fctrain.data.audit.warnings import warnings_of
 from fctrain.data.decontamination import Questions, overlap_of
-from fctrain.data.rows import Problem, Row
+from fctrain.data.rows import Problem, Row, encode_row
 from fctrain.data.splits import relation_keys
 from fctrain.data.structure import Structure, structure_of
-from fctrain.errors import RowError
+
+_LINES_PER_FILE = 1 << 40
 
 
-@dataclass
 class Audit:
-    """Feed each source to `check`, and then call `finish`. The counts are of usable rows."""
+    """Finds the rows' problems with `check`, counts the usable rows meanwhile, and gives the counts with `report`."""
 
-    dialect: Dialect
-    encoder: Encoder | None = None
-    window: int = 0
-    questions: Questions = field(default_factory=dict)  # of a benchmark
-    rows: int = 0
-    usable: int = 0
-    pairs: int = 0
-    stages: Counter[Structure] = field(default_factory=Counter)
-    calls: Counter[str] = field(default_factory=Counter)
-    turns: Counter[str] = field(default_factory=Counter)
-    lengths: Counter[int] = field(default_factory=Counter)
-    trained_tokens: int = 0
-    _files: list[str] = field(default_factory=list)
-    # From the hash of a row, or of its requests, to its first place. A place is one integer, to save memory.
-    _contents: dict[int, int] = field(default_factory=dict)
-    _requests: dict[int, int] = field(default_factory=dict)
-    _last: Row[Any] | None = None
+    def __init__(self, dialect: Dialect, encoder: Encoder | None, max_length: int, questions: Questions) -> None:
+        self._dialect = dialect
+        self._encoder = encoder
+        self._max_length = max_length
+        self._questions = questions
+        self._repeats = _RepeatFinder()
+        self._rows = 0
+        self._usable = 0
+        self._pairs = 0
+        self._trained_tokens = 0
+        self._structures: Counter[Structure] = Counter()
+        self._calls: Counter[str] = Counter()
+        self._turns: Counter[str] = Counter()
+        self._lengths: Counter[int] = Counter()
+        self._last_usable: Row[Any] | None = None
 
-    def check(self, rows: Iterable[Row[Conversation | Preference] | Problem], *, is_last: bool) -> Iterator[Problem]:
-        self._contents.clear()
-        first_file = len(self._files)
-        for row in rows:
-            self.rows += 1
-            if isinstance(row, Problem):
-                yield row
-                continue
-            if self._files[first_file:][-1:] != [row.file]:
-                self._files.append(row.file)
-            problems = [row.problem(fault.code, str(fault)) for fault in content_errors(row.item, self.dialect)]
-            problems += self._relatives(row, first_file, remember=not is_last)
-            problems += filter(None, [overlap_of(row, self.questions)])
-            if _are_warnings(problems) and self.encoder:
-                problems += self._measure(row, self.encoder)
-            if _are_warnings(problems):
-                problems += self._count(row)
-            yield from problems
-
-    def finish(self) -> Iterator[Problem]:
-        if self._last and self.turns["call"] and not self.turns["decline"]:
+    def check(self, sources: Sequence[Iterable[Row[Conversation | Preference] | Problem]]) -> Iterator[Problem]:
+        """Yields each problem as soon as it is found. `sources` holds what `read_rows` gives for each source."""
+        for number, rows in enumerate(sources, 1):
+            self._repeats.start_source(is_last=number == len(sources))
+            for row in rows:
+                self._rows += 1
+                yield from [row] if isinstance(row, Problem) else self._check_row(row)
+        if self._last_usable and self._turns["call"] and not self._turns["decline"]:
             message = "no row offers tools and declines them, so the model will learn to call whatever is asked"
-            yield self._last.problem("no_declines", f"{message}. Add some, or set augment.refusals", "warning")
+            yield self._last_usable.problem("no_declines", f"{message}. Add some, or set augment.refusals", "warning")
 
-    def _relatives(self, row: Row[Any], first_file: int, *, remember: bool) -> Iterator[Problem]:
-        place = (len(self._files) - 1) << 40 | (row.line or row.number)
-        if first_file or remember:
-            mark = hash(relation_keys(row)[0])
-            earlier = self._requests.setdefault(mark, place) if remember else self._requests.get(mark, place)
-            if earlier >> 40 < first_file:
-                yield row.problem("overlap", f"{self._spelled(earlier)} asks the same of the same tools")
-                return
-        if (earlier := self._contents.setdefault(hash(row.item), place)) != place:
-            yield row.problem("duplicate", f"the row is the same as {self._spelled(earlier)}", "warning")
-
-    def _spelled(self, place: int) -> str:
-        return f"{self._files[place >> 40]}:{place & (1 << 40) - 1}"
-
-    def _measure(self, row: Row[Any], encoder: Encoder) -> list[Problem]:
-        sequences: list[Encoded]
-        if isinstance(row.item, Preference):
-            try:
-                sequences, problems = list(fit_preference(row.item, encoder, self.window)), []
-            except RowError as error:
-                return [row.problem(error.code, str(error))]
-        else:
-            windows, left_out = split_into_windows(row.item, encoder, self.window)
-            sequences = [window.encoded for window in windows]
-            problems = [row.problem(turn.code, str(turn), "warning" if windows else "error") for turn in left_out]
-        self.lengths.update(map(len, sequences))
-        self.trained_tokens += sum(int(sequence.loss_mask.sum()) for sequence in sequences)
+    def _check_row(self, row: Row[Any]) -> list[Problem]:
+        problems = [row.problem(error.code, str(error)) for error in content_errors(row.item, self._dialect)]
+        if repeat := self._repeats.check(row):
+            problems.append(repeat)
+        if overlap := overlap_of(row, self._questions):
+            problems.append(overlap)
+        if self._encoder and _is_usable(problems):
+            sequences, left_out = encode_row(row, self._encoder, self._max_length)
+            problems += left_out
+            self._lengths.update(map(len, sequences))
+            self._trained_tokens += sum(int(sequence.loss_mask.sum()) for sequence in sequences)
+        if _is_usable(problems):
+            conversation = row.item.sides()[0] if isinstance(row.item, Preference) else row.item
+            self._count(row, conversation)
+            problems += [row.problem(code, message, "warning") for code, message in warnings_of(conversation)]
         return problems
 
-    def _count(self, row: Row[Any]) -> list[Problem]:
-        self.usable, self._last = self.usable + 1, row
-        if isinstance(conversation := row.item, Preference):
-            self.pairs += 1
-            conversation = conversation.sides()[0]
+    def _count(self, row: Row[Any], conversation: Conversation) -> None:
+        self._usable += 1
+        self._last_usable = row
+        if isinstance(row.item, Preference):
+            self._pairs += 1
         else:
-            self.stages[structure_of(conversation)] += 1
+            self._structures[structure_of(conversation)] += 1
         for index, turn in conversation.trained_turns():
-            self.calls.update(call.name for call in turn.calls)
-            declines = conversation.tools and index and isinstance(conversation.messages[index - 1], User)
-            self.turns["call" if turn.calls else "decline" if declines else "other"] += 1
-        return [row.problem(code, message, "warning") for code, message in warnings_of(conversation)]
+            self._calls.update(call.name for call in turn.calls)
+            if turn.calls:
+                self._turns["call"] += 1
+            elif conversation.tools and index > 0 and isinstance(conversation.messages[index - 1], User):
+                self._turns["decline"] += 1
+            else:
+                self._turns["other"] += 1
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "usable": self.usable,
-            "stages": {str(stage): self.stages[stage] for stage in Structure},
-            "pairs": self.pairs,
-            "turns": {kind: self.turns[kind] for kind in ("call", "decline", "other")},
-            "tools": dict(self.calls.most_common()),
-            **({"tokens": self._token_summary()} if self.lengths else {}),
-        }
+    def report(self, problems: Iterable[Problem]) -> DataReport:
+        """The counts, together with whichever problems the caller has kept."""
+        return DataReport(
+            rows=self._rows,
+            usable=self._usable,
+            stages={str(structure): self._structures[structure] for structure in Structure},
+            pairs=self._pairs,
+            turns={kind: self._turns[kind] for kind in ("call", "decline", "other")},
+            tools=dict(self._calls.most_common()),
+            tokens=self._token_counts() if self._lengths else None,
+            problems=tuple(problems),
+        )
 
-    def _token_summary(self) -> dict[str, Any]:
-        lengths = sorted(self.lengths.elements())
-        return {
-            "total": sum(lengths),
-            "median": lengths[len(lengths) // 2],
-            "p95": lengths[len(lengths) * 95 // 100],
-            "max": lengths[-1],
-            "trained_share": self.trained_tokens / sum(lengths),
-        }
+    def _token_counts(self) -> TokenCounts:
+        lengths = sorted(self._lengths.elements())
+        return TokenCounts(
+            total=sum(lengths),
+            median=lengths[len(lengths) // 2],
+            p95=lengths[len(lengths) * 95 // 100],
+            max=lengths[-1],
+            trained_share=self._trained_tokens / sum(lengths),
+        )
 
 
-def _are_warnings(problems: list[Problem]) -> bool:
+class _RepeatFinder:
+    """Finds a row that repeats one in its own source, or that asks the same as one in an earlier source.
+
+    To save memory, a row's position is one integer: its file's index times `_LINES_PER_FILE`, plus its line.
+    """
+
+    def __init__(self) -> None:
+        self._files: list[str] = []
+        self._first_file = 0  # the index of the current source's first file; a data set may have several
+        self._is_last = False
+        self._by_content: dict[int, int] = {}  # from the hash of a row to its first position in this source
+        self._by_request: dict[int, int] = {}  # from the hash of its requests to its first position in any source
+
+    def start_source(self, *, is_last: bool) -> None:
+        self._by_content.clear()
+        self._first_file = len(self._files)
+        self._is_last = is_last
+
+    def check(self, row: Row[Any]) -> Problem | None:
+        if len(self._files) == self._first_file or self._files[-1] != row.file:
+            self._files.append(row.file)
+        position = (len(self._files) - 1) * _LINES_PER_FILE + (row.line or row.number)
+        is_only_source = self._is_last and self._first_file == 0
+        if not is_only_source:
+            key = hash(relation_keys(row)[0])
+            # No later source will ask about the last one's rows, so they are not remembered.
+            earlier = (
+                self._by_request.get(key, position) if self._is_last else self._by_request.setdefault(key, position)
+            )
+            if earlier // _LINES_PER_FILE < self._first_file:
+                return row.problem("overlap", f"{self._describe(earlier)} asks the same of the same tools")
+        earlier = self._by_content.setdefault(hash(row.item), position)
+        if earlier != position:
+            return row.problem("duplicate", f"the row is the same as {self._describe(earlier)}", "warning")
+        return None
+
+    def _describe(self, position: int) -> str:
+        file_index, line = divmod(position, _LINES_PER_FILE)
+        return f"{self._files[file_index]}:{line}"
+
+
+def _is_usable(problems: list[Problem]) -> bool:
     return all(problem.severity == "warning" for problem in problems)

@@ -16,7 +16,7 @@ _BODIES = {"content", "tool_calls", "function_call"}
 _MEDIA = ("images", "image", "audios", "videos")
 
 
-def read_layout(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversation | Preference:
+def read_format(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversation | Preference:
     """`tools` go to a row that lists none."""
     row = {key: value for key, value in row.items() if value is not None}
     if media := next((key for key in _MEDIA if row.get(key)), None):

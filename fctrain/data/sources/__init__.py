@@ -1,14 +1,21 @@
-"""The rows of a file or a data set, as plain JSON values. None passes through Arrow's type inference."""
+"""Reads the rows of a source as plain JSON values. A source is a file, a data set, or rows in memory.
+
+Files are never loaded with `datasets`, because Arrow changes JSON values (see `arrow.py`). For a data set's folder or
+Hub name, `datasets` only finds and downloads the files.
+"""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fctrain.chat.conversation import ToolSpec
 from fctrain.data.sources.json_files import json_rows
-from fctrain.errors import FctrainError
+from fctrain.data.sources.memory import json_row
+from fctrain.errors import FctrainError, RowError
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)
 _FILE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".txt", ".gz")
@@ -16,17 +23,19 @@ _FILE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".txt", ".gz
 
 @dataclass(frozen=True, slots=True)
 class RawRow:
+    """A row as JSON, before its format is recognised."""
+
     file: str
-    number: int  # from 1
-    line: int | None  # in JSON Lines
+    number: int  # counts rows from 1
+    line: int | None  # only JSON Lines has one
     value: Any  # a RowError, if the row cannot be read
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MemoryRows:
-    """Rows that a program holds, in place of a file. Messages call them by `name`."""
+    """Rows that a program holds, in place of a file. They can be read many times. Messages call them by `name`."""
 
-    rows: Sequence[Any]
+    rows: Iterable[Any]  # a list, or a `datasets` object
     name: str = "<rows>"
 
     def __str__(self) -> str:
@@ -34,32 +43,106 @@ class MemoryRows:
 
 
 RowSource = str | MemoryRows  # a string names a file, or a data set's folder or Hub name
-Data = str | os.PathLike[str] | Iterable[Any]  # what the Python API takes: paths, rows, or a `datasets.Dataset`
+Data = str | os.PathLike[str] | Iterable[Any]  # what a public function takes: see `sources_of`
 
 
-def sources_of(data: Data) -> list[RowSource]:
-    items = [data] if isinstance(data, str | os.PathLike) else list(data)
-    if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return [os.fspath(item) for item in items]
-    return [MemoryRows(items)]
+def sources_of(data: Data, name: str = "rows") -> list[RowSource]:
+    """Turns the data that a public function is given into sources. Messages call rows in memory `<name>`.
+
+    `data` is a path, a list or a generator of dicts, one dict, a `datasets` object or a pandas DataFrame.
+    It may also be a list of such sources, as in `["a.jsonl", rows]`.
+    """
+    if source := _single_source(data, f"<{name}>"):
+        return [source]
+    items = _items_of(data, name)
+    if not any(isinstance(item, Mapping | RowError) and not _is_from_datasets(item) for item in items):
+        return [_listed_source(item, f"{name} {number}") for number, item in enumerate(items, 1)]
+    for item in items:
+        if isinstance(item, str | os.PathLike):
+            cure = 'Put the rows in a list of their own, as in ["a.jsonl", rows]'
+            raise FctrainError(f"<{name}> mixes rows with paths, such as {os.fspath(item)[:80]!r}. {cure}.")
+    return [MemoryRows(items, f"<{name}>")]
 
 
-def read_source(source: RowSource, split: str = "train") -> Iterator[RawRow]:
+def _listed_source(data: Any, name: str) -> RowSource:
+    return _single_source(data, f"<{name}>") or MemoryRows(_items_of(data, name), f"<{name}>")
+
+
+def _single_source(data: Any, label: str) -> RowSource | None:
+    """The source that `data` is, unless it is a plain list or generator."""
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data)
+    if _is_from_datasets(data):
+        return MemoryRows(data, label)
+    if isinstance(data, Mapping):
+        return MemoryRows([data], label)
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.DataFrame):
+        return MemoryRows(data.astype(object).where(data.notna(), None).to_dict("records"), label)
+    return None
+
+
+def _items_of(data: Any, name: str) -> list[Any]:
+    if isinstance(data, bytes) or not isinstance(data, Iterable):
+        raise FctrainError(f"<{name}> must be a path, a list of dicts or a Dataset, not {type(data).__name__}.")
+    if isinstance(data, Iterator):
+        # A generator may yield one dict again and again, changing it in between, so each row is copied as it comes.
+        items = [json_row(item) if type(item) is dict else item for item in data]
+    else:
+        items = list(data)
+    if not items:
+        raise FctrainError(f"<{name}> has no rows.")
+    return items
+
+
+def _is_from_datasets(value: Any) -> bool:
+    """Whether this is one of the `datasets` library's objects. The library is slow to import, so this does not."""
+    datasets = sys.modules.get("datasets")
+    if not datasets:
+        return False
+    kinds = (datasets.Dataset, datasets.IterableDataset, datasets.DatasetDict, datasets.IterableDatasetDict)
+    return isinstance(value, kinds)
+
+
+def read_source(source: RowSource, split: str = "train", tools: Sequence[ToolSpec] = ()) -> Iterator[RawRow]:
+    """Yields each row of the source. Only a `datasets` object needs `tools`, for its rows that list none."""
     if isinstance(source, MemoryRows):
-        yield from (RawRow(source.name, number, None, row) for number, row in enumerate(source.rows, 1))
+        yield from _numbered(source.name, ((None, row) for row in _memory_rows(source, split, tools)))
         return
     for label, file in files_of(source, split):
         if label.lower().endswith((".gz", ".zip", ".zst")):
             raise FctrainError(f"{label} is compressed. Unpack it first.")
-        rows = _parquet_rows(file) if label.lower().endswith((".parquet", ".parq", ".pq")) else json_rows(file)
-        number = 0
-        for number, (line, value) in enumerate(rows, 1):
-            yield RawRow(label, number, line, value)
-        if not number:
-            raise FctrainError(f"{label} has no rows.")
+        is_parquet = label.lower().endswith((".parquet", ".parq", ".pq"))
+        yield from _numbered(label, _parquet_rows(file) if is_parquet else json_rows(file))
+
+
+def _numbered(label: str, rows: Iterable[tuple[int | None, Any]]) -> Iterator[RawRow]:
+    number = 0
+    for number, (line, value) in enumerate(rows, 1):
+        yield RawRow(label, number, line, value)
+    if not number:
+        raise FctrainError(f"{label} has no rows.")
+
+
+def _memory_rows(source: MemoryRows, split: str, tools: Sequence[ToolSpec]) -> Iterator[Any]:
+    rows = source.rows
+    if _is_from_datasets(rows):
+        from fctrain.data.sources.arrow import restored_rows
+
+        rows = restored_rows(_split_of(rows, source.name, split), source.name, tools)
+    return map(json_row, rows)
+
+
+def _split_of(splits: Any, name: str, split: str) -> Any:
+    if not isinstance(splits, Mapping):
+        return splits
+    if split not in splits:
+        raise FctrainError(f"{name} has no split named {split}; it has {', '.join(map(str, splits))}.")
+    return splits[split]
 
 
 def files_of(name: str, split: str = "train") -> list[tuple[str, Path]]:
+    """The files that a name stands for, each with the label that messages give it."""
     path = Path(name).expanduser()
     if path.is_dir() or (not path.exists() and _HUB_NAME.fullmatch(name) and path.suffix not in _FILE_SUFFIXES):
         return _data_set_files(str(path), split)
@@ -85,14 +168,12 @@ def _parquet_rows(path: Path) -> Iterator[tuple[None, Any]]:
 
 
 def _data_set_files(name: str, split: str) -> list[tuple[str, Path]]:
-    """`datasets` finds and downloads the files of a split, and does not read them."""
+    """Has `datasets` find and download the files of a split, without loading them."""
     from datasets import DownloadManager, load_dataset_builder
 
     try:
         splits = load_dataset_builder(name).config.data_files
-        if split not in splits:
-            raise FctrainError(f"{name} has no split named {split}; it has {', '.join(map(str, splits))}.")
-        locations = [str(location) for location in splits[split]]
+        locations = [str(location) for location in _split_of(splits, name, split)]
         local = DownloadManager().download(locations)
     except (OSError, ValueError) as error:
         raise FctrainError(f"{name} is not a file, and cannot be opened as a data set: {error}") from error

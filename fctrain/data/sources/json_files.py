@@ -88,7 +88,7 @@ def _values(path: Path, stream: _Stream) -> Iterator[Any]:
         try:
             value, end = strict_json.decode(stream.text, stream.start)
             stream.position = end
-            value = _parse(None) if stream.take() is None else value
+            value = too_large() if stream.take() is None else value
         except ValueError:  # the row is faulty, or goes on past the window
             if first not in '{["' or not _pass_value(stream):
                 raise FctrainError(f"{path} is not valid JSON: row {rows} is broken or cut short.") from None
@@ -117,9 +117,13 @@ def _pass_value(stream: _Stream) -> bool:
     return False
 
 
+def too_large() -> RowError:
+    return RowError("too_large", f"the row is larger than {MAX_ROW_BYTES >> 20} MiB")
+
+
 def _parse(text: str | None) -> Any:
     if text is None:
-        return RowError("too_large", f"the row is larger than {MAX_ROW_BYTES >> 20} MiB")
+        return too_large()
     try:
         value, end = strict_json.decode(text := text.removeprefix("\ufeff").strip())  # `cat` leaves a BOM
     except json.JSONDecodeError as error:

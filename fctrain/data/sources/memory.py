@@ -1,12 +1,28 @@
 """Turns the Python values of a row into the values that parsing it from a JSON file would give."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fctrain.chat.strict_json import MAX_NESTING, TOO_DEEP
+from fctrain.data.sources.json_files import MAX_ROW_BYTES, too_large
 from fctrain.errors import RowError
+
+
+def json_row(row: Any) -> Any:
+    """A copy of the row as JSON values. A row that a file could not hold gives a RowError in its place."""
+    if isinstance(row, RowError):
+        return row
+    try:
+        value = json_value(row)
+        text = json.dumps(value, ensure_ascii=False)
+    except RowError as error:
+        return error
+    except ValueError as error:  # an integer has more digits than Python converts
+        return RowError("invalid_json", f"the row cannot be read: {error}")
+    return too_large() if len(text.encode(errors="replace")) > MAX_ROW_BYTES else value
 
 
 def json_value(value: Any, field: str = "", depth: int = 0) -> Any:

@@ -1,0 +1,169 @@
+"""`check_data`, and the functions behind `fctrain data convert` and `fctrain data show`."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fctrain.chat.conversation import Preference
+from fctrain.chat.dialect import Dialect
+from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.dialects.qwen import QWEN
+from fctrain.chat.encoder import Encoder
+from fctrain.chat.wire import row_dict
+from fctrain.config.settings import TINY_MODEL
+from fctrain.console import log, show_notices
+from fctrain.data.audit.audit import Audit
+from fctrain.data.audit.checks import content_errors
+from fctrain.data.audit.repair import repaired
+from fctrain.data.audit.report import DataReport
+from fctrain.data.decontamination import questions_in
+from fctrain.data.rows import Problem, ReadOptions, encode_row, read_options, read_rows
+from fctrain.data.sources import Data, RowSource, files_of, sources_of
+from fctrain.data.sources.tools import ToolSource
+from fctrain.data.token_cache import cached_encoder
+from fctrain.errors import FctrainError, wrap_os_errors
+from fctrain.runs.record import read_record, run_of
+
+
+def check_data(
+    data: Data,
+    *,
+    tools: ToolSource | None = None,
+    model: str | os.PathLike[str] | None = None,
+    dialect: str | None = None,
+    max_length: int | None = None,
+    against: Data | None = None,
+    split: str = "train",
+    fields: Mapping[str, str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    reasoning: Literal["drop", "text"] = "drop",
+    on_problem: Callable[[Problem], object] | None = None,
+) -> DataReport:
+    """Finds what is wrong with training data, and counts what it holds, as `fctrain data check` does.
+
+    A bad row raises nothing. It is listed in the report's `problems`.
+
+    Args:
+        data: A path or a Hub name, a list or a generator of dicts, a `datasets` object, or a pandas DataFrame.
+            Give a list of these, as in `[train_rows, "test.jsonl"]`, to also find the rows that they share.
+        tools: The tools of rows that list none: a path or a module's name, schemas, `@tool` functions or a Toolbox.
+        model: A Hub name, a model folder or a run folder. Its tokenizer adds token counts to the report.
+        dialect: The chat template to check against. The default is a run folder's own, or else "qwen".
+        max_length: The window, in tokens. Turns that do not fit are reported. It needs `model`.
+        against: A benchmark's questions, in the same forms as `data`. A row that asks one of them is an error.
+        split: The split to read from a data set or a `DatasetDict`.
+        fields: Where the data keeps a field that has another name there, as in `{"messages": "traj"}`.
+        where: Only rows with these values are read, as in `{"reward": 1}`. A list allows each of its values.
+        reasoning: "drop" leaves reasoning text out, and "text" counts it as part of the reply.
+        on_problem: Is called with each problem as it is found. The report's `problems` then stays empty, so that
+            millions of problems take no memory.
+
+    Raises:
+        FctrainError: An argument is wrong, or a source, the tools or the model cannot be opened.
+    """
+    if max_length is not None and (type(max_length) is not int or max_length < 1):
+        raise FctrainError(f"max_length must be a whole number above 0, not {max_length!r}.")
+    if max_length and not model:
+        raise FctrainError("max_length (--max-length) needs model (--model), whose tokenizer counts the tokens.")
+    with show_notices(), wrap_os_errors():
+        reading = read_options(tools=tools, split=split, fields=fields, where=where, reasoning=reasoning)
+        sources = sources_of(data)
+        for source in sources:
+            if isinstance(source, str):
+                files_of(source, split)  # finds a missing last file before the first one is read
+        chosen = _choose_dialect(dialect, model)
+        questions = {} if against is None else questions_in(sources_of(against, "against"))
+        kept: list[Problem] = []
+        report_problem = on_problem or kept.append
+        with cached_encoder(_open_encoder(model, chosen)) if model else nullcontext() as encoder:
+            audit = Audit(chosen, encoder, max_length or sys.maxsize, questions)
+            for problem in audit.check([read_rows(source, reading) for source in sources]):
+                report_problem(problem)
+        return audit.report(kept)
+
+
+def convert_rows(source: RowSource, reading: ReadOptions, *, repair: bool) -> Iterator[dict[str, Any] | Problem]:
+    """Yields each row in OpenAI's format, or the error that makes it unreadable, and a warning for each repair."""
+    for row in read_rows(source, reading):
+        if isinstance(row, Problem):
+            yield row
+            continue
+        item, repairs = repaired(row.item) if repair else (row.item, [])
+        yield from (row.problem("repaired", f"repaired: {change}", "warning") for change in repairs)
+        if error := next(content_errors(item, QWEN), None):
+            log.warning("%s. It is converted, but training will refuse it.", row.problem(error.code, str(error)))
+        yield row_dict(item)
+
+
+@dataclass(frozen=True)
+class ShownSequence:
+    """One sequence that a row is trained as. A long row has several, and a preference pair has one for each side."""
+
+    file: str
+    row: int
+    side: str | None  # "chosen" or "rejected", for a preference pair
+    spans: list[tuple[str, bool]]  # the text in pieces, and whether each is trained
+    tokens: int
+    trained_tokens: int
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "row": self.row,
+            **({"side": self.side} if self.side else {}),
+            "text": "".join(text for text, _ in self.spans),
+            "trained": [text for text, is_trained in self.spans if is_trained],
+            "tokens": self.tokens,
+        }
+
+
+def show_rows(
+    source: RowSource, reading: ReadOptions, *, model: str, dialect: str | None, max_length: int | None
+) -> Iterator[ShownSequence | Problem]:
+    """Yields the sequences that training would make of each row, and a problem for whatever it would leave out."""
+    encoder = _open_encoder(model, _choose_dialect(dialect, model))
+    for row in read_rows(source, reading, encoder.dialect):
+        if isinstance(row, Problem):
+            yield row
+            continue
+        sequences, problems = encode_row(row, encoder, max_length or sys.maxsize)
+        yield from problems
+        for index, sequence in enumerate(sequences):
+            yield ShownSequence(
+                file=row.file,
+                row=row.number,
+                side=("chosen", "rejected")[index] if isinstance(row.item, Preference) else None,
+                spans=encoder.spans(sequence),
+                tokens=len(sequence),
+                trained_tokens=int(sequence.loss_mask.sum()),
+            )
+
+
+def _choose_dialect(name: str | None, model: str | os.PathLike[str] | None) -> Dialect:
+    """The named dialect. Without a name, it is the one that a run was trained in, or else qwen."""
+    if not name and model and (run := run_of(Path(model))):
+        name = read_record(run).config.model.dialect
+    if name and name not in DIALECTS:
+        raise FctrainError(f"There is no dialect named {name}. The dialects are {', '.join(DIALECTS)}.")
+    return DIALECTS[name] if name else QWEN
+
+
+def _open_encoder(model: str | os.PathLike[str], dialect: Dialect) -> Encoder:
+    """Opens only the tokenizer of a model or a run."""
+    from fctrain.demo.tiny_model import save_tiny_model
+    from fctrain.models.local.tokenizer import open_tokenizer
+
+    name = os.fspath(model)
+    final = Path(name).expanduser() / "final"
+    with tempfile.TemporaryDirectory() as scratch:
+        if name == TINY_MODEL:
+            save_tiny_model(Path(scratch))
+            name = scratch
+        elif final.is_dir():
+            name = str(final)
+        tokenizer, _ = open_tokenizer(name, None, dialect)
+    return Encoder(dialect, tokenizer.backend_tokenizer)
