@@ -1,21 +1,9 @@
-# Every setting of `fctrain train`. A recipe overrides these, and the command line overrides the recipe.
+# The order in which Hydra merges a run's settings. A later entry overrides an earlier one, and the command line
+# overrides them all. Every setting, with its default and its meaning, is in fctrain/config/settings.py.
 defaults:
+  - settings # the defaults from settings.py
   - model: qwen2_5_7b
-  - adapter: lora
-  - data: files
   - augment: none
-  - drills: none
-  - curriculum: staged
-  - sft: default
-  - dpo: default
-  - eval: default
-  - runtime: default
-  - _self_
+  - augment/extra_requests: none
   - recipe: null
-
-run_dir: ??? # where the run is kept; the same command continues it
-seed: 0
-packing: tree # or none: padded batches, the plain reference
-report_to: [] # trackers that transformers knows, such as tensorboard or wandb
-init_from: null # a finished run whose final adapter this one starts from
-resume_from: null # a checkpoint of the interrupted stage, such as checkpoint-200; by default the last whole one
+  - _self_

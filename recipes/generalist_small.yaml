@@ -1,11 +1,10 @@
 # fctrain train recipe=generalist_small data.folder=data run_dir=runs/generalist
 #
 # SmolLM2-135M-Instruct learns to use tools that it was not trained on, and to decline when none fits, on two CPU
-# cores. docs/benchmarks.md says where the files under data.folder come from.
+# cores. docs/results.md says where the files under data.folder come from.
 defaults:
   - override /model: smollm2_135m
-  - override /drills: generalist
-  - override /curriculum: mixed
+  - override /augment/extra_requests: generalist
   - _self_
 
 model: {dtype: fastest, dialect: chatml}
@@ -21,8 +20,8 @@ data:
   test_size: 0
   repair: true
   on_error: drop
-augment: {restyle_names: 0.6}
-drills: {split_requests: true, held_out: split}
+augment: {split_requests: true, held_out: split, restyle_names: 0.6}
+curriculum: mixed
 sft: {epochs: 1, rows_per_step: 6, learning_rate: 8.0e-4, scheduler: linear, max_grad_norm: 0.1}
 dpo:
   rows_per_step: 8

@@ -1,13 +1,12 @@
 # fctrain train --multirun recipe=generalist_small,generalist_small_plain data.folder=data run_dir=runs/generalist
 #
-# An ablation: plain SFT on generalist_small's sources as they are, for as many computed tokens as that recipe trains
-# on, and scored on the same validation cases.
+# The baseline for generalist_small: plain SFT on the same sources, without augmentation or DPO. It computes about as
+# many tokens as that recipe, and is scored on the same validation cases.
 defaults:
   - generalist_small
-  - override /drills: none
+  - override /augment/extra_requests: none
   - _self_
 
-augment: {restyle_names: 0.0}
-drills: {split_requests: false}
+augment: {split_requests: false, restyle_names: 0.0}
 sft: {epochs: 0.75}
 dpo: {rounds: 0}

@@ -11,10 +11,11 @@ data:
   train: [{path: demo, rows: 520}]
   validation_size: 28
   test_size: 100
-curriculum:
+stages:
   multi_turn: {replay: 0.3}
   multi_step: {replay: 0.35, learning_rate: 3.0e-4}
-# The tight clipping keeps the first steps' large gradients from damping Adam for the rest of so short a stage.
+# The first steps have large gradients, which would shrink Adam's updates for the rest of so short a stage. A low
+# max_grad_norm prevents that.
 sft: {epochs: 1, rows_per_step: 12, learning_rate: 6.0e-4, scheduler: linear, max_grad_norm: 0.1}
 dpo:
   rows_per_step: 8

@@ -1,9 +1,8 @@
 # fctrain train --multirun recipe=quickstart,quickstart_shuffled run_dir=runs/curriculum
 #
-# An ablation: the quickstart with all its rows shuffled into one stage, of as many steps as its three have together.
-defaults:
-  - quickstart
-  - override /curriculum: mixed
-  - _self_
+# An ablation of the curriculum: the quickstart with all its rows shuffled into one stage. That stage has as many steps
+# as the quickstart's three stages have together.
+defaults: [quickstart, _self_]
 
+curriculum: mixed
 sft: {epochs: 1.58}

@@ -2,10 +2,7 @@
 #
 # Qwen2.5-7B-Instruct with bf16 LoRA. Without data.train it learns from Glaive AI's function-calling data
 # (Apache-2.0), with generated conversations for the multi-step rows that glaive lacks. All rows are shuffled into one
-# stage, which beat the staged curriculum on a small model; `curriculum=staged` trains the three in turn.
-defaults:
-  - override /curriculum: mixed
-  - _self_
+# stage, which beat the staged curriculum on a small model. `curriculum=staged` trains three stages in turn.
 
 model:
   dtype: bfloat16
@@ -14,6 +11,7 @@ data:
     - {path: hiyouga/glaive-function-calling-v2-sharegpt, rows: 20000}
     - {path: demo, rows: 3000}
   on_error: drop
+curriculum: mixed
 sft:
   epochs: 1
 runtime:

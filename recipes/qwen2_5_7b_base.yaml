@@ -1,6 +1,7 @@
 # accelerate launch -m fctrain train recipe=qwen2_5_7b_base run_dir=runs/qwen-base data.train=YOUR_FILE.jsonl
 #
-# The Qwen2.5-7B base model. Its ChatML and tool-call tokens were never trained, so their rows are trained with LoRA.
+# The Qwen2.5-7B base model. Its ChatML and tool-call tokens were never trained, so this recipe trains their
+# embeddings together with the LoRA adapter.
 defaults: [qwen2_5_7b, _self_]
 
 model:

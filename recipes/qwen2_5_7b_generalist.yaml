@@ -5,11 +5,11 @@
 # The numbers of rows are starting points.
 defaults:
   - qwen2_5_7b
-  - override /drills: generalist
   - override /augment: generalist
+  - override /augment/extra_requests: generalist
   - _self_
 
-augment: {mask_names: 0.0, restyle_names: 0.6} # masking lost its ablation, in docs/benchmarks.md
+augment: {restyle_names: 0.6}
 data:
   train:
     - {path: Salesforce/xlam-function-calling-60k, rows: 20000} # CC-BY-4.0

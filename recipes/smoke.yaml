@@ -1,7 +1,7 @@
 # fctrain train recipe=smoke
 #
-# Every stage on a tiny random model, offline, in under a minute. It checks an installation or a data file; the
-# model learns nothing of use.
+# Runs every stage on a tiny random model, offline, in under a minute. Use it to check an installation or a data file.
+# The model learns nothing of use.
 defaults:
   - override /model: tiny
   - _self_

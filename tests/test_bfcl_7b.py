@@ -185,5 +185,5 @@ def test_the_recipe_has_the_generalist_groups_and_keeps_whole_conversations():
     recipe = load_config(["recipe=qwen2_5_7b_generalist", "run_dir=x"])
     unmasked = ["augment=generalist", "augment.mask_names=0", "augment.restyle_names=0.6"]
     groups = load_config(["recipe=qwen2_5_7b", "drills=generalist", *unmasked, "run_dir=x"])
-    assert (recipe.model, recipe.drills, recipe.augment) == (groups.model, groups.drills, groups.augment)
-    assert not recipe.drills.split_requests
+    assert (recipe.model, recipe.augment) == (groups.model, groups.augment)
+    assert not recipe.augment.split_requests

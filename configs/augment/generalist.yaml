@@ -1,8 +1,5 @@
-# For a model that will meet tools it was not trained on. These values are starting points.
-defaults: [none, _self_]
-
+# Varies the tool lists, for a model that will meet tools that it was not trained on. The values have not been tuned.
 distractors: 3
 shuffle_tools: true
-mask_names: 0.3
-refusals: 0.1
-parallel: 0.1
+remove_tools: 0.1
+join_requests: 0.1

@@ -1,5 +1,4 @@
-defaults: [qwen2_5_7b, _self_]
-
-name: tiny-random # a two-layer Qwen2 with random weights, made in the run folder
+# A two-layer Qwen2 with random weights. It is made in the run folder, so nothing is downloaded.
+name: tiny-random
 dtype: float32
 max_length: 4096

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from fctrain.augment import rewrites
 from fctrain.augment.examples import Ask, asks_in, is_bare
 from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolSpec, User
-from fctrain.config.settings import DrillConfig
+from fctrain.config.settings import AugmentConfig
 from fctrain.data.language import SENTENCES, joined, language_of
 from fctrain.data.rows import Problem, Row
 from fctrain.tools.similarity import content_words, is_unrelated, may_do_the_same, purpose, subject
@@ -21,7 +21,7 @@ TRIES = 20  # for each foreign request
 NEAR_SHARE = 0.6  # of the foreign requests have a word in common with an offered tool
 
 # The same whatever a run trains on, so that runs with different drills are scored on the same cases.
-HELD_OUT = DrillConfig(pool_rows=3, several_calls=0.4, foreign_requests=0.7)
+HELD_OUT = AugmentConfig(merge_tool_lists=3, parallel_calls=0.4, irrelevant_requests=0.7)
 
 
 @dataclass(frozen=True)
@@ -66,17 +66,17 @@ def _row_of(ask: Ask, source: Conversation) -> Conversation:
 def held_out_drills(rows: Sequence[Row[Conversation]], name: str, seed: int, parallel: bool) -> list[Row[Conversation]]:
     """The rows, with refusals and parallel calls that are made of their own tools, requests and values."""
     rng, items = random.Random(f"{seed} {name} drills"), [row.item for row in rows]
-    settings = HELD_OUT if parallel else HELD_OUT.model_copy(update={"several_calls": 0.0})
+    settings = HELD_OUT if parallel else HELD_OUT.model_copy(update={"parallel_calls": 0.0})
     made = drilled(rng.sample(items, len(items)), settings, ExamplePool.of(items), rng)
     return [Row(f"{name}-drills", number, item) for number, item in enumerate(made, 1)]
 
 
 def drilled(
-    rows: Sequence[Conversation], settings: DrillConfig, bank: ExamplePool, rng: random.Random
+    rows: Sequence[Conversation], settings: AugmentConfig, bank: ExamplePool, rng: random.Random
 ) -> list[Conversation]:
     """One step's rows, in the same order, and then their drills."""
     rows = [_maybe_with_a_list(row, settings, bank, rng) for row in rows]
-    rows = _pooled(rows, settings.pool_rows, rng)
+    rows = _pooled(rows, settings.merge_tool_lists, rng)
     asks, drills = [(row, ask) for row in rows for ask in asks_in(row)], []
     beside = defaultdict(list)
     for row, ask in asks:
@@ -87,7 +87,9 @@ def drilled(
     return rows + drills
 
 
-def _maybe_with_a_list(row: Conversation, settings: DrillConfig, bank: ExamplePool, rng: random.Random) -> Conversation:
+def _maybe_with_a_list(
+    row: Conversation, settings: AugmentConfig, bank: ExamplePool, rng: random.Random
+) -> Conversation:
     if rng.random() < settings.list_values and is_bare(row) and len(row.tools) == len(row.calls()) == 1:
         for ask in asks_in(row):
             if changed := rewrites.with_a_list(ask, bank.values, rng):
@@ -125,15 +127,15 @@ def _drills(
     ask: Ask,
     beside: list[Ask],
     tools: tuple[ToolSpec, ...],
-    settings: DrillConfig,
+    settings: AugmentConfig,
     bank: ExamplePool,
     rng: random.Random,
 ) -> Iterator[tuple[str, Assistant]]:
     if rng.random() < settings.new_values and (other := rewrites.with_new_values(ask, bank.values, rng)):
         yield other.text, Assistant("", (other.call,))
-    if rng.random() < settings.several_calls and (several := _several_calls(ask, beside, bank, rng)):
+    if rng.random() < settings.parallel_calls and (several := _several_calls(ask, beside, bank, rng)):
         yield several[0], Assistant("", several[1])
-    if rng.random() < settings.foreign_requests and (foreign := _foreign(ask.tool, tools, bank, rng)):
+    if rng.random() < settings.irrelevant_requests and (foreign := _foreign(ask.tool, tools, bank, rng)):
         # Always the same words: if refusals opened in three ways, a call could be likelier than each, and win.
         yield foreign.text, Assistant(SENTENCES[language_of(foreign.text)].refusals[0])
 

@@ -55,7 +55,7 @@ def _vary(
     rows: list[Conversation], settings: AugmentConfig, pool: Sequence[ToolSpec], rng: random.Random
 ) -> list[Conversation]:
     own, requests = rows[0].tools, [request for row in rows for request in row.requests()]
-    removed = [tool for tool in own if rng.random() < settings.refusals and _can_remove(tool, rows)]
+    removed = [tool for tool in own if rng.random() < settings.remove_tools and _can_remove(tool, rows)]
     count = max(rng.randint(0, settings.distractors), int(len(removed) == len(own)))
     added = distractors(own, requests, pool, count, rng)
     # Only its words keep a distractor from being the very tool that a declined request needs.

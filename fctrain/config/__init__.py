@@ -1,1 +1,1 @@
-"""A run's settings: their types, and how Hydra composes them."""
+"""A run's settings. Start at settings.py, which has every setting with its type, its default and its meaning."""

@@ -1,28 +1,56 @@
-"""Comparing a command's settings with those that a run was started with."""
+"""Compares a command's settings with those that a run was started with, to decide whether it may continue."""
 
 import re
 from typing import Any
 
-from fctrain.config.settings import Config
+from fctrain.config.moved import RELEASED_MASK_NAMES
+from fctrain.config.settings import BUILT_IN_STAGES, Config
 
-# Settings that change at most the rounding. Files may move too: their content is compared instead.
-_FREE = re.compile(
+# These settings change the result at most by rounding. Paths may change too, because their content is compared.
+_MAY_CHANGE = re.compile(
     r"run_dir|packing|report_to|resume_from|init_from|runtime\..*"
     r"|data\.(folder|exclude|tools|on_error|\w+\.\d+\.(path|tools))|augment\.distractor_tools"
 )
 
 
+def continue_with(stored: Config, given: Config) -> Config:
+    """The settings with which a command continues a stored run. Pass the result to `changed_settings`.
+
+    Shipped recipes and presets change between releases, and the same command must still continue its run. So the run
+    keeps its curriculum if the user chose none, and keeps the name masking that `augment=generalist` used to turn on.
+    """
+    changes: dict[str, Any] = {}
+    if "curriculum" in given.unchosen and _own_stages(given) == _own_stages(stored):
+        changes["curriculum"] = stored.curriculum
+    if "augment.mask_names" in given.unchosen and stored.augment.mask_names == RELEASED_MASK_NAMES:
+        changes["augment"] = given.augment.model_copy(update={"mask_names": RELEASED_MASK_NAMES})
+    return given.model_copy(update=changes)
+
+
 def changed_settings(stored: Config, given: Config) -> list[str]:
     """A sentence for each setting that differs and would change the result."""
-    before, now = (_flat(config.model_dump(mode="json")) for config in (stored, given))
-    changed = [key for key in before | now if before.get(key) != now.get(key) and not _FREE.fullmatch(key)]
+    trained_by_both = set(stored.curriculum) & set(given.curriculum)
+    before, now = _by_dotted_key(stored, trained_by_both), _by_dotted_key(given, trained_by_both)
+    changed = [key for key in before | now if before.get(key) != now.get(key) and not _MAY_CHANGE.fullmatch(key)]
     return [f"{key} was {before.get(key)}, and is now {now.get(key)}" for key in changed]
 
 
-def _flat(value: Any, key: str = "") -> dict[str, Any]:
+def _own_stages(config: Config) -> list[str]:
+    return [name for name in config.curriculum if name not in BUILT_IN_STAGES]
+
+
+def _by_dotted_key(config: Config, stages: set[str]) -> dict[str, Any]:
+    values = config.model_dump(mode="json")
+    values["stages"] = {name: stage for name, stage in values["stages"].items() if name in stages}
+    return _flattened(values)
+
+
+def _flattened(value: Any, key: str = "") -> dict[str, Any]:
     if isinstance(value, list) and value and isinstance(value[0], dict):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {key: value}
-    order = {"curriculum": list(value)} if key == "curriculum" else {}
-    return order | {k: v for name in value for k, v in _flat(value[name], f"{key}.{name}".lstrip(".")).items()}
+    flat = {}
+    for name, inner in value.items():
+        flat |= _flattened(inner, f"{key}.{name}" if key else name)
+    return flat

@@ -1,8 +1,13 @@
-"""A run's settings, typed. Their defaults and meanings are in configs/."""
+"""Every setting of a run, with its type, its default and its meaning.
 
-from typing import Annotated, Any, Literal
+A preset in configs/ overrides these defaults, a recipe overrides the presets, and the command line overrides all.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -11,17 +16,22 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     StringConstraints,
+    model_validator,
 )
 
-TINY_MODEL = "tiny-random"  # as model.name: a small random model, made on the spot
+TINY_MODEL = "tiny-random"  # As model.name, this is a small model with random weights, made in the run folder.
 
 Share = Annotated[float, Field(ge=0, le=1)]
+ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 ShareOrCount = NonNegativeInt | Annotated[float, Field(gt=0, lt=1)]
 
 
 def _as_list(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _as_sources(value: Any) -> Any:
@@ -29,151 +39,252 @@ def _as_sources(value: Any) -> Any:
 
 
 class Section(BaseModel):
+    """A group of settings. It cannot be changed, and it refuses keys that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class Source(Section):
-    path: str
-    rows: PositiveInt | None = None
-    weight: PositiveFloat = 1.0
-    split: str = "train"
-    tools: str | None = None
-    fields: dict[str, str] = {}
-    where: dict[str, Any] = {}
-    with_tools: bool = False
-
-
-Sources = Annotated[tuple[Source, ...], BeforeValidator(_as_sources)]
-
-
-class DataConfig(Section):
-    train: Sources
-    validation: Sources
-    test: Sources
-    preferences: Sources
-    validation_size: ShareOrCount
-    test_size: ShareOrCount
-    hold_out: Literal["rows", "tools"]
-    group_key: str | None
-    tools: str | None
-    reasoning: Literal["drop", "text"]
-    on_error: Literal["stop", "drop"]
-    repair: bool = False
-    folder: str | None = None
-    exclude: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
-
-
-class AugmentConfig(Section):
-    distractors: NonNegativeInt
-    distractor_tools: str | None
-    shuffle_tools: bool
-    mask_names: Share
-    refusals: Share
-    parallel: Share
-    restyle_names: Share = 0.0
-
-    @property
-    def varies_steps(self) -> bool:
-        return bool(self.distractors or self.shuffle_tools or self.mask_names or self.restyle_names or self.refusals)
-
-
-class DrillConfig(Section):
-    split_requests: bool = False
-    pool_rows: PositiveInt = 1
-    new_values: Share = 0.0
-    list_values: Share = 0.0
-    several_calls: Share = 0.0
-    foreign_requests: Share = 0.0
-    held_out: bool | Literal["split"] = False
-
-    @property
-    def varies_steps(self) -> bool:
-        return self.pool_rows > 1 or any((self.new_values, self.list_values, self.several_calls, self.foreign_requests))
-
-
 class ModelConfig(Section):
-    name: str
-    revision: str | None
-    dtype: Literal["auto", "fastest", "float32", "bfloat16"]
-    dialect: Literal["qwen", "chatml", "llama3"]
-    max_length: PositiveInt
-    quantization: Literal["nf4"] | None = None
+    """`model.*`: the base model. The presets in configs/model/ each name one."""
+
+    name: str  # A Hub name or a folder.
+    revision: str | None = None  # A Hub branch, tag or commit.
+    # `auto` is bfloat16 on a GPU that has it, and float32 elsewhere. `fastest` also uses bfloat16 on a CPU that has it.
+    dtype: Literal["auto", "fastest", "float32", "bfloat16"] = "auto"
+    dialect: Literal["qwen", "chatml", "llama3"] = "qwen"  # The chat template and its parser.
+    max_length: PositiveInt = 8192  # The context window, in tokens.
+    quantization: Literal["nf4"] | None = None  # `nf4` is QLoRA: the frozen layers are held in 4 bits.
 
 
 class AdapterConfig(Section):
-    rank: PositiveInt
-    alpha: PositiveInt
-    dropout: Annotated[float, Field(ge=0, lt=1)]
-    target_modules: str | tuple[str, ...]
-    train_markers: bool
+    """`adapter.*`: the LoRA adapter."""
+
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 32
+    dropout: ShareBelowOne = 0.0  # With packing=tree, rows that share a prefix also share its dropout mask.
+    target_modules: str | tuple[str, ...] = "all-linear"  # Or a list, such as [q_proj, v_proj].
+    # Also train the input and output embeddings of the dialect's special tokens. A base model needs this.
+    train_markers: bool = False
+
+
+class Source(Section):
+    """One source of rows. A plain string stands for `{path: STRING}`."""
+
+    path: str  # A file, a data set's folder or Hub name, or `demo`.
+    rows: PositiveInt | None = None  # Use a seeded sample of this many rows.
+    weight: PositiveFloat = 1.0  # How often each training row is used in an epoch, such as 0.5 or 3.
+    split: str = "train"  # Which split of a data set to read.
+    tools: str | None = None  # Takes the place of data.tools for this source.
+    fields: dict[str, str] = {}  # Where a row keeps its parts, such as {messages: traj}.
+    where: dict[str, Any] = {}  # Keep only the rows with these values, such as {reward: 1}.
+    with_tools: bool = False  # Skip the rows that offer no tools.
+
+
+Sources = Annotated[tuple[Source, ...], BeforeValidator(_as_sources)]
+Strings = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+
+
+class DataConfig(Section):
+    """`data.*`: the rows, and how they are split. Each of the first four takes one source or a list of them."""
+
+    train: Sources = ()
+    validation: Sources = ()  # Decides which DPO rounds are promoted.
+    test: Sources = ()  # Is reported, and decides nothing.
+    preferences: Sources = ()  # Pairs that are mixed into every DPO round.
+    # How much of data.train is held out when that split has no source: a share, or a number of rows.
+    validation_size: ShareOrCount = 0.05
+    test_size: ShareOrCount = 0.1
+    hold_out: Literal["rows", "tools"] = "rows"  # With `tools`, held-out rows call tools that training never sees.
+    group_key: str | None = None  # Rows with the same value under this key, such as task_id, stay in one split.
+    tools: str | None = None  # For rows that list no tools: a JSON or YAML file of schemas, or a Python file or module.
+    reasoning: Literal["drop", "text"] = "drop"  # `text` trains a turn's reasoning, placed before its content.
+    on_error: Literal["stop", "drop"] = "stop"  # `drop` leaves unusable rows out, and lists them in dropped.jsonl.
+    repair: bool = False  # Convert values to the type that their schema asks for, such as "2" to 2.
+    folder: str | None = None  # Used by recipes whose paths start with ${data.folder}.
+    exclude: Strings = ()  # Files of benchmark questions or conversations. Rows that ask the same are left out.
+
+
+class AugmentConfig(Section):
+    """`augment.*`: data augmentation, all off by default. docs/augmentation.md has examples."""
+
+    # These are applied once, before training.
+    split_requests: bool = False  # Turn a row that is only a request and its calls into one row for each call.
+    join_requests: Share = 0.0  # For this share of the one-call rows, add a row that joins two requests for one tool.
+    # Add irrelevant requests and parallel calls to the validation, test and mining rows, with fixed probabilities.
+    # `split` also applies split_requests to those rows first.
+    held_out: bool | Literal["split"] = False
+
+    # These add requests to each SFT step. A share is the probability for each request that has a clear call.
+    merge_tool_lists: PositiveInt = 1  # Up to this many rows of a step are offered each other's tools.
+    new_values: Share = 0.0  # Also ask the request with other argument values.
+    list_values: Share = 0.0  # Turn one parameter into an array, and list its items in the request.
+    parallel_calls: Share = 0.0  # Also ask for two to four sets of values at once, or for a second tool too.
+    irrelevant_requests: Share = 0.0  # Also ask another row's request, which these tools cannot serve, and refuse it.
+
+    # These change a tool list. They are drawn once for each list in each step, so its rows still share a prefix.
+    distractors: NonNegativeInt = 0  # Add up to this many unrelated tools.
+    distractor_tools: str | None = None  # A file of tools to draw them from. By default, the other rows' tools.
+    remove_tools: Share = 0.0  # The probability that a tool is removed, and the requests for it are refused.
+    shuffle_tools: bool = False
+    restyle_names: Share = 0.0  # The probability that the tools' names are respelled as snake_case or dotted.names.
+    mask_names: Share = 0.0  # The probability that tools and parameters with descriptions get random names.
+
+    @property
+    def adds_requests(self) -> bool:
+        """Whether a setting of the second group is on."""
+        shares = (self.new_values, self.list_values, self.parallel_calls, self.irrelevant_requests)
+        return self.merge_tool_lists > 1 or any(shares)
+
+    @property
+    def changes_tool_lists(self) -> bool:
+        """Whether a setting of the third group is on."""
+        return any((self.distractors, self.remove_tools, self.shuffle_tools, self.restyle_names, self.mask_names))
 
 
 class StageConfig(Section):
-    rows: tuple[Literal["single_turn", "multi_turn", "multi_step"], ...]
-    replay: Share = 0.0
+    """`stages.NAME.*`: one SFT stage. A setting that is null takes its value from `sft`."""
+
+    rows: tuple[Literal["single_turn", "multi_turn", "multi_step"], ...]  # The kinds of conversation that it trains on.
+    replay: Share = 0.0  # It also trains on this share of the earlier stages' rows.
     epochs: NonNegativeFloat | None = None
     learning_rate: PositiveFloat | None = None
     rows_per_step: PositiveInt | None = None
 
 
+BUILT_IN_STAGES = {
+    "single_turn": StageConfig(rows=("single_turn",)),
+    "multi_turn": StageConfig(rows=("multi_turn",), replay=0.2),
+    "multi_step": StageConfig(rows=("multi_step",), replay=0.2),
+    "mixed": StageConfig(rows=("single_turn", "multi_turn", "multi_step")),
+}
+
+CURRICULA: dict[str, tuple[str, ...]] = {
+    "staged": ("single_turn", "multi_turn", "multi_step"),
+    "mixed": ("mixed",),  # Plain SFT: all rows, shuffled, in one stage.
+    "none": (),  # No SFT, for DPO rounds on top of init_from.
+}
+
+
+def stage_names(curriculum: Any) -> Any:
+    """Replaces a curriculum's name with its stages, and leaves a list of stages as it is."""
+    if not isinstance(curriculum, str):
+        return curriculum
+    if curriculum not in CURRICULA:
+        raise ValueError(f"choose one of {', '.join(CURRICULA)}, or list stages, as in [single_turn,mixed]")
+    return CURRICULA[curriculum]
+
+
+StageName = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
+Stages = Annotated[dict[StageName, StageConfig], AfterValidator(lambda stages: BUILT_IN_STAGES | stages)]
+
+
 class TrainingConfig(Section):
-    epochs: NonNegativeFloat
-    rows_per_step: PositiveInt
-    learning_rate: PositiveFloat
-    scheduler: Literal["cosine", "linear", "constant_with_warmup"]
-    warmup: Annotated[float, Field(ge=0, lt=1)]
-    optimizer: Literal["adamw_torch_fused", "adamw_torch", "adamw_8bit", "sgd"]
-    weight_decay: NonNegativeFloat
-    max_grad_norm: NonNegativeFloat
+    """`sft.*`: the optimizer and its schedule. Each stage runs through a schedule of its own."""
+
+    epochs: NonNegativeFloat = 2.0  # May be a fraction.
+    rows_per_step: PositiveInt = 32  # The global batch size, over all processes.
+    learning_rate: PositiveFloat = 1e-4
+    scheduler: Literal["cosine", "linear", "constant_with_warmup"] = "cosine"
+    warmup: ShareBelowOne = 0.05  # A share of the stage's steps.
+    optimizer: Literal["adamw_torch_fused", "adamw_torch", "adamw_8bit", "sgd"] = "adamw_torch_fused"
+    weight_decay: NonNegativeFloat = 0.0
+    max_grad_norm: NonNegativeFloat = 1.0  # 0 turns gradient clipping off.
 
 
 class MiningConfig(Section):
-    share: Annotated[float, Field(ge=0, lt=1)]
-    max_prompts: NonNegativeInt
-    samples: PositiveInt
-    temperature: PositiveFloat
-    pairs_per_prompt: PositiveInt
-    min_pairs: NonNegativeInt
+    """`dpo.mining.*`: how a round makes preference pairs from the model's own samples."""
+
+    share: ShareBelowOne = 0.15  # At most this share of the training rows is kept from SFT, to sample on.
+    max_prompts: NonNegativeInt = 1000  # In each round.
+    samples: PositiveInt = 4  # For each prompt.
+    temperature: PositiveFloat = 1.0
+    pairs_per_prompt: PositiveInt = 2
+    min_pairs: NonNegativeInt = 128  # A round with fewer pairs is filled with negatives made by rule. 0 turns that off.
 
 
 class DpoConfig(TrainingConfig):
-    epochs: PositiveFloat
-    rounds: NonNegativeInt
-    beta: PositiveFloat
-    nll_weight: NonNegativeFloat
-    mining: MiningConfig
+    """`dpo.*`: the DPO rounds. It has all the settings of `sft`, four of them with other defaults."""
+
+    epochs: PositiveFloat = 1.0
+    rows_per_step: PositiveInt = 16  # Pairs in a step, over all processes.
+    learning_rate: PositiveFloat = 5e-6
+    warmup: ShareBelowOne = 0.1
+    rounds: NonNegativeInt = 2
+    beta: PositiveFloat = 0.1
+    nll_weight: NonNegativeFloat = 0.2  # The weight of an SFT loss on the chosen turn, which keeps that turn likely.
+    mining: MiningConfig = MiningConfig()
 
 
 class EvalConfig(Section):
-    max_cases: PositiveInt | None
-    max_new_tokens: PositiveInt
+    """`eval.*`: the evaluation after each stage."""
+
+    max_cases: PositiveInt | None = 1000  # How many turns of each held-out split are scored. Null scores all.
+    max_new_tokens: PositiveInt = 1024  # For evaluation and mining. A reply that reaches this limit fails.
 
 
 class RuntimeConfig(Section):
-    device: Literal["auto", "cpu", "cuda"]
-    tokens_per_pass: PositiveInt
-    activation_checkpointing: bool
-    generation_tokens: PositiveInt
-    save_steps: PositiveInt
-    save_replies: PositiveInt
-    shard_base: bool = False
-    mining_server: str | None = None
+    """`runtime.*`: speed and memory. These change the result only by rounding, so a run may continue with others."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    tokens_per_pass: PositiveInt = 8192  # Tokens in one forward pass. Lower it if training runs out of memory.
+    activation_checkpointing: bool = True
+    generation_tokens: PositiveInt = 131072  # Tokens in the KV cache. Lower it if generation runs out of memory.
+    save_steps: PositiveInt = 50  # Optimizer steps between checkpoints.
+    save_replies: PositiveInt = 256  # Generated replies are saved this many at a time.
+    shard_base: bool = False  # Divide the frozen layers between the processes with FSDP2, as launching with FSDP does.
+    mining_server: str | None = None  # A vLLM server that samples for DPO. Its samples differ from the local ones.
+
+
+@dataclass(frozen=True)
+class _Unchosen:
+    """Holds `Config.unchosen` out of comparisons, so that configs with the same values are equal."""
+
+    keys: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 class Config(Section):
-    run_dir: Annotated[str, StringConstraints(min_length=1)]
-    seed: Annotated[int, Field(ge=0, lt=2**32)]
-    packing: Literal["tree", "none"]
-    report_to: Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-    init_from: str | None
-    resume_from: str | None
+    """All the settings of one run."""
+
+    run_dir: Annotated[str, StringConstraints(min_length=1)]  # Where the run is kept. The same command continues it.
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    packing: Literal["tree", "none"] = "tree"  # `tree` computes a shared prefix once. `none` trains padded batches.
+    report_to: Strings = ()  # Trackers that transformers knows, such as tensorboard or wandb.
+    init_from: str | None = None  # A finished run, whose final adapter this run starts from.
+    resume_from: str | None = None  # A checkpoint, such as checkpoint-200. By default, the last complete one.
     model: ModelConfig
-    adapter: AdapterConfig
-    data: DataConfig
-    augment: AugmentConfig
-    drills: DrillConfig = DrillConfig()
-    curriculum: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], StageConfig]
-    sft: TrainingConfig
-    dpo: DpoConfig
-    eval: EvalConfig
-    runtime: RuntimeConfig
+    adapter: AdapterConfig = AdapterConfig()
+    data: DataConfig = DataConfig()
+    augment: AugmentConfig = AugmentConfig()
+    # The SFT stages that are trained, in order: a name from CURRICULA, or a list of keys of `stages`.
+    curriculum: Annotated[tuple[str, ...], BeforeValidator(stage_names)] = CURRICULA["staged"]
+    stages: Stages = BUILT_IN_STAGES  # The built-in stages are always here, whichever of them are trained.
+    sft: TrainingConfig = TrainingConfig()
+    dpo: DpoConfig = DpoConfig()
+    eval: EvalConfig = EvalConfig()
+    runtime: RuntimeConfig = RuntimeConfig()
+
+    _unchosen: _Unchosen = PrivateAttr(_Unchosen())
+
+    @model_validator(mode="after")
+    def _check_curriculum(self) -> Self:
+        for name in self.curriculum:
+            if name not in self.stages:
+                raise ValueError(f"curriculum has the stage {name}, which is not defined. Set stages.{name}.rows")
+            if self.curriculum.count(name) > 1:
+                raise ValueError(f"curriculum has the stage {name} twice. Define a second stage under `stages`")
+        return self
+
+    @property
+    def unchosen(self) -> frozenset[str]:
+        """The keys that the user left to a shipped recipe or preset. A continued run may keep its stored values."""
+        return self._unchosen.keys
+
+    def with_unchosen(self, keys: set[str]) -> Self:
+        marked = self.model_copy()
+        marked._unchosen = _Unchosen(frozenset(keys))
+        return marked
+
+
+def default_settings() -> dict[str, Any]:
+    """The defaults as nested plain data. `run_dir` and `model.name` have none, and hold Hydra's mark for that."""
+    return Config(run_dir="???", model=ModelConfig(name="???")).model_dump(mode="json")

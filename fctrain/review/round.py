@@ -26,6 +26,6 @@ def _recipe(run: FinishedRun, preferences: Path) -> str:
     settings["init_from"] = str(run.folder.path.resolve())
     settings["data"]["preferences"] = str(preferences.resolve())
     settings["dpo"]["rounds"], settings["dpo"]["mining"]["max_prompts"] = 1, 0
-    recipe = {"defaults": [{"override /curriculum": "none"}, "_self_"], **settings}
+    recipe = {**settings, "curriculum": []}
     heading = "# One DPO round on a review's ratings, on top of the run that was reviewed.\n"
     return heading + yaml.safe_dump(recipe, allow_unicode=True, sort_keys=False)

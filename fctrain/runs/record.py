@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fctrain.config.moved import config_from_stored
 from fctrain.config.settings import Config
 from fctrain.files import read_versioned, write_json
 
@@ -20,7 +21,7 @@ class RunRecord:
 
 def read_record(run: Path) -> RunRecord:
     stored = read_versioned(run / RECORD, FORMAT_VERSION)
-    return RunRecord(Config.model_validate(stored["config"]), stored["fingerprints"], stored["libraries"])
+    return RunRecord(config_from_stored(stored["config"]), stored["fingerprints"], stored["libraries"])
 
 
 def write_record(record: RunRecord, run: Path) -> None:

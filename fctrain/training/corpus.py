@@ -71,7 +71,7 @@ def load_corpus(config: Config) -> Corpus:
     _divide(corpus, config)
     _add_drills(corpus, config)
     corpus.train, corpus.preferences = repeat_by_weight(corpus.train), repeat_by_weight(corpus.preferences)
-    if config.augment.distractors or config.augment.refusals:
+    if config.augment.distractors or config.augment.remove_tools:
         corpus.distractors = _distractors(corpus, config)
     return corpus
 
@@ -85,7 +85,7 @@ def _leave_out_benchmarks(corpus: Corpus, sources: tuple[str, ...]) -> None:
 
 
 def _add_drills(corpus: Corpus, config: Config) -> None:
-    drills, parallel = config.drills, DIALECTS[config.model.dialect].parallel_calls
+    drills, parallel = config.augment, DIALECTS[config.model.dialect].parallel_calls
 
     def split(rows: list[Row[Conversation]], wanted: bool) -> list[Row[Conversation]]:
         rows, unclear = split_requests(rows) if wanted else (rows, [])

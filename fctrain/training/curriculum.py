@@ -37,23 +37,24 @@ def encode_rows(
 
 
 def joined_windows(rows: Sequence[Row[Conversation]], encoder: Encoder, window: int, config: Config) -> list[Window]:
-    """The rows that augment.parallel adds."""
-    share, drills = config.augment.parallel, config.drills
-    parallel = {"augment.parallel=0": share, "drills.several_calls=0": drills.several_calls}
+    """The rows that augment.join_requests adds."""
+    share, drills = config.augment.join_requests, config.augment
+    parallel = {"augment.join_requests=0": share, "augment.parallel_calls=0": drills.parallel_calls}
     if not encoder.dialect.parallel_calls and (changes := [change for change, on in parallel.items() if on]):
         raise FctrainError(f"The {encoder.dialect.name} dialect has no parallel calls. Set {' '.join(changes)}.")
     if not share:
         return []
     made = parallel_rows([row.item for row in rows], share, random.Random(f"{config.seed} parallel"))
     windows = [Window(row, encoded) for row in made if len(encoded := encoder.encode(row)) <= window]
-    log.info("augment.parallel adds %d rows.", len(windows))
+    log.info("augment.join_requests adds %d rows.", len(windows))
     return windows
 
 
 def plan_curriculum(by_stage: dict[Structure, list[Window]], config: Config) -> list[SftStage]:
     stages: list[SftStage] = []
     seen: dict[Structure, list[Window]] = {}
-    for name, stage in config.curriculum.items():
+    for name in config.curriculum:
+        stage = config.stages[name]
         changes = stage.model_dump(include={"epochs", "learning_rate", "rows_per_step"}, exclude_none=True)
         settings = config.sft.model_copy(update=changes)
         own = {Structure(kind): by_stage[Structure(kind)] for kind in stage.rows}
@@ -86,14 +87,14 @@ def encode_steps(
 ) -> tuple[list[Encoded], list[list[int]]]:
     """A stage's sequences, and the indices of each step's. With augmentation every step has sequences of its own."""
     steps = plan_steps(len(stage.windows), stage.settings, f"{config.seed} {stage.name}")
-    if not config.augment.varies_steps and not config.drills.varies_steps:
+    if not config.augment.changes_tool_lists and not config.augment.adds_requests:
         return [found.encoded for found in stage.windows], steps
-    bank = ExamplePool.of([found.conversation for found in stage.windows]) if config.drills.varies_steps else None
+    bank = ExamplePool.of([found.conversation for found in stage.windows]) if config.augment.adds_requests else None
     sequences: list[Encoded] = []
     for number, step in enumerate(steps):
         plain, rng = [stage.windows[index] for index in step], random.Random(f"{config.seed} {stage.name} {number}")
         rows = [found.conversation for found in plain]
-        rows = drilled(rows, config.drills, bank, rng) if bank else rows
+        rows = drilled(rows, config.augment, bank, rng) if bank else rows
         varied = list(map(encoder.encode, vary_step(rows, config.augment, distractors, rng)))
         # A row that has outgrown the window is trained as it was, and a drill that has is not trained.
         own = [new if len(new) <= window else old.encoded for new, old in zip(varied, plain, strict=False)]

@@ -21,7 +21,7 @@ def prompt_of(corpus: Corpus, config: Config) -> TrainedPrompt:
     rows = [row for row in rows if row.tools] or rows  # plain chat may be mixed in, to keep the model's manners
     systems = Counter("\n\n".join(message.content for message in row.preamble) for row in rows)
     usual = next((text for text, count in systems.most_common(1) if 2 * count >= len(rows)), None)
-    is_fixed = len({frozenset(row.tools) for row in rows}) == 1 and not config.augment.varies_steps
+    is_fixed = len({frozenset(row.tools) for row in rows}) == 1 and not config.augment.changes_tool_lists
     return TrainedPrompt(usual, Counter(row.tools for row in rows).most_common(1)[0][0] if is_fixed else ())
 
 

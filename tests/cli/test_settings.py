@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -110,7 +109,7 @@ def test_a_recipe_that_tunes_its_stages_takes_another_curriculum():
 STAGED = ["single_turn", "multi_turn", "multi_step"]
 
 
-def test_tuning_a_stage_or_continuing_a_staged_run_means_the_staged_curriculum(tmp_path):
+def test_tuning_a_stage_means_the_staged_curriculum(tmp_path):
     def stages(*words, recipe="qwen2_5_7b"):
         return list(load_config([f"recipe={recipe}", f"run_dir={tmp_path / 'run'}", *words]).curriculum)
 
@@ -118,8 +117,6 @@ def test_tuning_a_stage_or_continuing_a_staged_run_means_the_staged_curriculum(t
     assert stages("curriculum.multi_step.epochs=3") == STAGED
     (tmp_path / "own.yaml").write_text("defaults: [qwen2_5_7b, _self_]\ncurriculum: {multi_step: {epochs: 3}}")
     assert stages(recipe=tmp_path / "own.yaml") == STAGED
-    shutil.copytree(ROOT / "tests/training/format_1", tmp_path / "run")
-    assert stages() == STAGED and stages("curriculum=mixed") == ["mixed"]
 
 
 @pytest.mark.parametrize("recipe", ["quickstart", "generalist_small", "qwen2_5_7b"])

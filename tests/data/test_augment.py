@@ -21,7 +21,7 @@ def varied(rows, seed=0, pool=POOL, **settings):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_step_keeps_one_prefix_and_its_rows_stay_sound(seed):
-    rows = varied(STEP, seed, distractors=3, shuffle_tools=True, mask_names=0.5, refusals=0.3)
+    rows = varied(STEP, seed, distractors=3, shuffle_tools=True, mask_names=0.5, remove_tools=0.3)
     assert len(rows) == len(STEP) and len({found.tools for found in rows}) == 1 and rows[0].tools != STEP[0].tools
     for found, plain in zip(rows, STEP, strict=True):
         validate_conversation(found, QWEN)
@@ -39,16 +39,16 @@ def test_a_distractor_is_never_a_second_right_answer():
 
 def test_a_request_whose_tool_is_gone_is_declined_in_its_language():
     asked = checked(row(user("你好"), says("你好！"), user("去喂山羊"), feeds("山羊"), result("{}"), says("好了")))
-    [refusal] = varied([asked], pool=read_tools([{"name": "mow", "description": "修剪草坪"}], "pool"), refusals=1.0)
+    [refusal] = varied([asked], pool=read_tools([{"name": "mow", "description": "修剪草坪"}], "pool"), remove_tools=1.0)
     assert [tool.name for tool in refusal.tools] == ["mow"]
     assert refusal.messages[:3] == asked.messages[:3] and "工具" in refusal.messages[-1].content
-    assert varied([asked], refusals=1.0) == [asked]  # no word tells whether an English tool would fit
+    assert varied([asked], remove_tools=1.0) == [asked]  # no word tells whether an English tool would fit
 
 
 @pytest.mark.parametrize("rest", [(), (user("Goats."), feeds("goats"))])
 def test_a_tool_stays_if_a_row_may_be_asking_for_its_arguments(rest):
     rows = [checked(ONE_CALL), checked(row(user("Dinner time."), says("Which pen?"), *rest))]
-    assert varied(rows, refusals=1.0) == rows
+    assert varied(rows, remove_tools=1.0) == rows
 
 
 def test_a_declined_request_is_not_offered_its_tool():
@@ -60,7 +60,7 @@ def test_a_declined_request_is_not_offered_its_tool():
 def test_a_tool_stays_if_another_could_do_its_job():
     twin = {"name": "feed_all"}
     value = checked(row(*ONE_CALL["messages"], tools=[FEED, twin]))
-    assert varied([value], refusals=1.0) == [value]
+    assert varied([value], remove_tools=1.0) == [value]
 
 
 def test_masks_reach_calls_and_mentions_but_not_what_is_undescribed():

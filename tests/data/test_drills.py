@@ -8,7 +8,7 @@ from fctrain.augment.extra_requests import ExamplePool, drilled, held_out_drills
 from fctrain.augment.renaming import restyled
 from fctrain.chat.conversation import ToolCall
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.config.settings import DrillConfig
+from fctrain.config.settings import AugmentConfig
 from fctrain.data.audit.checks import check_content
 from fctrain.data.audit.warnings import ungrounded
 from fctrain.data.rows import Row
@@ -44,7 +44,7 @@ SELL = asking("Sell the wool from Dale for $7.", sell_wool={"farm": "Dale", "pri
 WATER = asking("给菜地浇30升水。", jiao_shui={"litres": 30})
 ROWS = [WEIGH, MOW, PAINT, SELL, WATER, asking("用12公斤饲料喂鸡。", wei_ji={"kilos": 12})]
 BANK = ExamplePool.of(ROWS)
-EVERYTHING = DrillConfig(pool_rows=4, new_values=1, list_values=0.3, several_calls=1, foreign_requests=1)
+EVERYTHING = AugmentConfig(merge_tool_lists=4, new_values=1, list_values=0.3, parallel_calls=1, irrelevant_requests=1)
 
 
 def test_a_request_for_several_tools_is_split_by_its_sentences():
@@ -131,7 +131,7 @@ def test_drills_are_sound_and_add_no_tool_list(seed):
 
 def test_a_request_is_not_declined_by_a_tool_that_may_serve_it():
     twin = asking("Weigh the cattle at Cobb.", weighCattle={"farm": "Cobb"})
-    settings = DrillConfig(foreign_requests=1)
+    settings = AugmentConfig(irrelevant_requests=1)
     assert drilled([WEIGH], settings, ExamplePool.of([WEIGH, twin, WATER]), random.Random(0)) == [WEIGH]
 
 

@@ -46,7 +46,9 @@ class Audit:
                 yield from [row] if isinstance(row, Problem) else self._check_row(row)
         if self._last_usable and self._turns["call"] and not self._turns["decline"]:
             message = "no row offers tools and declines them, so the model will learn to call whatever is asked"
-            yield self._last_usable.problem("no_declines", f"{message}. Add some, or set augment.refusals", "warning")
+            yield self._last_usable.problem(
+                "no_declines", f"{message}. Add some, or set augment.remove_tools", "warning"
+            )
 
     def _check_row(self, row: Row[Any]) -> list[Problem]:
         problems = [row.problem(error.code, str(error)) for error in content_errors(row.item, self._dialect)]

@@ -1,0 +1,3 @@
+# @package augment
+# Adds no requests to a step.
+{}

@@ -1,2 +1,0 @@
-# No SFT: for DPO rounds on top of init_from.
-{}

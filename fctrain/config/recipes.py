@@ -1,0 +1,55 @@
+"""Finds and reads recipe files: those that ship with fctrain, and a user's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from fctrain.config.moved import current_file, current_interpolations, current_settings, nested
+from fctrain.errors import FctrainError
+from fctrain.files import open_text
+
+# A wheel holds configs/ and recipes/ inside the package, and a checkout holds them beside it.
+_PACKAGE = Path(__file__).resolve().parent.parent
+_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+PRESETS = _ROOT / "configs"
+RECIPES = {path.stem: path for path in sorted((_ROOT / "recipes").glob("*.yaml"))}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A recipe file, with its keys and presets under today's names."""
+
+    defaults: list[Any]  # Hydra's defaults list: the recipes that this one builds on, and its presets.
+    settings: dict[str, Any]  # By dotted key.
+
+    def for_hydra(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, **nested(self.settings)}
+
+
+def read_recipe(path: Path) -> Recipe:
+    with open_text(path) as file:
+        values = OmegaConf.to_container(OmegaConf.load(file))
+    if not isinstance(values, dict):
+        raise FctrainError(f"{path} must be a YAML mapping of settings.")
+    entries = values.pop("defaults", [])
+    if not isinstance(entries, list):
+        raise FctrainError(f"{path}: `defaults` must be a list, such as [qwen2_5_7b, _self_].")
+    defaults: list[Any] = []
+    settings = current_file(current_interpolations(values))
+    for entry in entries:
+        if isinstance(entry, str):
+            defaults.append(entry)
+            continue
+        if not isinstance(entry, dict) or len(entry) != 1:
+            raise FctrainError(f"{path}: {entry} in `defaults` is neither a recipe's name nor `override /GROUP: NAME`.")
+        [(key, option)] = entry.items()
+        keywords, slash, group = str(key).partition("/")
+        if not slash:
+            defaults.append(entry)
+        elif group == "curriculum":  # A release had this as a group of presets. It is now a plain setting.
+            settings.setdefault("curriculum", option or "none")
+        else:
+            defaults += [{f"{keywords}/{name}": preset} for name, preset in current_settings(group, option)]
+    return Recipe(defaults, settings)
