@@ -1,1 +1,1 @@
-"""The loop that lets a model run tools, and the guards around it."""
+"""The agent loop, in which a model calls tools until it can answer, with its guards and tool routing."""

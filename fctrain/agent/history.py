@@ -1,14 +1,15 @@
-"""What a model is shown of a long conversation."""
+"""Shortens a long conversation to the part that the model is shown."""
 
 from dataclasses import replace
 
 from fctrain.chat.conversation import Assistant, Conversation, Message
 
 
-def recent(conversation: Conversation, limit: int | None) -> Conversation:
-    """The system prompt, the tools, and the last whole exchanges that fit in `limit` characters: at least one.
+def truncate_history(conversation: Conversation, limit: int | None) -> Conversation:
+    """Drop the oldest exchanges until the rest fit in `limit` characters.
 
-    A server's tokens cannot be counted here. A local model also fits the prompt to its own window.
+    The system prompt, the tools and the last exchange are always kept. The limit counts characters because a served
+    model's tokenizer is not available. A local model also truncates the prompt to its own context window.
     """
     if limit is None:
         return conversation
@@ -16,7 +17,8 @@ def recent(conversation: Conversation, limit: int | None) -> Conversation:
     messages, start = conversation.messages, last.start
     size = sum(map(_size, messages[start:]))
     for exchange in reversed(earlier):
-        if (size := size + sum(map(_size, messages[exchange.start : exchange.stop]))) > limit:
+        size += sum(map(_size, messages[exchange.start : exchange.stop]))
+        if size > limit:
             break
         start = exchange.start
     return replace(conversation, messages=conversation.preamble + messages[start:])

@@ -1,7 +1,7 @@
-"""The loop: decide, run, observe, until the model answers in words or a guard stops it.
+"""The agent loop: ask the model, run its calls, and repeat until it answers in words or a guard stops it.
 
-The agent, evaluation's episodes and the synthesiser's teacher all run in it. Whatever stops it, each call in the
-conversation has a result, so the conversation can go on, on any back end, and can be read as training data.
+`Agent`, the evaluation of episodes and the teacher in data synthesis all use this loop. However it ends, every call in
+the conversation has a result. So any server accepts the conversation again, and it is valid training data.
 """
 
 import re
@@ -10,17 +10,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fctrain.agent.execution import RunCall, run_calls, sanitize_result
 from fctrain.agent.guards import Guards, StopReason
-from fctrain.agent.history import recent
-from fctrain.agent.results import Run, fitted, results_of
+from fctrain.agent.history import truncate_history
 from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall, ToolResult
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import ChatModel, Reply, Request
 from fctrain.tools.failures import error_result
 from fctrain.tools.toolbox import invalid_call_result
 
-UNREADABLE = "unreadable_call"  # stands for a tool's name, where a malformed call has none
-LONGEST_QUOTE = 400
+UNREADABLE = "unreadable_call"  # the placeholder name for a malformed call that mentions no tool
+MAX_QUOTE_CHARS = 400  # how much of a malformed reply is quoted back to the model
 
 _NOT_RUN = error_result("not_run", "the agent stopped before this call", retryable=False)
 _INTERRUPTED = error_result("interrupted", "the agent was interrupted; the call may have run", retryable=False)
@@ -28,32 +28,37 @@ _INTERRUPTED = error_result("interrupted", "the agent was interrupted; the call 
 
 @dataclass
 class Episode:
-    """All that follows one request."""
+    """The state of the loop for one user request: the model's turns and the tools' results so far."""
 
-    opening: Request
-    run: Run
+    first_request: Request
+    run_call: RunCall
     guards: Guards
-    tools_lock: AbstractContextManager[Any] = field(default_factory=nullcontext)
+    tools_lock: AbstractContextManager[Any] = field(default_factory=nullcontext)  # held while a turn's calls run
     on_message: Callable[[Message], None] = lambda message: None
-    added: list[Message] = field(default_factory=list)
+    added: list[Message] = field(default_factory=list)  # the messages after the first prompt
     replies: list[Reply] = field(default_factory=list)
     stop_reason: StopReason | None = None
-    culprit: str = ""  # the tool that a guard stopped at
+    offending_tool: str = ""  # the tool whose call made a guard stop the episode
 
     @property
     def conversation(self) -> Conversation:
-        return self.opening.prompt.then(*self.added)
+        return self.first_request.prompt.then(*self.added)
 
     def next_request(self) -> Request:
-        seed = f"{self.opening.seed} {len(self.replies)}" if self.opening.seed and self.replies else self.opening.seed
-        return Request(recent(self.conversation, self.guards.max_history_chars), self.opening.temperature, seed)
+        """Build the request for the model's next turn. Each turn of a sampled episode gets its own seed."""
+        seed = self.first_request.seed
+        if seed and self.replies:
+            seed = f"{seed} {len(self.replies)}"
+        prompt = truncate_history(self.conversation, self.guards.max_history_chars)
+        return Request(prompt, self.first_request.temperature, seed)
 
-    def take(self, reply: Reply) -> None:
+    def step(self, reply: Reply) -> None:
+        """Add the model's reply, run any calls in it, and set `stop_reason` if the episode is over."""
         self.replies.append(reply)
         if isinstance(turn := reply.turn, Malformed):
-            self._take_malformed(reply, turn)
+            self._handle_malformed(reply, turn)
         elif turn.calls:
-            self._take_calls(turn)
+            self._handle_calls(turn)
         elif turn.content.strip():
             self._add(turn)
             self.stop_reason = StopReason.ANSWERED
@@ -63,44 +68,55 @@ class Episode:
             self.stop_reason = StopReason.MAX_TURNS
 
     def finish(self) -> StopReason:
-        """Why it ended. If an exception cut it short, the calls that were under way get a result that says so."""
-        waiting = len(Conversation(tuple(self.added)).calls()) - sum(isinstance(m, ToolResult) for m in self.added)
-        self.added += [ToolResult(_INTERRUPTED)] * waiting
+        """Return why the episode ended. If an exception interrupted it, give each unanswered call an error result."""
+        call_count = len(Conversation(tuple(self.added)).calls())
+        result_count = sum(isinstance(message, ToolResult) for message in self.added)
+        self.added += [ToolResult(_INTERRUPTED)] * (call_count - result_count)
         return self.stop_reason or StopReason.INTERRUPTED
 
-    def _take_calls(self, turn: Assistant) -> None:
-        tools = self.opening.prompt.tools
+    def _handle_calls(self, turn: Assistant) -> None:
+        """Run a turn's calls, unless a guard stops the episode. A turn with an invalid call is not trained on."""
+        tools = self.first_request.prompt.tools
         invalid = [call.name for call in turn.calls if invalid_call_result(call, tools)]
         repeated = [call.name for call in turn.calls if self._is_repeated(call.name)]
         self._add(replace(turn, trained=not invalid))
         if repeated:
-            self.stop_reason, self.culprit = StopReason.REPEATED_TOOL, repeated[0]
+            self.stop_reason, self.offending_tool = StopReason.REPEATED_TOOL, repeated[0]
         elif invalid and not self.guards.retry_invalid:
-            self.stop_reason, self.culprit = StopReason.INVALID_CALL, invalid[0]
+            self.stop_reason, self.offending_tool = StopReason.INVALID_CALL, invalid[0]
         with self.tools_lock:
-            held_back = (invalid_call_result(call, tools) or _NOT_RUN for call in turn.calls)
-            for result in held_back if self.stop_reason else results_of(turn.calls, self.run, self.guards):
-                self._add_result(result)
+            if self.stop_reason:
+                for call in turn.calls:
+                    self._add_result(invalid_call_result(call, tools) or _NOT_RUN)
+            else:
+                for result in run_calls(turn.calls, self.run_call, self.guards):
+                    self._add_result(result)
 
     def _is_repeated(self, name: str) -> bool:
-        if (most := self.guards.max_repeats) is None or len(self.replies) <= most:
+        """Whether the tool has now been called in more than `max_repeats` consecutive turns."""
+        limit = self.guards.max_repeats
+        if limit is None or len(self.replies) <= limit:
             return False
-        turns = (reply.turn for reply in self.replies[-most - 1 :])
+        turns = (reply.turn for reply in self.replies[-limit - 1 :])
         return all(isinstance(turn, Assistant) and any(call.name == name for call in turn.calls) for turn in turns)
 
-    def _take_malformed(self, reply: Reply, turn: Malformed) -> None:
-        """Servers take a result only after a well-formed call. So one stands in, and the error quotes the real text."""
+    def _handle_malformed(self, reply: Reply, turn: Malformed) -> None:
+        """Tell the model that its call could not be parsed, or stop the episode if it may not try again.
+
+        Servers accept a tool result only after a well-formed call. So a placeholder call is added to the conversation,
+        and the error quotes what the model really wrote.
+        """
         if reply.cut_off or not self.guards.retry_malformed:
             self.stop_reason = StopReason.CUT_OFF if reply.cut_off else StopReason.MALFORMED
             return
-        offered = {tool.name for tool in self.opening.prompt.tools}
+        offered = {tool.name for tool in self.first_request.prompt.tools}
         name = next((word for word in re.findall(r"[\w.-]+", reply.text) if word in offered), UNREADABLE)
-        message = f"{turn.reason}. Nothing was run. You wrote: {reply.text[:LONGEST_QUOTE]}"
+        message = f"{turn.reason}. Nothing was run. You wrote: {reply.text[:MAX_QUOTE_CHARS]}"
         self._add(Assistant("", (ToolCall.of(name, {}),), trained=False))
         self._add_result(error_result("malformed", message, retryable=True))
 
     def _add_result(self, result: str) -> None:
-        self._add(ToolResult(fitted(result, self.guards.max_result_chars)))
+        self._add(ToolResult(sanitize_result(result, self.guards.max_result_chars)))
 
     def _add(self, message: Message) -> None:
         self.added.append(message)
@@ -108,8 +124,9 @@ class Episode:
 
 
 def run_episodes(model: ChatModel, episodes: Sequence[Episode]) -> Sequence[Episode]:
-    """To their ends, and in step, so that the model answers all that are still going in one batch."""
-    while going := [episode for episode in episodes if not episode.stop_reason]:
-        for episode, reply in zip(going, model.reply([episode.next_request() for episode in going]), strict=True):
-            episode.take(reply)
+    """Run all the episodes to their ends. They advance together, so that the model answers each round in one batch."""
+    while active := [episode for episode in episodes if not episode.stop_reason]:
+        replies = model.reply([episode.next_request() for episode in active])
+        for episode, reply in zip(active, replies, strict=True):
+            episode.step(reply)
     return episodes

@@ -1,4 +1,4 @@
-"""What a model is told before the first request: the system prompt and, for a run that knows only one, its tools."""
+"""The agent's default system prompt, and the tool list to show a model that was trained on one fixed list."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,8 +20,12 @@ class TrainedPrompt:
     tools: tuple[ToolSpec, ...] = ()  # empty unless every step showed this one list
 
 
-def trained_list(trained: Sequence[ToolSpec], tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
-    """The trained list, to the letter, as far as these tools can honour it. Empty if they cannot."""
+def fixed_tool_list(trained: Sequence[ToolSpec], tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """Return the tool list that the model was trained on, or an empty one if `tools` lacks any of its tools.
+
+    The trained order and wording are kept, because the model has seen no others. A tool whose parameters have changed
+    is shown with its new definition. Missing tools, extra tools and changed parameters are each logged as a warning.
+    """
     given = {tool.name: tool for tool in tools}
     if lacking := [tool.name for tool in trained if tool.name not in given]:
         log.warning("The run was trained with %s, which these tools lack. It may do worse.", ", ".join(lacking))
@@ -36,7 +40,9 @@ def trained_list(trained: Sequence[ToolSpec], tools: Sequence[ToolSpec]) -> tupl
 
 
 def _signature(tool: ToolSpec) -> object:
-    """What a call must get right, less the wording."""
-    properties = tool.parameters.get("properties", {})
-    rules = {name: (p.get("type"), p.get("enum")) if isinstance(p, dict) else p for name, p in properties.items()}
+    """Return the parts of a schema that a call must obey: names, types, enums and which arguments are required."""
+    rules = {
+        name: (schema.get("type"), schema.get("enum")) if isinstance(schema, dict) else schema
+        for name, schema in tool.parameters.get("properties", {}).items()
+    }
     return rules, set(tool.parameters.get("required", ()))

@@ -1,18 +1,18 @@
-"""`Agent`: a model, its tools, and one conversation. It stands above the other folders, since it opens runs too."""
+"""`Agent` and `Outcome`: the public interface to the agent loop, which `fctrain chat` also uses."""
 
 import json
 import os
 import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from fctrain.agent.execution import TURN_TOKENS
 from fctrain.agent.guards import Guards, StopReason, fallback_reply
-from fctrain.agent.history import recent
+from fctrain.agent.history import truncate_history
 from fctrain.agent.loop import Episode, run_episodes
-from fctrain.agent.prompt import DEFAULT_SYSTEM, TrainedPrompt, trained_list
-from fctrain.agent.results import TURN_TOKENS
+from fctrain.agent.prompt import DEFAULT_SYSTEM, TrainedPrompt, fixed_tool_list
 from fctrain.agent.routing import Groups, Router, check_groups
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolSpec, User, untrained
 from fctrain.chat.dialect import inert
@@ -29,15 +29,34 @@ Folder = str | os.PathLike[str]
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    answer: str  # the model's, or the fallback reply
-    stop_reason: str  # "answered", or the guard that stopped it
-    messages: list[dict[str, Any]]  # the whole conversation so far, in OpenAI's shapes with `arguments` as objects
+    """What `Agent.ask` returns for one request."""
+
+    answer: str  # the model's answer, or the fallback reply if the agent was stopped
+    stop_reason: str  # "answered", or the reason why the agent was stopped
+    messages: list[dict[str, Any]]  # the whole conversation so far, in OpenAI's format but with `arguments` as objects
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what `fctrain chat --json` prints."""
+        return asdict(self)
 
 
 class Agent:
-    """Lets a model run tools until it can answer, and remembers the conversation. It is for one thread at a time.
+    """Lets a model run tools until it can answer, and remembers the conversation. Use it from one thread at a time.
 
-    `model` is what `--model` takes, or another agent's `model`, to share its weights.
+    Args:
+        model: A run folder, a model folder, a Hub name, or a served model such as `openai:NAME@URL`. Passing another
+            agent's `model` attribute shares its weights.
+        tools: A `Toolbox`, or a list of `@tool` functions.
+        system: The system prompt. The default is the one that the run was trained with, or else a general one.
+        prompt_from: A run folder to take the system prompt and the tool list from. A served model needs this, because
+            a server cannot say what its model was trained on.
+        guards: The limits that stop the agent.
+        groups: Maps each group's name to its tools' names. Routing then shows the model whole groups.
+        embedder: A sentence-embedding model. Routing then compares meanings as well as words.
+        route_anyway: Whether to route even if the run was trained on one fixed tool list.
+        temperature: The sampling temperature. 0 is greedy decoding.
+        max_new_tokens: The length limit of one turn of the model.
+        on_message: A function that is called with each assistant and tool message as it is added.
     """
 
     def __init__(
@@ -56,8 +75,11 @@ class Agent:
         on_message: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools)
-        self._guards, self._temperature, self._on_message = guards or Guards(), temperature, on_message
-        check_groups(groups or {}, specs := specs_of(self._toolbox))
+        self._guards = guards or Guards()
+        self._temperature = temperature
+        self._on_message = on_message
+        specs = specs_of(self._toolbox)
+        check_groups(groups or {}, specs)
         if isinstance(model, str | os.PathLike):
             from fctrain.models.specs import open_chat_model, read_spec
 
@@ -65,76 +87,94 @@ class Agent:
         self.model = model
 
         trained = _trained_prompt(prompt_from, getattr(model, "folder", None))
-        system = next(text for text in (system, trained.system, DEFAULT_SYSTEM) if text is not None)
-        self._preamble = (System(_checked(system, "system prompt")),) if system.strip() else ()
-        fixed = () if route_anyway else trained_list(trained.tools, specs)
-        self._tools, self._router = fixed or specs, None
-        if not fixed and len(specs) > (self._guards.max_tools or len(specs)):
-            self._router = _router(specs, self._guards, groups, embedder)
+        if system is None:
+            system = DEFAULT_SYSTEM if trained.system is None else trained.system
+        self._preamble = (System(_clean_text(system, "system prompt")),) if system.strip() else ()
+        fixed = () if route_anyway else fixed_tool_list(trained.tools, specs)
+        self._tools = fixed or specs
+        self._router = None
+        max_tools = self._guards.max_tools
+        if not fixed and max_tools is not None and len(specs) > max_tools:
+            self._router = _make_router(specs, max_tools, groups, embedder)
         elif groups or embedder:
             log.warning("The model is shown all of its %d tools, so nothing is routed.", len(self._tools))
         self.reset()
 
     def reset(self) -> None:
-        """Begin a new conversation."""
+        """Forget the conversation, and begin a new one."""
         self._history: tuple[Message, ...] = self._preamble
         self._shown: set[ToolSpec] = set()
         self._stop_reasons: list[StopReason] = []
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """The whole conversation, even what the model is no longer shown."""
+        """The whole conversation, including old exchanges that the model is no longer shown."""
         return message_dicts(self._history)
 
     def ask(self, text: str) -> Outcome:
-        """Raises FctrainError if the model cannot be asked. Calls that were made by then stay in the conversation."""
-        prompt = Conversation((*self._history, User(_checked(text, "request"))), self._tools)
-        if self._router:
-            prompt = replace(prompt, tools=self._router.choose(recent(prompt, self._guards.max_history_chars)))
+        """Send a user message, and run the model's calls until it answers or a guard stops it.
 
-        def run(call: ToolCall) -> str:
+        Raises FctrainError if the text is empty or a request to the model fails. Any calls that were made before the
+        failure stay in the conversation, which can be continued.
+        """
+        prompt = Conversation((*self._history, User(_clean_text(text, "request"))), self._tools)
+        if self._router:
+            visible = truncate_history(prompt, self._guards.max_history_chars)
+            prompt = replace(prompt, tools=self._router.choose(visible))
+
+        def run_call(call: ToolCall) -> str:
+            # The toolbox also holds the tools that routing has hidden, and those must not run.
             return invalid_call_result(call, prompt.tools) or self._toolbox.run(call.name, call.arguments)
 
-        def show(_: Message) -> None:
-            self._tell(episode.conversation.messages)
+        def on_message(_: Message) -> None:
+            self._report_last_message(episode.conversation.messages)
 
-        opening = Request(prompt, self._temperature, secrets.token_hex(8) if self._temperature else "")
-        episode = Episode(opening, run, self._guards, on_message=show)
+        request = Request(prompt, self._temperature, secrets.token_hex(8) if self._temperature else "")
+        episode = Episode(request, run_call, self._guards, on_message=on_message)
         try:
             run_episodes(self.model, [episode])
         finally:
             if episode.stop_reason or episode.added:
-                self._keep(episode, text)
+                self._add_to_history(episode, text)
         if episode.stop_reason != StopReason.ANSWERED:
-            self._tell(self._history)
+            self._report_last_message(self._history)
         return Outcome(self._history[-1].content, str(episode.stop_reason), self.messages)
 
     def save(self, path: Folder) -> None:
-        """Append the conversation to a JSON Lines file, as one row of training data. An empty one adds nothing."""
+        """Append the conversation to a JSON Lines file as one row of training data, unless it is empty."""
         row = row_dict(Conversation(self._history, tuple(tool for tool in self._tools if tool in self._shown)))
         line = json.dumps(row | {"stop_reasons": self._stop_reasons}, ensure_ascii=False).encode() + b"\n"
-        (path := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(path).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
             if self._stop_reasons:
                 file.seek(max(0, file.tell() - 1))  # an editor may have saved the last row without its line break
                 file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
 
-    def _keep(self, episode: Episode, request: str) -> None:
-        """Nothing of a request that failed is fit to train on until someone has corrected it."""
+    def _add_to_history(self, episode: Episode, request: str) -> None:
+        """Add an episode's messages to the conversation.
+
+        If the episode was stopped, the fallback reply is added too, and all of its turns get weight 0. They should not
+        be trained on until someone has corrected them.
+        """
         reason, added = episode.finish(), tuple(episode.added)
         if reason != StopReason.ANSWERED:
-            added = untrained([*added, Assistant(fallback_reply(self._guards, reason, episode.culprit, request))])
-        self._history = episode.opening.prompt.messages + added
-        self._shown.update(episode.opening.prompt.tools)
+            fallback = Assistant(fallback_reply(self._guards, reason, episode.offending_tool, request))
+            added = untrained([*added, fallback])
+        self._history = episode.first_request.prompt.messages + added
+        self._shown.update(episode.first_request.prompt.tools)
         self._stop_reasons.append(reason)
 
-    def _tell(self, messages: tuple[Message, ...]) -> None:
+    def _report_last_message(self, messages: tuple[Message, ...]) -> None:
         if self._on_message:
             self._on_message(message_dicts(messages)[-1])
 
 
-def _checked(text: str, what: str) -> str:
-    """A server renders the prompt itself, and would take a marker in the text for the end of a turn."""
+def _clean_text(text: str, what: str) -> str:
+    """Check that a user's text is usable, and neutralize any special tokens in it.
+
+    A server applies the chat template itself, and would read such a token as the end of the turn.
+    """
     if not text.strip():
         raise FctrainError(f"The {what} is empty.")
     if text != text.encode(errors="replace").decode():
@@ -152,10 +192,9 @@ def _trained_prompt(named: Folder | None, own: Path | None) -> TrainedPrompt:
     return found or TrainedPrompt()
 
 
-def _router(tools: tuple[ToolSpec, ...], guards: Guards, groups: Groups | None, embedder: Folder | None) -> Router:
-    assert guards.max_tools
+def _make_router(tools: tuple[ToolSpec, ...], limit: int, groups: Groups | None, embedder: Folder | None) -> Router:
     if not embedder:
-        return Router(tools, guards.max_tools, groups)
+        return Router(tools, limit, groups)
     from fctrain.models.local.embedder import Embedder
 
-    return Router(tools, guards.max_tools, groups, Embedder(os.fspath(embedder)))
+    return Router(tools, limit, groups, Embedder(os.fspath(embedder)))

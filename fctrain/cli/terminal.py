@@ -1,4 +1,4 @@
-"""The chat in a terminal. Answers go to stdout; calls, results and notices go to stderr."""
+"""The terminal interface of `fctrain chat`. Answers go to stdout. Calls, results and notices go to stderr."""
 
 import io
 import re
@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,54 +23,67 @@ HELP = "/new begins a new conversation. Ctrl-C stops an answer. /exit or Ctrl-D 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def show_step(message: dict[str, Any]) -> None:
+def print_step(message: dict[str, Any]) -> None:
+    """Print a tool call or a tool result to stderr. Other messages are not printed here."""
     if message["role"] == "tool":
         failed = is_error_result(message["content"])
-        stderr.print(_visible(f"  ← {message['content']}"), style="yellow" if failed else "dim")
+        stderr.print(_escape_controls(f"  ← {message['content']}"), style="yellow" if failed else "dim")
     elif calls := [entry["function"] for entry in message.get("tool_calls", ())]:
         lines = [message["content"].strip(), *(f"→ {ToolCall.of(call['name'], call['arguments'])}" for call in calls)]
-        stderr.print(_visible("\n".join(f"  {line}" for line in lines if line)), style="cyan")
+        stderr.print(_escape_controls("\n".join(f"  {line}" for line in lines if line)), style="cyan")
 
 
-def _visible(text: str) -> str:
-    """A terminal would obey the control characters in a model's or a tool's text."""
+def _escape_controls(text: str) -> str:
+    """Write control characters as escapes, so that a model's or a tool's text cannot send commands to the terminal."""
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
 
 
 @dataclass(frozen=True)
-class Chat:
+class ChatSession:
+    """Passes a user's requests to an agent, prints the answers, and saves each conversation to the log file."""
+
     agent: Agent
     as_json: bool
     log_file: Path | None
 
     def __post_init__(self) -> None:
-        """A byte or a character that the locale lacks must not end the chat."""
+        # A byte or a character that the locale's encoding lacks must not end the chat with an exception.
         for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors=errors)
 
     def answer_all(self, requests: Sequence[str]) -> int:
-        with self._logged():
+        """Answer the requests as one conversation. Return the exit code, which is 1 if a guard stopped the agent."""
+        with self._saving_on_exit():
             return max(map(self._answer, requests))
 
-    def converse(self) -> int:
-        """A person can try again after an error. Lines from a pipe are as --ask."""
-        if at_terminal := sys.stdin.isatty():
+    def read_stdin(self) -> int:
+        """Answer each line of stdin, and return the exit code.
+
+        At a terminal an error is printed, and the user can try again. With a pipe an error ends the chat, and the exit
+        code is that of `answer_all`.
+        """
+        at_terminal = sys.stdin.isatty()
+        if at_terminal:
             stderr.print(HELP, style="dim")
+        lines = _typed_lines() if at_terminal else (line.lstrip("\ufeff").strip() for line in sys.stdin)
         code = 0
-        with self._logged():
-            for line in _typed() if at_terminal else (line.lstrip("\ufeff").strip() for line in sys.stdin):
+        with self._saving_on_exit():
+            for line in lines:
                 try:
                     if line in ("/exit", "/quit"):
                         break
-                    code = max(code, self._obey(line))
+                    code = max(code, self._handle_line(line))
                 except (FctrainError, KeyboardInterrupt) as error:
                     if not at_terminal:
                         raise
-                    log.error("%s", error) if isinstance(error, FctrainError) else stderr.print(" Interrupted.")
+                    if isinstance(error, FctrainError):
+                        log.error("%s", error)
+                    else:
+                        stderr.print(" Interrupted.")
         return 0 if at_terminal else code
 
-    def _obey(self, line: str) -> int:
+    def _handle_line(self, line: str) -> int:
         if line == "/new":
             self._save()
             self.agent.reset()
@@ -81,39 +94,44 @@ class Chat:
         return 0
 
     def _answer(self, request: str) -> int:
-        with redirect_stdout(sys.stderr):  # what a tool prints is not the answer
+        with redirect_stdout(sys.stderr):  # keeps what a tool prints out of the answer
             outcome = self.agent.ask(request)
-        if stopped := outcome.stop_reason != StopReason.ANSWERED:
+        stopped = outcome.stop_reason != StopReason.ANSWERED
+        if stopped:
             log.warning("The agent was stopped: %s.", outcome.stop_reason)
-        print_json(asdict(outcome)) if self.as_json else print(_visible(outcome.answer.strip()))
+        if self.as_json:
+            print_json(outcome.as_dict())
+        else:
+            print(_escape_controls(outcome.answer.strip()))
         sys.stdout.flush()
-        return int(stopped)
+        return 1 if stopped else 0
 
     @contextmanager
-    def _logged(self) -> Iterator[None]:
-        """The conversation is saved however it ends, even when the terminal's window is closed."""
-        self._save()  # which is empty, and so only shows that the file can be written
-        endings = (signal.SIGHUP, signal.SIGTERM) if self.log_file else ()
-        before = {ending: signal.signal(ending, lambda number, _: sys.exit(128 + number)) for ending in endings}
+    def _saving_on_exit(self) -> Iterator[None]:
+        """Save the conversation however the chat ends, even if the terminal's window is closed."""
+        self._save()  # there is nothing to save yet, but this fails early if the file cannot be written
+        signals = (signal.SIGHUP, signal.SIGTERM) if self.log_file else ()
+        old_handlers = {name: signal.signal(name, lambda number, _: sys.exit(128 + number)) for name in signals}
         try:
             yield
         finally:
             self._save()
-            for ending, handler in before.items():
-                signal.signal(ending, handler)
+            for name, handler in old_handlers.items():
+                signal.signal(name, handler)
 
     def _save(self) -> None:
         if self.log_file:
             self.agent.save(self.log_file)
 
 
-def _typed() -> Iterator[str]:
-    with suppress(ImportError):  # not every Python has it
-        import readline  # noqa: F401 (it gives `input` line editing, and the earlier lines)
+def _typed_lines() -> Iterator[str]:
+    """Prompt for lines until the user presses Ctrl-D. Ctrl-C only discards the current line."""
+    with suppress(ImportError):  # not every Python build has readline
+        import readline  # noqa: F401 (importing it gives `input` line editing and history)
 
     while True:
         try:
-            # With stdout in a file, `input` would write its prompt there.
+            # If stdout is redirected to a file, the prompt goes to stderr, because `input` would write it to the file.
             stderr.print("" if sys.stdout.isatty() else "> ", end="")
             yield input("> " if sys.stdout.isatty() else "").strip()
         except KeyboardInterrupt:

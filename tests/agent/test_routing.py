@@ -13,7 +13,7 @@ from fctrain.tools.toolbox import merge_toolboxes, specs_of
 from scripts.routing_benchmark import measure
 from tests.scripted import Scripted, call, results
 
-NINE = merge_toolboxes([DEMO_TOOLBOX, DESK_TOOLBOX])
+NINE_TOOLS = merge_toolboxes([DEMO_TOOLBOX, DESK_TOOLBOX])
 GROUPS = {"outdoors": ["get_weather", "get_air_quality"], "office": ["read_mail", "add_event", "send_mail"]}
 CHINESE = [
     ToolSpec.of({"function": {"name": f"f{number}", "description": text}})
@@ -22,7 +22,7 @@ CHINESE = [
 
 
 def shown(request, **options):
-    Agent(model := Scripted("OK."), NINE, **options).ask(request)
+    Agent(model := Scripted("OK."), NINE_TOOLS, **options).ask(request)
     return model.shown()
 
 
@@ -55,9 +55,9 @@ def test_groups_are_shown_whole():
         shown("Hi", groups={"a": ["nope"]})
 
 
-def test_tools_in_use_stay_and_others_cannot_be_called():
+def test_a_called_tool_stays_visible_and_a_hidden_tool_cannot_be_called():
     model = Scripted(call("search_news", topic="tea"), "Read.", call("calculate", expression="1"), "No.")
-    agent = Agent(model, NINE, guards=Guards(max_tools=1))
+    agent = Agent(model, NINE_TOOLS, guards=Guards(max_tools=1))
     agent.ask("Headlines on tea")
     outcome = agent.ask("Where is my parcel?")
     assert model.shown() == ["search_news", "get_shipment_status"]
@@ -65,7 +65,7 @@ def test_tools_in_use_stay_and_others_cannot_be_called():
 
 
 def test_an_answer_to_a_question_is_routed_by_the_request_before_it(tmp_path):
-    agent = Agent(model := Scripted("Which number?", "OK."), NINE, guards=Guards(max_tools=1))
+    agent = Agent(model := Scripted("Which number?", "OK."), NINE_TOOLS, guards=Guards(max_tools=1))
     agent.ask("Where is my parcel?")
     agent.ask("ZX42")
     agent.save(tmp_path / "log.jsonl")
@@ -77,7 +77,7 @@ def test_an_embedding_finds_a_tool_that_shares_no_word():
     def embed(texts):
         return np.array([[0.0, 1.0] if "shipment" in text or "socks" in text else [1.0, 0.0] for text in texts])
 
-    [tool] = Router(specs_of(NINE), 1, embed=embed).choose(Conversation((User("My socks are late"),)))
+    [tool] = Router(specs_of(NINE_TOOLS), 1, embed=embed).choose(Conversation((User("My socks are late"),)))
     assert tool.name == "get_shipment_status"
 
 

@@ -37,7 +37,7 @@ def test_every_back_end_gets_errors_and_results_back(chat, kind, reply):
     assert '→ calculate(expression="2 + 3")\n  ← {"result": 5}' in err
 
 
-def test_a_guard_is_exit_1_and_a_failed_request_exit_2(chat):
+def test_a_stopped_agent_exits_with_1_and_a_failed_request_with_2(chat):
     code, out, err, _ = chat([completion("", SUM)], "--ask", "Sum", "--max-turns", 1, "--fallback", "Ask Li.")
     assert (code, out) == (1, "Ask Li.\n") and "max_turns" in err
     code, out, err, _ = chat([(400, {"error": "too long"})], "--ask", "Sum")
@@ -81,7 +81,7 @@ def test_groups_and_the_system_prompt_come_from_files(chat, tmp_path):
     (tmp_path / "groups.yaml").write_text("快递: [get_shipment_status, send_mail]\n", encoding="utf-8-sig")
     (tmp_path / "system.txt").write_bytes("你是前台。\r\n请简短。\r\n".encode("utf-8-sig"))
     files = ["--groups", tmp_path / "groups.yaml", "--system-file", tmp_path / "system.txt"]
-    tools = ["--tools", "fctrain.tools.demo", "fctrain.tools.demo_desk"]
+    tools = ["--tools", "fctrain.demo.tools", "fctrain.demo.desk_tools"]
     [body] = chat([completion("好")], "--ask", "我的快递呢", *tools, *files)[3]
     assert [tool["function"]["name"] for tool in body["tools"]] == ["send_mail", "get_shipment_status"]
     assert body["messages"][0]["content"] == "你是前台。\n请简短。"
@@ -109,7 +109,7 @@ def test_bad_input_is_refused_before_any_request(chat, words, message):
 
 def test_an_evaluated_episode_gets_the_result_that_the_agent_would(chat, fctrain, tmp_path):
     script = [completion("", ("translate", {"text": "长" * 300, "language": "English"})), completion("Long.")]
-    limit = ["--tools", "fctrain.tools.demo", "--max-result-chars", 200]
+    limit = ["--tools", "fctrain.demo.tools", "--max-result-chars", 200]
     result = chat(script, "--ask", "Go", *limit)[3][1]["messages"][-1]
     with serving(lambda _: script.pop(0)) as (url, seen):
         cases = ["examples/episodes.yaml", "--only", "mail-*", "--out", tmp_path]

@@ -23,7 +23,7 @@ def lint(fctrain, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("faulty", "codes"),
+    ("definition", "codes"),
     [
         *((tool(name), []) for name in ("get_weather", "get_job", "run_tests")),
         (tool(description="查询一只股票的价格，不仅支持沪市。"), ["no_boundary"]),
@@ -52,8 +52,8 @@ def lint(fctrain, tmp_path):
         (tool(description="查询一个城市今天的天气和气温。"), ["no_boundary"]),
     ],
 )
-def test_one_tools_faults(lint, faulty, codes):
-    assert lint(faulty) == codes
+def test_the_problems_of_a_single_tool_are_found(lint, definition, codes):
+    assert lint(definition) == codes
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_one_tools_faults(lint, faulty, codes):
         (("tianqi", "查询城市的天气情况"), ("huilv", "查询两种货币之间的汇率"), False),
     ],
 )
-def test_pairs_that_a_model_will_confuse(lint, first, second, confusable):
+def test_only_pairs_that_a_model_may_confuse_are_reported(lint, first, second, confusable):
     assert ("confusable" in lint(tool(*first), tool(*second))) == confusable
 
 
@@ -79,5 +79,5 @@ def test_a_repeated_name_is_an_error(lint):
 
 
 def test_python_tools_are_linted_too(fctrain):
-    assert fctrain("tools", "lint", "fctrain.tools.demo_desk") == (0, "0 problem(s) in 3 tool(s).\n", "")
-    assert "get_weather: warning: may be taken for get_air_quality" in fctrain("tools", "lint", "fctrain.tools.demo")[1]
+    assert fctrain("tools", "lint", "fctrain.demo.desk_tools") == (0, "0 problem(s) in 3 tool(s).\n", "")
+    assert "get_weather: warning: may be taken for get_air_quality" in fctrain("tools", "lint", "fctrain.demo.tools")[1]

@@ -86,15 +86,15 @@ def test_a_parameter_without_a_hint_is_refused():
 
 
 @pytest.mark.parametrize(("expression", "value"), [("2 + 3 * 4", 14), ("-(7 - 1) / 4", -1.5), ("2 ** 10", 1024)])
-def test_the_calculator_calculates(expression, value):
+def test_the_calculator_evaluates_arithmetic(expression, value):
     assert run("calculate", DEMO_TOOLBOX, expression=expression) == {"result": value}
 
 
 @pytest.mark.parametrize("expression", ["9 ** 9 ** 9", "1 / 0", "len('a')", "'a' * 3", "(" * 500, "1e308 * 10", ""])
-def test_the_calculator_refuses(expression):
+def test_the_calculator_refuses_code_and_huge_or_undefined_results(expression):
     assert run("calculate", DEMO_TOOLBOX, expression=expression)["error"]["type"] == "tool_error"
 
 
-def test_an_error_key_that_is_null_is_no_failure():
+def test_an_error_key_that_is_null_does_not_make_an_error_result():
     results = '{"error": null, "data": 1}', '{"code": 5, "error": "down"}', "error"
     assert list(map(is_error_result, results)) == [False, True, False]

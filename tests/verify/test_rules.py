@@ -88,7 +88,7 @@ def test_a_case_can_mark_a_key_parameter():
         "1847 * 23|1847*23",
     ],
 )
-def test_texts_that_say_the_same(pair):
+def test_texts_with_the_same_meaning_match(pair):
     first, second = pair.split("|")
     assert says_the_same(first, second) and says_the_same(second, first)
 
@@ -121,7 +121,7 @@ def test_texts_that_say_the_same(pair):
         "goats|",
     ],
 )
-def test_texts_that_do_not(pair):
+def test_texts_with_different_meanings_do_not_match(pair):
     first, second = pair.split("|")
     assert not says_the_same(first, second) and not says_the_same(second, first)
 
@@ -150,7 +150,7 @@ def test_under_any_rules_a_call_matches_itself_and_no_value_raises(value, other,
         (call_text("a")[:-3], set()),
     ],
 )
-def test_which_rules_read_a_call_that_a_server_would_refuse(text, readers):
+def test_only_some_rules_parse_a_call_that_a_server_would_refuse(text, readers):
     reply = reply_of(text, False, QWEN)
     assert {rules for rules in Rules if isinstance(turn_under(rules, reply, QWEN), Assistant)} == readers
 
@@ -177,11 +177,11 @@ NUMBERS = {"type": "array", "items": {"type": "number"}}
         ({"type": "object"}, [{"a": ["b"]}], {"x": {"a": "b", "e": 1}}, False),
     ],
 )
-def test_the_leaderboards_rules(schema, allowed, arguments, passed):
+def test_the_bfcl_rules_accept_what_the_leaderboard_accepts(schema, allowed, arguments, passed):
     assert passes("bfcl", {}, arguments, tool_of("f", {"x": schema}), allowed_json=json.dumps({"x": allowed})) == passed
 
 
-def test_strict_rules_accept_any_allowed_value_to_the_letter():
+def test_strict_rules_accept_any_allowed_value_if_it_is_spelled_exactly():
     allowed = json.dumps({"pen": ["goats", "kids"], "kilos": [2, ""]})
     found = [passes("strict", {}, {"pen": pen}, allowed_json=allowed) for pen in ("goats", "kids", "Kids")]
     assert found == [True, True, False]
@@ -193,17 +193,17 @@ def feed(pen):
 
 @pytest.mark.parametrize(("rounds", "passed"), [("a b c", True), ("ca b", True), ("ab c", False), ("b a c", False)])
 def test_a_call_waits_for_those_that_it_depends_on(rounds, passed):
-    wanted = (ExpectedCall(feed("a")), ExpectedCall(feed("b"), after=frozenset([0])), ExpectedCall(feed("c")))
-    verdict = judge_order([list(map(feed, r)) for r in rounds.split()], CallMatcher(Rules.STRICT, (), wanted))
+    expected = (ExpectedCall(feed("a")), ExpectedCall(feed("b"), after=frozenset([0])), ExpectedCall(feed("c")))
+    verdict = judge_order([list(map(feed, r)) for r in rounds.split()], CallMatcher(Rules.STRICT, (), expected))
     assert verdict.message == ("" if passed else 'feed(pen="b") — it must wait for the result of feed(pen="a")')
 
 
-def test_equal_calls_are_placed_wherever_the_order_works():
-    wanted = (ExpectedCall(feed("a")), ExpectedCall(feed("a")), ExpectedCall(feed("b"), after=frozenset([1])))
-    assert judge_order([[feed("a")], [feed("b")], [feed("a")]], CallMatcher(Rules.STRICT, (), wanted)).passed
+def test_equal_calls_are_assigned_so_that_the_order_passes():
+    expected = (ExpectedCall(feed("a")), ExpectedCall(feed("a")), ExpectedCall(feed("b"), after=frozenset([1])))
+    assert judge_order([[feed("a")], [feed("b")], [feed("a")]], CallMatcher(Rules.STRICT, (), expected)).passed
 
 
-def test_a_conversation_shows_which_calls_depend_on_which():
+def test_dependencies_are_inferred_from_values_in_earlier_results():
     turns = [m for pen, said in (("goats", "see hens"), ("pigs", "ok"), ("hens", "ok"))
              for m in (says("", tool_calls=[call({"pen": pen})]), result(said))]  # fmt: skip
     steps = expected_calls_of(checked(row(user("Feed goats and pigs, and any that they name."), *turns)), 1)

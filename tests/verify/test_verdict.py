@@ -26,7 +26,7 @@ def calls(name, **arguments):
         (call_text("x"), "false_call"),
     ],
 )
-def test_when_no_call_is_due(text, failure):
+def test_only_words_pass_when_no_call_is_expected(text, failure):
     assert judge(QWEN.parse(text), TOOLS, Assistant("Coat does.")).failure == failure
 
 
@@ -46,7 +46,7 @@ def test_when_no_call_is_due(text, failure):
         (feeds("goats", "goats"), "wrong_call_count"),
     ],
 )
-def test_when_a_call_is_due(turn, failure):
+def test_each_way_to_miss_an_expected_call_has_its_own_failure(turn, failure):
     assert judge(turn, TOOLS, calls("feed", pen="goats", kilos=1.0, wet=True)).failure == failure
 
 
@@ -61,7 +61,7 @@ def test_a_default_equals_a_value_left_out_and_false_is_not_zero():
     assert not judge(calls("farm.mail", copy=0), TOOLS, calls("farm.mail")).passed
 
 
-def test_rewording_is_told_from_a_wrong_value():
+def test_only_a_reworded_text_counts_as_free_text_only():
     expected = calls("farm.mail", to="vet", body="The goat limps.")
     assert judge(calls("farm.mail", to="vet", body="Our goat is lame."), TOOLS, expected).free_text_only
     assert not judge(calls("farm.mail", to="bank", body="Our goat is lame."), TOOLS, expected).free_text_only
