@@ -6,10 +6,12 @@ The names below are the whole public Python API. Every submodule is internal.
 from fctrain.agent.guards import Guards
 from fctrain.api.agent import Agent, Outcome
 from fctrain.api.data import check_data
+from fctrain.api.evaluation import evaluate
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
 from fctrain.data.audit.report import DataReport
 from fctrain.data.rows import Problem
 from fctrain.errors import FctrainError
+from fctrain.evaluation.evaluator import Evaluation
 from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox, ToolError
 
@@ -17,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "DataReport",
+    "Evaluation",
     "FctrainError",
     "Guards",
     "Outcome",
@@ -26,6 +29,7 @@ __all__ = [
     "Toolbox",
     "__version__",
     "check_data",
+    "evaluate",
     "starter_phrasebook",
     "synthesize",
     "tool",

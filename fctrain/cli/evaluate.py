@@ -1,9 +1,10 @@
-"""`fctrain eval`: its flags."""
+"""`fctrain eval`: scores models on cases, prints the results, and sets an exit code for CI."""
 
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from fctrain.chat.wire import row_dict
 from fctrain.cli.options import (
     add_local_flags,
     add_reading_flags,
@@ -11,9 +12,17 @@ from fctrain.cli.options import (
     add_tool_limits,
     number_within,
     positive,
+    reading_arguments,
 )
-from fctrain.errors import FctrainError
+from fctrain.cli.output import print_json
+from fctrain.cli.scoreboard import print_scoreboard
+from fctrain.console import log
 from fctrain.evaluation.answers import Resume
+from fctrain.evaluation.evaluator import Evaluation
+from fctrain.evaluation.inputs import load_setup
+from fctrain.evaluation.options import EvalOptions, check_options
+from fctrain.evaluation.outputs import REPORT
+from fctrain.evaluation.runner import evaluate_on_changes, evaluate_once, require_answers
 from fctrain.models.settings import ModelSettings
 from fctrain.verify.rules import Rules
 
@@ -26,7 +35,6 @@ def add_commands(commands: Any) -> None:
         "Exit 1 means that a model missed the threshold, or left a case unanswered.",
     )
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    defaults = ModelSettings()
     add = parser.add_argument
     add("cases", nargs="+", metavar="CASES", help="files or folders of test cases, conversations or BFCL questions")
     kinds = (
@@ -38,8 +46,8 @@ def add_commands(commands: Any) -> None:
     add("--threshold", type=number_within(0, 1), metavar="X", help="least accuracy (default: 0.95 for test cases)")
     add("--out", type=Path, metavar="DIR", help="for the report and the answers (default: runs/eval/NAME_OF_CASES)")
     add("--json", action="store_true", help="{models: [{name, cases, passed, accuracy, …, results}], …}")
-    add("--watch", action="store_true", help="go on, and rerun the cases that change")
-    add("--resume", choices=list(map(str, Resume)), default=Resume.UNFINISHED, help="which run's answers to use again")
+    add("--watch", action="store_true", help="keep running, and score again whenever a file changes")
+    add("--resume", choices=list(map(str, Resume)), default=Resume.UNFINISHED, help="when to reuse saved answers")
 
     group = parser.add_argument_group("cases")
     add_reading_flags(group)
@@ -60,10 +68,16 @@ def add_commands(commands: Any) -> None:
     add("--repeat", type=positive, default=1, metavar="N", help="attempts at each case (default: 1)")
     add("--temperature", type=number_within(0, 2), default=0.0, metavar="X", help="default: 0, which is greedy")
     add("--seed", type=int, default=0)
-    add("--max-new-tokens", type=positive, default=defaults.max_new_tokens, metavar="N", help="default: %(default)s")
+    add(
+        "--max-new-tokens",
+        type=positive,
+        metavar="N",
+        help=f"default: {ModelSettings().max_new_tokens}, or a run's own for its held-out cases",
+    )
     add("--batch-size", type=positive, default=64, metavar="N", help="for a local model or a classifier (default: 64)")
 
-    add = (group := parser.add_argument_group("servers")).add_argument
+    group = parser.add_argument_group("servers")
+    add = group.add_argument
     add("--base-url", action="append", default=[], metavar="URL", help="once for all servers, or once for each")
     add("--concurrency", type=positive, default=8, metavar="N", help="requests at once (default: 8)")
     add_request_flags(group)
@@ -75,12 +89,27 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def run(options: Namespace) -> int:
-    from fctrain.cli import scoring
+def run(flags: Namespace) -> int:
+    out = (flags.out or Path("runs", "eval", Path(flags.cases[0]).resolve().stem)).expanduser()
+    same_names = {name: value for name, value in vars(flags).items() if name in EvalOptions.model_fields}
+    options = check_options(same_names | reading_arguments(flags) | {"models": flags.model, "out": out})
+    if flags.list:
+        for case in load_setup(options).cases:
+            print_json({"id": case.id, **row_dict(case.prompt)})
+        return 0
+    if flags.watch:
+        for evaluation in evaluate_on_changes(options):  # until Ctrl-C or an error
+            _print(evaluation, out / REPORT, as_json=flags.json)
+        return 0
+    evaluation = evaluate_once(options)
+    _print(evaluation, out / REPORT, as_json=flags.json)
+    require_answers(evaluation)
+    return 0 if evaluation.ok else 1
 
-    options.out = (options.out or Path("runs", "eval", Path(options.cases[0]).resolve().stem)).expanduser()
-    if options.list:
-        return scoring.list_cases(options)
-    if not options.model and not options.predictions:
-        raise FctrainError("Say what to score: --model M, or --predictions FILE.")
-    return scoring.watch(options) if options.watch else scoring.once(options)
+
+def _print(evaluation: Evaluation, report: Path, *, as_json: bool) -> None:
+    if as_json:
+        print_json(evaluation.as_dict())
+        log.info("Report: %s", report)
+    else:
+        print_scoreboard(evaluation, report)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fctrain.cli import scoring
+from fctrain.evaluation import runner
 from tests.samples import FEED, TWO_REQUESTS, call_text, case_of, json_lines, write_rows
 from tests.servers import completion, serving
 
@@ -250,7 +250,7 @@ def test_an_episode_runs_the_tools_to_the_end(evaluate, rounds, verdict):
 def test_watch_asks_only_for_the_cases_that_changed(fctrain, monkeypatch):
     first = [case_of("a"), case_of("b")]
     edits = iter([[{"test_id": "a"}], [case_of("a", "hens"), case_of("b", input="again"), case_of("c")]])
-    next_change = scoring._next_change
+    next_change = runner._wait_for_change
 
     def edit(options, seen):
         if not (cases := next(edits, None)):
@@ -258,8 +258,8 @@ def test_watch_asks_only_for_the_cases_that_changed(fctrain, monkeypatch):
         write_rows(Path("cases.jsonl"), cases)
         return next_change(options, seen)
 
-    monkeypatch.setattr(scoring, "_next_change", edit)
-    monkeypatch.setattr(scoring, "SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(runner, "_wait_for_change", edit)
+    monkeypatch.setattr(runner, "POLL_SECONDS", 0)
     with serving(lambda _: RIGHT) as (url, seen):
         _, out, err = fctrain(
             "eval", write_rows(Path("cases.jsonl"), first), "--model", f"openai:m@{url}", "--watch", "--json"

@@ -1,10 +1,15 @@
-"""The report of 5,000 cases, in a real browser."""
+"""The HTML report, in a real browser: one of 5,000 cases, and one of a run with six stages."""
+
+from dataclasses import replace
 
 import pytest
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
+from fctrain import Evaluation, evaluate
 from fctrain.cli.main import main
+from fctrain.evaluation.metrics import compare_models, summarize
+from fctrain.evaluation.report.html import report_html
 from tests.samples import call_text, case_of, write_rows
 
 SCRIPT = '</script><script>document.title = "hacked"</script><img src=x onerror="document.title = `hacked`"><!--'
@@ -75,3 +80,38 @@ def test_markup_in_a_case_stays_text(page):
     assert "hacked" not in page.title and not find(page, "img, i:not(:empty)") and len(find(page, "script")) == 2
     next(button for button in find(page, "[data-filter]") if button.text == SCRIPT).click()
     assert texts(page, "#count") == ["1 of 5000"]
+
+
+def test_six_stages_are_each_compared_with_their_own_baseline(browser, tmp_path):
+    names = ["base", "sft:single_turn", "sft:multi_turn", "sft:multi_step", "dpo:1", "dpo:2"]
+    cases = [case_of(f"n{number}", category=f"group {number % 3}") for number in range(40)]
+    files = []
+    for name, passes in zip(names, [5, 25, 30, 30, 18, 32], strict=True):
+        outputs = [{"id": f"n{n}", "output": call_text("goats") if n < passes else "No."} for n in range(40)]
+        files.append(write_rows(tmp_path / name, outputs))
+    scored = evaluate(cases, predictions=files)
+    models = [replace(model, name=name) for model, name in zip(scored.models, names, strict=True)]
+    comparisons = [
+        compare_models(models[before].name, models[before].pass_rates, models[after].name, models[after].pass_rates)
+        for before, after in [(0, 1), (1, 2), (2, 3), (3, 4), (3, 5)]
+    ]
+    stages = Evaluation(scored.cases, models, comparisons)
+    path = tmp_path / "report.html"
+    path.write_text(report_html(stages, headline="Trained", focus="dpo:2", remarks={"dpo:2": "final"}), "utf-8")
+
+    browser.get(path.as_uri())
+    assert texts(browser, "h1") == ["Trained"] and len(find(browser, "body > .bars .interval")) == 6
+    judgements = ["gain is more than noise", "could be noise", "no change", "loss is more than noise", "could be noise"]
+    assert all(words in text for words, text in zip(judgements, texts(browser, ".comparisons li"), strict=True))
+    assert all(box.get_property("scrollWidth") == box.get_property("clientWidth") for box in find(browser, ".scroll"))
+    assert texts(browser, "#count") == ["8 of 40"]
+    open_first(browser)
+    assert texts(browser, "#cases h3")[0].startswith("dpo:2")
+    find(browser, ".comparisons li:last-child button")[0].click()
+    assert texts(browser, "#cases summary b") == ["n30", "n31"] and not browser.get_log("browser")
+
+
+def test_a_report_without_cases_still_shows_its_notes():
+    models = [summarize(name, []) for name in ("base", "sft")]
+    page = report_html(Evaluation([], models, [compare_models("base", {}, "sft", {})], notes=["Nothing is held out."]))
+    assert "<h1>There are no cases to score</h1>" in page and "Nothing is held out." in page and "<script" not in page

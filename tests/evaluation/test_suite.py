@@ -6,15 +6,15 @@ import yaml
 from fctrain.chat.conversation import ToolSpec
 from fctrain.data.rows import ReadOptions
 from fctrain.errors import FctrainError
-from fctrain.evaluation.readers.suite import case_files, read_suite
+from fctrain.evaluation.readers.suite import expand_folders, read_suite
 from tests.samples import FEED, PARALLEL, TWO_REQUESTS, case_of, write_rows
 
 CASES = [case_of("喂羊"), case_of("hello", None)]
 
 
 def read(*paths, episodes=False, tools=()):
-    suite = read_suite(case_files(list(map(str, paths)), []), ReadOptions(tools=tools), None, episodes=episodes)
-    suite.refuse_problems()
+    suite = read_suite(expand_folders(list(map(str, paths)), []), ReadOptions(tools=tools), None, episodes=episodes)
+    suite.raise_for_problems()
     return suite
 
 
@@ -86,7 +86,7 @@ def test_a_folder_is_read_without_the_commands_other_files(tmp_path):
     for name in ("a.jsonl", "deep/b.json", "tools.json", ".git/c.json", "out/answers/d.jsonl", "README.md"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    found = case_files([str(tmp_path)], [tmp_path / "tools.json", tmp_path / "out" / "answers"])
+    found = expand_folders([str(tmp_path)], [tmp_path / "tools.json", tmp_path / "out" / "answers"])
     assert found == [str(tmp_path / "a.jsonl"), str(tmp_path / "deep" / "b.json")]
 
 

@@ -1,1 +1,1 @@
-"""Reading cases from test-case files, conversations and BFCL."""
+"""Readers for the three sources of cases: test cases, conversations and BFCL. `suite` picks among them."""

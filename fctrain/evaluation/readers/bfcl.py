@@ -1,4 +1,4 @@
-"""The files of the Berkeley Function Calling Leaderboard: questions, with their answers in `possible_answer/`."""
+"""Reads the Berkeley Function Calling Leaderboard's questions, and their answers in `possible_answer/`."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from fctrain.verify.rules import ExpectedCall, Rules
 
 ANSWERS = "possible_answer"
 
-_NOT_COVERED = re.compile("java|multi_turn|memory|web_search|^(exec|rest|sql)")
+_UNSUPPORTED_CATEGORIES = re.compile("java|multi_turn|memory|web_search|^(exec|rest|sql)")
 
 
 def is_bfcl(row: Mapping[str, Any]) -> bool:
@@ -27,19 +27,24 @@ def is_bfcl(row: Mapping[str, Any]) -> bool:
 
 
 def answers_beside(path: Path) -> dict[str, Any] | None:
-    if not (file := path.parent / ANSWERS / path.name).exists():
+    """Returns each question's ground truth by its id, or None if the file of questions has no file of answers."""
+    file = path.parent / ANSWERS / path.name
+    if not file.exists():
         return None
-    rows = list(read_source(str(file)))
-    if faulty := next((row for row in rows if not isinstance(row.value, dict) or "id" not in row.value), None):
-        fault = faulty.value if isinstance(faulty.value, RowError) else "an answer must be {id, ground_truth}"
-        raise FctrainError(f"{file}:{faulty.line or faulty.number}: {fault}.")
-    return {str(row.value["id"]): row.value.get("ground_truth") for row in rows}
+    answers = {}
+    for row in read_source(str(file)):
+        if not isinstance(row.value, dict) or "id" not in row.value:
+            message = row.value if isinstance(row.value, RowError) else "an answer must be {id, ground_truth}"
+            raise FctrainError(f"{file}:{row.line or row.number}: {message}.")
+        answers[str(row.value["id"])] = row.value.get("ground_truth")
+    return answers
 
 
 def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path) -> Case:
+    """Reads one question. Its category is its id without the number, and decides what is judged."""
     name = read_label(row.get("id"), "id")
     category = re.sub(r"_[\d-]+$", "", name)
-    if _NOT_COVERED.search(category):
+    if _UNSUPPORTED_CATEGORIES.search(category):
         raise FctrainError(f"{path} is BFCL's {category}. Only its single-turn Python categories can be scored.")
     match row.get("question"):
         case [list(messages)] | ([dict(), *_] as messages):
@@ -48,19 +53,23 @@ def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path
         case _:
             raise invalid("question", "must hold one list of messages")
 
-    wanted: tuple[ExpectedCall, ...] = ()
-    if "relevance" not in category:
+    calls: tuple[ExpectedCall, ...] = ()
+    if "relevance" not in category:  # "irrelevance" expects no call and "relevance" any call, so neither has answers
         if answers is None:
             raise FctrainError(f"The answers to {path} must be in {path.parent / ANSWERS / path.name}.")
-        if not isinstance(truth := answers.get(name), list) or not truth:
+        truth = answers.get(name)
+        if not isinstance(truth, list) or not truth:
             raise invalid(name, f"has no ground_truth in {ANSWERS}/{path.name}")
-        wanted = tuple(_wanted(entry, prompt) for entry in truth)
-    scope = Scope.TURN if wanted or "irrelevance" in category else Scope.ANY_CALL
-    expected = Assistant("", tuple(entry.call for entry in wanted))
-    return Case(name, structure_of(prompt), prompt, expected, category, Rules.BFCL, scope, wanted)
+        calls = tuple(_read_expected_call(entry, prompt) for entry in truth)
+    scope = Scope.TURN if calls or "irrelevance" in category else Scope.ANY_CALL
+    expected = Assistant("", tuple(entry.call for entry in calls))
+    return Case(
+        name, structure_of(prompt), prompt, expected, category, rules=Rules.BFCL, scope=scope, call_details=calls
+    )
 
 
-def _wanted(entry: Any, prompt: Conversation) -> ExpectedCall:
+def _read_expected_call(entry: Any, prompt: Conversation) -> ExpectedCall:
+    """Reads `{tool: {parameter: [allowed values]}}`, and builds one allowed call to show as the example."""
     if not isinstance(entry, dict) or len(entry) != 1 or not is_allowed_values(*entry.values()):
         raise invalid("ground_truth", "must list {tool: {parameter: [allowed values]}}")
     [(name, allowed)] = entry.items()

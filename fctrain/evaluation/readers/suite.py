@@ -1,7 +1,10 @@
-"""From the files and folders that a user names to cases. A case that no model could pass is a fault of its file."""
+"""Reads cases from files, folders and rows in memory, and tells the three kinds of source apart by their content.
+
+A case that no model could pass is reported as a problem in its file, rather than counted against the model.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -10,7 +13,7 @@ from typing import Any
 
 from fctrain.chat.conversation import Conversation
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
-from fctrain.data.sources import RawRow, read_source
+from fctrain.data.sources import RawRow, RowSource, read_source
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of, episodes_of
 from fctrain.evaluation.readers import bfcl, testcases
@@ -20,154 +23,193 @@ from fctrain.verify.rules import CallMatcher, Rules
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
 PROBLEMS_SHOWN = 10
+IN_MEMORY_CATEGORY = "cases"  # the default category of test cases that have no file to be named after
 
 _SPREADSHEETS = (".csv", ".tsv", ".xls", ".xlsx")
 
 
 @dataclass
 class Suite:
-    rules: Rules | None = None  # None leaves each kind of file its own
+    """The cases that have been read so far, and what was found in their sources that is not a usable case."""
+
+    rules: Rules | None = None  # None leaves each kind of source its own default
     cases: list[Case] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    skipped: Counter[str] = field(default_factory=Counter)  # what is in the files and is no case, by reason
+    skipped: Counter[str] = field(default_factory=Counter)  # the turns of conversations that are not cases, by reason
     has_test_cases: bool = False
-    _places: dict[str, str] = field(default_factory=dict)
+    _location_by_id: dict[str, str] = field(default_factory=dict)
 
     @contextmanager
-    def noting_faults(self, row: RawRow | Row[Conversation], name: Any = None) -> Iterator[None]:
+    def recording_problems(self, row: RawRow | Row[Conversation], case_id: Any = None) -> Iterator[None]:
+        """Records a RowError as a problem of `row`, so that reading goes on and every bad row is reported."""
         try:
             yield
         except RowError as error:
-            message = f"{name}: {error}" if isinstance(name, str) and name.isprintable() else str(error)
+            message = f"{case_id}: {error}" if isinstance(case_id, str) and case_id.isprintable() else str(error)
             self.problems.append(Problem(row.file, row.number, str(error.code), message, row.line))
 
     def add(self, case: Case, row: RawRow | Row[Conversation]) -> None:
-        if case.id in self._places:
-            raise RowError("repeated_id", f"its id is also that of {self._places[case.id]}")
+        if case.id in self._location_by_id:
+            raise RowError("repeated_id", f"its id is also that of {self._location_by_id[case.id]}")
         case = replace(case, rules=self.rules or case.rules, category=case.category or str(case.stage))
-        _check(case)
-        self._places[case.id] = f"{row.file}:{row.line or row.number}"
+        _check_passable(case)
+        self._location_by_id[case.id] = f"{row.file}:{row.line or row.number}"
         self.cases.append(case)
 
-    def refuse_problems(self) -> None:
-        if self.problems:
-            listed = "".join(f"\n  {problem}" for problem in self.problems[:PROBLEMS_SHOWN])
-            more = len(self.problems) - PROBLEMS_SHOWN
-            advice = f"\n  and {more} more" * (more > 0) + "\nFix them, or leave them out with --on-error drop."
-            raise FctrainError(f"{len(self.problems)} case(s) cannot be used:{listed}{advice}")
+    def raise_for_problems(self) -> None:
+        if not self.problems:
+            return
+        lines = [f"{len(self.problems)} case(s) cannot be used:"]
+        lines += [f"  {problem}" for problem in self.problems[:PROBLEMS_SHOWN]]
+        if len(self.problems) > PROBLEMS_SHOWN:
+            lines.append(f"  and {len(self.problems) - PROBLEMS_SHOWN} more")
+        lines.append("Fix them, or leave them out with --on-error drop.")
+        raise FctrainError("\n".join(lines))
 
 
-def _check(case: Case) -> None:
-    tools = case.prompt.tools
-    if fault := next(filter(None, map(schema_error, tools)), None):
-        raise RowError("invalid_schema", fault)
-    # BFCL's answers are taken as they are, faults and all, or the figure would not be the leaderboard's.
-    if not tools or not case.expected_calls or case.expected_calls[0].allowed_json:
-        return
-    if (verdict := CallMatcher(case.rules, tools, case.expected_calls).judge(case.expected)).failure:
-        raise RowError(verdict.failure, f"the expected call is itself wrong: {verdict.message}")
+def expand_folders(sources: Sequence[RowSource], ignored: Collection[Path] = ()) -> list[RowSource]:
+    """Replaces each folder among the sources by the files of cases in it, at any depth.
 
-
-def case_files(sources: Sequence[str], others: Collection[Path]) -> list[str]:
-    """The sources, with each folder's files in its place. `others` are the command's other files and folders."""
-    others = {path.expanduser().resolve() for path in others}
-    files: list[str] = []
+    `ignored` names the evaluation's other inputs and its outputs, which may lie in the same folder.
+    """
+    ignored = {path.expanduser().resolve() for path in ignored}
+    expanded: list[RowSource] = []
     for source in sources:
-        if not (folder := Path(source).expanduser()).is_dir():
-            files.append(source)
+        if not isinstance(source, str) or not Path(source).expanduser().is_dir():
+            expanded.append(source)
             continue
-        found = [
-            str(path)
-            for path in sorted(folder.rglob("*"))
-            if path.suffix.lower() in SUFFIXES
-            and path.is_file()
-            and not any(part[0] == "." or part in (bfcl.ANSWERS, "__MACOSX") for part in path.relative_to(folder).parts)
-            and not others & {path.resolve(), *path.resolve().parents} - {folder.resolve(), *folder.resolve().parents}
-        ]
-        if not found:
+        folder = Path(source).expanduser()
+        files = [str(path) for path in sorted(folder.rglob("*")) if _may_hold_cases(path, folder, ignored)]
+        if not files:
             raise FctrainError(f"{source} holds no file of cases; they end in {', '.join(SUFFIXES)}.")
-        files += found
-    return list(dict.fromkeys(files))
+        expanded += files
+    return list({str(source): source for source in expanded}.values())  # a file that is named twice is read once
 
 
-def read_suite(files: Sequence[str], reading: ReadOptions, rules: Rules | None, *, episodes: bool) -> Suite:
+def read_suite(sources: Sequence[RowSource], reading: ReadOptions, rules: Rules | None, *, episodes: bool) -> Suite:
+    """Reads every source. With `episodes`, a conversation gives a case for each request instead of for each turn."""
     suite = Suite(rules)
-    for file in files:
-        path = Path(file).expanduser()
-        if path.suffix.lower() in _SPREADSHEETS:
-            raise FctrainError(f"{file} is a spreadsheet. Save the cases as JSON, JSON Lines or YAML.")
-        is_yaml = path.suffix.lower() in (".yaml", ".yml")
-        rows = _yaml_rows(file, path) if is_yaml else read_source(file, reading.split)
-        opening = _through_first_object(rows)
-        first = opening[-1].value if opening and isinstance(opening[-1].value, dict) else {}
+    for source in sources:
+        path = Path(source).expanduser() if isinstance(source, str) else None
+        suffix = path.suffix.lower() if path else ""
+        if suffix in _SPREADSHEETS:
+            raise FctrainError(f"{source} is a spreadsheet. Save the cases as JSON, JSON Lines or YAML.")
+        is_yaml = suffix in (".yaml", ".yml")
+        rows = _yaml_rows(str(source)) if is_yaml else read_source(source, reading.split, reading.tools)
+        first, rows = _peek_first_object(rows)
         if bfcl.is_bfcl(first):
-            answers = bfcl.answers_beside(path)
-            for row in chain(opening, rows):
-                with suite.noting_faults(row):
-                    suite.add(bfcl.read_bfcl(_object_of(row), answers, path), row)
+            _add_bfcl(suite, rows, path)
         elif is_yaml or testcases.is_test_case(first) or _list_key(first):
-            _add_test_cases(suite, chain(opening, rows), reading, path.stem)
+            _add_test_cases(suite, rows, reading, path.stem if path else IN_MEMORY_CATEGORY)
         else:
-            _add_conversations(suite, file, reading, episodes)
+            _add_conversations(suite, source, reading, episodes)
     return suite
 
 
-def _yaml_rows(file: str, path: Path) -> Iterator[RawRow]:
+def _check_passable(case: Case) -> None:
+    """Raises if one of the case's tools has an invalid schema, or if its own expected calls would fail."""
+    tools = case.prompt.tools
+    for tool in tools:
+        if message := schema_error(tool):
+            raise RowError("invalid_schema", message)
+    # BFCL's answers are taken as they are, mistakes included, or the score would not be the leaderboard's.
+    if not tools or not case.expected_calls or case.expected_calls[0].allowed_json:
+        return
+    verdict = CallMatcher(case.rules, tools, case.expected_calls).judge(case.expected)
+    if verdict.failure:
+        raise RowError(verdict.failure, f"the expected call is itself wrong: {verdict.message}")
+
+
+def _may_hold_cases(path: Path, folder: Path, ignored: set[Path]) -> bool:
+    if path.suffix.lower() not in SUFFIXES or not path.is_file():
+        return False
+    if any(part.startswith(".") or part in (bfcl.ANSWERS, "__MACOSX") for part in path.relative_to(folder).parts):
+        return False
+    # An ignored folder hides its files, unless it is or contains the folder that the user asked for.
+    path_and_parents = {path.resolve(), *path.resolve().parents} - {folder.resolve(), *folder.resolve().parents}
+    return not ignored & path_and_parents
+
+
+def _yaml_rows(file: str) -> Iterator[RawRow]:
+    path = Path(file).expanduser()
     if not path.exists():
         raise FctrainError(f"{file}: there is no such file.")
-    if not (value := read_yaml(path)):
+    value = read_yaml(path)
+    if not value:
         raise FctrainError(f"{file} has no cases.")
-    return (RawRow(file, n, None, row) for n, row in enumerate(value if isinstance(value, list) else [value], 1))
+    rows = value if isinstance(value, list) else [value]
+    return (RawRow(file, number, None, row) for number, row in enumerate(rows, 1))
 
 
-def _through_first_object(rows: Iterator[RawRow]) -> list[RawRow]:
-    opening = []
+def _peek_first_object(rows: Iterator[RawRow]) -> tuple[dict[str, Any], Iterator[RawRow]]:
+    """Returns the first row that is a JSON object, or {} if none is, and an iterator that still yields every row."""
+    seen = []
     for row in rows:
-        opening.append(row)
+        seen.append(row)
         if isinstance(row.value, dict):
-            break
-    return opening
+            return row.value, chain(seen, rows)
+    return {}, iter(seen)
 
 
 def _object_of(row: RawRow) -> dict[str, Any]:
+    if isinstance(row.value, RowError):
+        raise row.value
     if not isinstance(row.value, dict):
-        raise row.value if isinstance(row.value, RowError) else RowError("unknown_layout", "a case must be an object")
+        raise RowError("unknown_layout", "a case must be an object")
     return row.value
 
 
 def _list_key(value: Any) -> str | None:
-    return next((key for key in testcases.LISTS if isinstance(value, dict) and isinstance(value.get(key), list)), None)
+    """Returns the key under which an object holds a list of test cases, if it holds one."""
+    if not isinstance(value, dict):
+        return None
+    return next((key for key in testcases.LIST_KEYS if isinstance(value.get(key), list)), None)
 
 
-def _add_test_cases(suite: Suite, rows: Iterator[RawRow], reading: ReadOptions, category: str) -> None:
+def _add_bfcl(suite: Suite, rows: Iterable[RawRow], path: Path | None) -> None:
+    if path is None:
+        raise FctrainError(f"Give BFCL questions as a file, because their answers are read from {bfcl.ANSWERS}/.")
+    answers = bfcl.answers_beside(path)
+    for row in rows:
+        with suite.recording_problems(row):
+            suite.add(bfcl.read_bfcl(_object_of(row), answers, path), row)
+
+
+def _add_test_cases(suite: Suite, rows: Iterable[RawRow], reading: ReadOptions, category: str) -> None:
+    """Adds rows that are each either one test case, or an object with a list of them and the keys that they share."""
     if reading.fields or reading.where:
         raise FctrainError("--field and --where are for conversation files. --only picks test cases.")
     suite.has_test_cases = True
-    for outer in rows:
-        shared, inner, tools = {}, [outer], reading.tools
-        if key := _list_key(outer.value):
-            shared = {name: outer.value[name] for name in testcases.SHARED if name in outer.value}
-            inner = [RawRow(outer.file, number, None, value) for number, value in enumerate(outer.value[key], 1)]
+    for row in rows:
+        shared, entries = {}, [row]
+        if key := _list_key(row.value):
+            shared = {name: row.value[name] for name in testcases.SHARED_KEYS if name in row.value}
+            entries = [RawRow(row.file, number, None, value) for number, value in enumerate(row.value[key], 1)]
         try:
-            tools = testcases.offered_tools(shared.pop("tools", None), tools)
+            tools = testcases.offered_tools(shared.pop("tools", None), reading.tools)
         except RowError as error:
-            raise FctrainError(f"{outer.file}: {error}.") from error
-        for row in inner:
-            with suite.noting_faults(row, isinstance(row.value, dict) and row.value.get("test_id")):
-                suite.add(testcases.read_test_case(shared | _object_of(row), tools, category), row)
+            raise FctrainError(f"{row.file}: {error}.") from error
+        for entry in entries:
+            case_id = entry.value.get("test_id") if isinstance(entry.value, dict) else None
+            with suite.recording_problems(entry, case_id):
+                suite.add(testcases.read_test_case(shared | _object_of(entry), tools, category), entry)
 
 
-def _add_conversations(suite: Suite, file: str, reading: ReadOptions, episodes: bool) -> None:
+def _add_conversations(suite: Suite, source: RowSource, reading: ReadOptions, episodes: bool) -> None:
+    """Adds the cases in a source of conversations. A preference pair is read as its chosen conversation."""
     rows: dict[str, Row[Conversation]] = {}
-    for found in read_rows(file, reading):
-        if isinstance(found, Problem):
-            advice = " A test case has test_id, input and expected_tool" * (found.code == "unknown_layout")
-            suite.problems.append(replace(found, message=f"{found.message}{'.' * bool(advice)}{advice}"))
+    for row in read_rows(source, reading):
+        if not isinstance(row, Problem):
+            conversation = row.item if isinstance(row.item, Conversation) else row.item.sides()[0]
+            rows[f"{row.file}:{row.number}"] = Row(row.file, row.number, conversation, line=row.line)
+        elif row.code == "unknown_layout":
+            hint = "A test case has test_id, input and expected_tool"
+            suite.problems.append(replace(row, message=f"{row.message}. {hint}"))
         else:
-            item = found.item if isinstance(found.item, Conversation) else found.item.sides()[0]
-            rows[f"{found.file}:{found.number}"] = Row(found.file, found.number, item, line=found.line)
-    cases, skipped = episodes_of(rows.values()) if episodes else cases_of(rows.values(), lambda _: True)
+            suite.problems.append(row)
+    cases, skipped = episodes_of(rows.values()) if episodes else cases_of(rows.values(), fits=lambda prompt: True)
     suite.skipped += skipped
     for case in cases:
-        with suite.noting_faults(row := rows[case.id.rpartition("#")[0]]):
-            suite.add(case, row)
+        origin = rows[case.id.rpartition("#")[0]]
+        with suite.recording_problems(origin):
+            suite.add(case, origin)

@@ -1,1 +1,1 @@
-"""An evaluation's results as a page, as JUnit XML and as text."""
+"""Presents an evaluation's results as an HTML page, as JUnit XML and as text."""

@@ -1,0 +1,192 @@
+"""Loads what an evaluation's options name: the cases, the tools, the models and the files of predictions."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.dialects.qwen import QWEN
+from fctrain.console import log
+from fctrain.data.rows import read_options
+from fctrain.data.sources import RowSource
+from fctrain.data.sources.tools import load_toolbox
+from fctrain.errors import FctrainError
+from fctrain.evaluation.cases import Case
+from fctrain.evaluation.evaluator import EvaluationSetup
+from fctrain.evaluation.intents import read_intents
+from fctrain.evaluation.models import ModelUnderTest, from_classifier, from_local_model, from_predictions, from_server
+from fctrain.evaluation.options import EvalOptions
+from fctrain.evaluation.outputs import OUTPUT_NAMES
+from fctrain.evaluation.queries import EpisodeSettings, GenerationSettings
+from fctrain.evaluation.readers.suite import expand_folders, read_suite
+from fctrain.files import open_text, read_json_or_yaml
+from fctrain.models.remote.tfserving import IntentClassifier
+from fctrain.models.settings import ModelSettings
+from fctrain.models.specs import CLASSIFIER, ModelSpec, service_of, specs_named
+from fctrain.runs.record import RECORD, read_record
+from fctrain.tools.toolbox import source_digest
+
+TEST_CASE_THRESHOLD = 0.95  # the default threshold where there are test cases; other cases have none
+
+
+def case_sources(options: EvalOptions) -> list[RowSource]:
+    """Returns the sources of cases, with each folder replaced by the files of cases in it."""
+    outputs = [options.out / name for name in OUTPUT_NAMES] if options.out else []
+    return expand_folders(options.cases, ignored=[*other_input_paths(options), *outputs])
+
+
+def other_input_paths(options: EvalOptions) -> list[Path]:
+    """Returns the tools, intents, labels and predictions that are given by name, and so may be files."""
+    tools = options.tools if isinstance(options.tools, list | tuple) else [options.tools]
+    given = [*tools, options.intents, options.labels, *options.predictions]
+    return [Path(name) for name in given if name and isinstance(name, str | os.PathLike)]
+
+
+def load_setup(options: EvalOptions) -> EvaluationSetup:
+    """Reads the tools, the cases and the intents. No model is touched, so a typo need not wait for a download."""
+    episodes = _episode_settings(options) if options.run_tools else None
+    reading = read_options(
+        tools=episodes.toolbox if episodes else options.tools,
+        split=options.split,
+        fields=options.fields,
+        where=options.where,
+        reasoning=options.reasoning,
+    )
+    suite = read_suite(case_sources(options), reading, options.rules, episodes=options.run_tools)
+    if options.on_error == "stop":
+        suite.raise_for_problems()
+
+    notes = []
+    for problem in suite.problems:
+        log.warning("Left out %s", problem)
+    if suite.problems:
+        notes.append(f"{len(suite.problems)} case(s) cannot be used, and are left out.")
+    if suite.skipped:
+        counts = ", ".join(f"{count} {reason}" for reason, count in suite.skipped.items())
+        notes.append(f"Turns that are not cases: {counts}.")
+    if not suite.cases:
+        raise FctrainError(" ".join(["There is no case to score.", *notes]))
+    if options.models and (limit := _held_out_max_new_tokens(options)):
+        notes.append(
+            f"These are a run's held-out cases, so replies are limited to {limit} tokens, as in that run. "
+            "--max-new-tokens changes that."
+        )
+
+    cases = _matching_cases(suite.cases, options.only)
+    threshold = options.threshold
+    if threshold is None and suite.has_test_cases:
+        threshold = TEST_CASE_THRESHOLD
+    return EvaluationSetup(
+        cases=cases,
+        generation=GenerationSettings(options.repeat, options.temperature, options.seed, episodes),
+        intents={} if options.intents is None else read_intents(options.intents, cases),
+        threshold=threshold,
+        notes=notes,
+    )
+
+
+def load_models(options: EvalOptions) -> list[ModelUnderTest]:
+    """Prepares the live models. A local model's files are fetched and checked, but its weights are not loaded yet."""
+    specs = specs_named(options.models, options.base_url, options.temperature)
+    if options.repeat > 1 and not options.temperature and not all(spec.kind for spec in specs):
+        log.warning("A local model gives the same greedy answer every time. --repeat needs a --temperature to vary it.")
+    settings = ModelSettings(
+        max_new_tokens=options.max_new_tokens or _held_out_max_new_tokens(options) or ModelSettings().max_new_tokens,
+        timeout=options.timeout,
+        retries=options.retries,
+        dialect=options.dialect,
+        max_length=options.max_length,
+        dtype=options.dtype,
+        device=options.device,
+        generation_tokens=options.generation_tokens,
+    )
+    models = []
+    for name, spec in zip(_distinct_names(specs), specs, strict=True):
+        if spec.kind == CLASSIFIER:
+            labels, service = _read_labels(options.labels), service_of(spec, settings)
+            classifier = IntentClassifier(service, labels, options.input_tensor, options.output_tensor)
+            models.append(from_classifier(name, classifier, batch_size=options.batch_size, threads=options.concurrency))
+        elif spec.kind:
+            models.append(from_server(name, spec, settings, threads=options.concurrency))
+        else:
+            models.append(from_local_model(name, spec, settings, batch_size=options.batch_size))
+    return models
+
+
+def load_predictions(options: EvalOptions) -> list[ModelUnderTest]:
+    dialect = DIALECTS[options.dialect or QWEN.name]
+    return [from_predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
+
+
+def _episode_settings(options: EvalOptions) -> EpisodeSettings:
+    if options.tools is None:
+        raise FctrainError("--run-tools needs --tools, a Python file or module of @tool functions.")
+    toolbox = load_toolbox(options.tools)
+    return EpisodeSettings(
+        toolbox=toolbox,
+        toolbox_version=source_digest(toolbox),
+        max_turns=options.max_turns,
+        tool_timeout=options.tool_timeout,
+        max_result_chars=options.max_result_chars,
+    )
+
+
+def _held_out_max_new_tokens(options: EvalOptions) -> int | None:
+    """Returns a run's `eval.max_new_tokens` if all the cases are in its held_out/ folder and no limit was given.
+
+    With another limit, a reply that the run cut off could pass here, and the two accuracies would differ.
+    """
+    sources = case_sources(options)
+    if options.max_new_tokens or not all(isinstance(source, str) for source in sources):
+        return None
+    folder, *other_folders = {Path(str(source)).expanduser().resolve().parent for source in sources}
+    if other_folders or folder.name != "held_out" or not (folder.parent / RECORD).exists():
+        return None
+    return read_record(folder.parent).config.eval.max_new_tokens
+
+
+def _matching_cases(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
+    """Keeps the cases whose id or category matches one of the shell patterns. Without patterns, it keeps them all."""
+
+    def matches(case: Case, pattern: str) -> bool:
+        return any(name == pattern or fnmatchcase(name, pattern) for name in (case.id, case.category))
+
+    for pattern in patterns:
+        if not any(matches(case, pattern) for case in cases):
+            raise FctrainError(f"--only {pattern} matches no id or category. The first case is {cases[0].id}.")
+    return [case for case in cases if not patterns or any(matches(case, pattern) for pattern in patterns)]
+
+
+def _distinct_names(specs: Sequence[ModelSpec]) -> list[str]:
+    """Names the models for the report. Those with the same name get their server's host, or else a number."""
+    names: list[str] = []
+    for spec in specs:
+        name = str(spec)
+        if spec.url and any(str(other) == name and other.url != spec.url for other in specs):
+            host = re.sub(r"^\w+://([^/]*@)?|[/?].*", "", spec.url)  # without the scheme, credentials, path and query
+            name = f"{name}@{host}"
+        earlier = sum(other == name or other.startswith(f"{name} (") for other in names)
+        names.append(f"{name} ({earlier + 1})" if earlier else name)
+    return names
+
+
+def _read_labels(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    """Reads a classifier's labels from a text with commas, a JSON or YAML list, or a file with one on each line."""
+    if not given:
+        return ()
+    if isinstance(given, tuple):
+        return given
+    path = Path(given).expanduser()
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises if a list of labels is too long for a file name)
+        if "," not in given:
+            raise FctrainError(f"--labels {given} is neither a file nor several labels with commas between them.")
+        return tuple(label.strip() for label in given.split(","))
+    if path.suffix.lower() not in (".json", ".yaml", ".yml"):
+        with open_text(path) as file:
+            return tuple(line.strip() for line in file if line.strip())
+    labels = read_json_or_yaml(path)
+    if not isinstance(labels, list):
+        raise FctrainError(f"{path} must be a list of labels, in the order of the classifier's scores.")
+    return tuple(map(str, labels))

@@ -1,0 +1,106 @@
+"""The checked arguments of one evaluation, whether they come from `fctrain.evaluate` or from `fctrain eval`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from fctrain.agent.guards import MIN_RESULT_CHARS
+from fctrain.chat.dialects import DIALECTS
+from fctrain.data.sources import sources_of
+from fctrain.errors import FctrainError
+from fctrain.evaluation.answers import Resume
+from fctrain.verify.rules import Rules
+
+SECONDS_IN_A_DAY = 86400
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_texts(value: Any) -> Any:
+    """Lets a caller give one string or path, or None, where a list of strings is stored."""
+    if value is None:
+        return []
+    if isinstance(value, str | os.PathLike):
+        return [os.fspath(value)]
+    return [_as_text(item) for item in value] if isinstance(value, Iterable) else value
+
+
+_Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+_UserPath = Annotated[Path, BeforeValidator(_as_text), AfterValidator(Path.expanduser)]
+
+
+class EvalOptions(BaseModel):
+    """The arguments of `fctrain.evaluate`, whose docstring describes them and whose signature holds the defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    cases: Annotated[list[Any], BeforeValidator(lambda cases: sources_of(cases, "cases"))]
+    models: _Texts
+    predictions: _Texts
+    tools: Any  # checked when they are loaded
+    rules: Rules | None
+    threshold: float | None = Field(ge=0, le=1)
+    out: _UserPath | None
+    resume: Resume
+
+    only: _Texts
+    on_error: Literal["stop", "drop"]
+    split: str
+    fields: Mapping[str, str] | None
+    where: Mapping[str, Any] | None
+    reasoning: Literal["drop", "text"]
+    intents: _UserPath | Mapping[Any, Any] | None
+    run_tools: bool
+    max_turns: PositiveInt
+    tool_timeout: float | None = Field(ge=0.001, le=SECONDS_IN_A_DAY)
+    max_result_chars: int | None = Field(ge=MIN_RESULT_CHARS)
+
+    repeat: PositiveInt
+    temperature: float = Field(ge=0, le=2)
+    seed: int
+    max_new_tokens: PositiveInt | None
+    batch_size: PositiveInt
+
+    base_url: _Texts
+    concurrency: PositiveInt
+    timeout: float = Field(ge=0.01, le=SECONDS_IN_A_DAY)
+    retries: int = Field(ge=0, le=100)
+    labels: Annotated[str | tuple[str, ...] | None, BeforeValidator(_as_text)]
+    input_tensor: str | None
+    output_tensor: str | None
+
+    dialect: str | None
+    max_length: PositiveInt | None
+    dtype: Literal["auto", "fastest", "float32", "bfloat16"] | None
+    device: Literal["auto", "cpu", "cuda"]
+    generation_tokens: PositiveInt
+
+    @field_validator("dialect")
+    @classmethod
+    def _check_dialect(cls, name: str | None) -> str | None:
+        if name is not None and name not in DIALECTS:
+            raise FctrainError(f"dialect must be one of {', '.join(DIALECTS)}, not {name!r}.")
+        return name
+
+
+def check_options(arguments: Mapping[str, Any]) -> EvalOptions:
+    """Validates the arguments, and raises a FctrainError that names the first wrong one."""
+    try:
+        return EvalOptions.model_validate(arguments)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FctrainError(f"{first['loc'][0]}: {first['msg']}.") from None  # pydantic's text may quote a password
