@@ -36,31 +36,30 @@ def run(options: Namespace) -> int:
         return 0
     configs = settings.sweep(options.overrides) if options.multirun else [settings.load_config(options.overrides)]
 
-    from fctrain.training.distributed import init_distributed
+    from fctrain.training.distributed import distributed_context
     from fctrain.training.pipeline import train
     from fctrain.training.stopping import Terminated, on_sigterm, stop_now
 
     quiet_libraries()
-    distributed = init_distributed(configs[0].runtime.device)
-    if not distributed.is_main:
-        log.setLevel(logging.ERROR)
-    log.info(
-        "Running on %s%s.",
-        distributed.device.type,
-        f", in {distributed.world_size} processes" * (distributed.world_size > 1),
-    )
-    try:
-        with on_sigterm(stop_now):
-            for config in configs:
-                metrics = train(config, distributed)
-                if distributed.is_main:
-                    _print_results(metrics, config.run_dir)
-    except Terminated as stop:
-        log.warning("Stopped by SIGTERM. %s The same command continues the run.", stop)
-        return 128 + signal.SIGTERM
-    if len(configs) > 1 and distributed.is_main:
-        print_comparison(compare([Path(config.run_dir).expanduser() for config in configs]))
-    distributed.close()
+    with distributed_context(configs[0].runtime.device) as distributed:
+        if not distributed.is_main:
+            log.setLevel(logging.ERROR)
+        log.info(
+            "Running on %s%s.",
+            distributed.device.type,
+            f", in {distributed.world_size} processes" * (distributed.world_size > 1),
+        )
+        try:
+            with on_sigterm(stop_now):
+                for config in configs:
+                    metrics = train(config, distributed)
+                    if distributed.is_main:
+                        _print_results(metrics, config.run_dir)
+        except Terminated as stop:
+            log.warning("Stopped by SIGTERM. %s The same command continues the run.", stop)
+            return 128 + signal.SIGTERM
+        if len(configs) > 1 and distributed.is_main:
+            print_comparison(compare([Path(config.run_dir).expanduser() for config in configs]))
     return 0
 
 

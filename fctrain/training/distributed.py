@@ -1,15 +1,23 @@
-"""This process's place among those that accelerate or torchrun started. They all see the same run folder."""
+"""Training in several processes, as `accelerate launch` or `torchrun` starts them, or in one.
 
+All processes run the same code and must see the same run folder. `distributed_context` sets a process up for training,
+and afterwards restores the global state that training changes, so that a program can train more than once.
+"""
+
+import atexit
 import os
+import random
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
 
+import numpy as np
 import torch
-import torch.distributed as distributed
-from accelerate import PartialState
+import torch.distributed as dist
+from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.utils import parse_flag_from_env
 
 from fctrain.config.settings import RuntimeConfig
@@ -18,9 +26,25 @@ from fctrain.errors import FctrainError
 
 T = TypeVar("T")
 
+# One process may wait long for another, which is downloading a model or generating long replies.
+TIMEOUT = timedelta(hours=3)
+
+# These are hidden from Trainer. Its FSDP would shard the adapter too and save it in another format, so fctrain shards
+# the frozen layers itself. The precision comes from `model.dtype` alone.
+_HIDDEN_VARIABLES = ("ACCELERATE_USE_FSDP", "ACCELERATE_MIXED_PRECISION")
+_ALLOCATOR_VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
+_VARIABLES_THAT_ACCELERATE_SETS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT")
+
+_training_lock = threading.Lock()
+
 
 @dataclass(frozen=True)
 class DistributedContext:
+    """This process's device and rank, with the collective operations that training needs.
+
+    Every process must call `gather`, `on_main` and `sum_gradients` at the same point, or the others wait for it.
+    """
+
     device: torch.device
     rank: int = 0
     world_size: int = 1
@@ -31,36 +55,138 @@ class DistributedContext:
         return self.rank == 0
 
     def shards_base_model(self, runtime: RuntimeConfig) -> bool:
+        """Returns whether the base model's frozen layers are split over the processes in training."""
         return self.world_size > 1 and (runtime.shard_base or self.launched_with_fsdp)
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, by rank."""
+        """Returns the value that each process passed, in order of rank. `gather(None)` serves as a barrier."""
         values = [value] * self.world_size
         if self.world_size > 1:
-            with _together():
-                distributed.all_gather_object(values, value)
+            with _explain_lost_contact():
+                dist.all_gather_object(values, value)
         return values
 
     def on_main(self, action: Callable[[], T]) -> T:
-        """The main process acts, and the others wait for its result. So all take the same way through a run."""
-        return self.gather(action() if self.is_main else None)[0]  # type: ignore[return-value]
+        """Runs `action` in the main process only, and returns its result in every process.
+
+        Decisions that depend on the run folder are made this way, so that all processes take the same branch.
+        """
+        result = action() if self.is_main else None
+        return self.gather(result)[0]  # type: ignore[return-value]
 
     def sum_gradients(self, parameters: torch.nn.ParameterList) -> None:
+        """Replaces each gradient with its sum over all processes. A process that had no rows contributes zeros."""
         if self.world_size == 1:
             return
-        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
-        with _together():
-            distributed.all_reduce(flat)
-        for parameter, gradient in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
-            parameter.grad = gradient.view_as(parameter)
-
-    def close(self) -> None:
-        if self.world_size > 1:
-            distributed.destroy_process_group()
+        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in parameters]
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        with _explain_lost_contact():
+            dist.all_reduce(flat)
+        sizes = [weight.numel() for weight in parameters]
+        for weight, gradient in zip(parameters, flat.split(sizes), strict=True):
+            weight.grad = gradient.view_as(weight)
 
 
 @contextmanager
-def _together() -> Iterator[None]:
+def distributed_context(device: str) -> Iterator[DistributedContext]:
+    """Sets this process up to train on `device` (`auto`, `cpu` or `cuda`), for the length of a `with` block.
+
+    After the block, the caller's environment variables, accelerate state and random generators are as they were. All of
+    these are global, so only one block may be open in a process at a time.
+
+    A process group that the caller made is used and left alone. One that is made here lasts until the process exits,
+    because torch cannot reliably start a second one after the first is destroyed.
+    """
+    if device == "cuda" and not torch.cuda.is_available():
+        raise FctrainError("This run needs a CUDA GPU, and torch finds none. recipe=quickstart runs on a CPU.")
+    if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
+        raise FctrainError("fctrain does not use DeepSpeed. Launch it with DDP, or with FSDP2 to shard the model.")
+    launched_with_fsdp = parse_flag_from_env("ACCELERATE_USE_FSDP")
+    use_cpu = device == "cpu" or not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
+    had_process_group = dist.is_initialized()
+
+    with _one_run_at_a_time(), _training_environment(), _fresh_accelerate_state():
+        state = PartialState(cpu=use_cpu, timeout=TIMEOUT)
+        if not use_cpu and state.num_processes == 1 and (gpu_count := torch.cuda.device_count()) > 1:
+            log.info("Using one GPU of %d. `accelerate launch -m fctrain train` uses them all.", gpu_count)
+        own_device = torch.device("cpu") if use_cpu else torch.device("cuda", state.local_process_index)
+        with _restore_random_state(own_device):
+            yield DistributedContext(own_device, state.process_index, state.num_processes, launched_with_fsdp)
+
+    # An error skips this, because destroying a group can hang while other processes are still waiting in it.
+    if dist.is_initialized() and not had_process_group:
+        atexit.register(_destroy_process_group)
+
+
+@contextmanager
+def _one_run_at_a_time() -> Iterator[None]:
+    if not _training_lock.acquire(blocking=False):
+        raise FctrainError("This process is already training. Wait for that run to end, or use another process.")
+    try:
+        yield
+    finally:
+        _training_lock.release()
+
+
+@contextmanager
+def _training_environment() -> Iterator[None]:
+    """Changes the environment variables that training depends on, and restores them afterwards."""
+    names = (*_HIDDEN_VARIABLES, _ALLOCATOR_VARIABLE, *_VARIABLES_THAT_ACCELERATE_SETS)
+    saved = {name: os.environ.get(name) for name in names}
+    for name in _HIDDEN_VARIABLES:
+        os.environ.pop(name, None)
+    # Forward passes differ in length, which would fragment GPU memory that is allocated in blocks of fixed size.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault(_ALLOCATOR_VARIABLE, "expandable_segments:True")
+    try:
+        yield
+    finally:
+        for name, value in saved.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _fresh_accelerate_state() -> Iterator[None]:
+    """Empties accelerate's three singletons, and puts their contents back afterwards.
+
+    Every Accelerator in a process shares them, and creating TrainingArguments resets them. Without this, a caller's own
+    Accelerator or Trainer would be left with fctrain's device and precision.
+    """
+    singletons = [state._shared_state for state in (PartialState, AcceleratorState, GradientState)]
+    saved = [dict(singleton) for singleton in singletons]
+    for singleton in singletons:
+        singleton.clear()
+    try:
+        yield
+    finally:
+        for singleton, contents in zip(singletons, saved, strict=True):
+            singleton.clear()
+            singleton.update(contents)
+
+
+@contextmanager
+def _restore_random_state(device: torch.device) -> Iterator[None]:
+    """Restores the global random generators of Python, NumPy and torch afterwards, because Trainer seeds them all."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _destroy_process_group() -> None:
+    if dist.is_initialized():  # The caller may have destroyed it already.
+        dist.destroy_process_group()
+
+
+@contextmanager
+def _explain_lost_contact() -> Iterator[None]:
+    """Turns the error of a collective operation, which usually means that another process died, into a FctrainError."""
     try:
         yield
     except torch.OutOfMemoryError:
@@ -70,23 +196,3 @@ def _together() -> Iterator[None]:
         raise FctrainError(
             f"Lost contact with another process ({cause}). The same command continues the run."
         ) from error
-
-
-def init_distributed(device: str) -> DistributedContext:
-    if device == "cuda" and not torch.cuda.is_available():
-        raise FctrainError("This run needs a CUDA GPU, and torch finds none. recipe=quickstart runs on a CPU.")
-    if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
-        raise FctrainError("fctrain does not use DeepSpeed. Launch it with DDP, or with FSDP2 to shard the model.")
-    # fctrain shards the frozen layers itself. Trainer would shard the adapter too, and store it in another format.
-    fsdp = parse_flag_from_env("ACCELERATE_USE_FSDP")
-    os.environ.pop("ACCELERATE_USE_FSDP", None)
-    # Sequences differ in length from pass to pass, which would leave gaps between fixed blocks of GPU memory.
-    if "PYTORCH_ALLOC_CONF" not in os.environ:
-        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
-    cpu = device == "cpu" or not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
-    # One process may wait long for another, which is downloading a model or generating long replies.
-    state = PartialState(cpu=cpu, timeout=timedelta(hours=3))
-    if not cpu and state.num_processes == 1 and torch.cuda.device_count() > 1:
-        log.info("Using one GPU of %d. `accelerate launch -m fctrain train` uses them all.", torch.cuda.device_count())
-    own = torch.device("cpu") if cpu else torch.device("cuda", state.local_process_index)
-    return DistributedContext(own, state.process_index, state.num_processes, fsdp)

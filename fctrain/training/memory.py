@@ -1,6 +1,6 @@
-"""A device's memory: an estimate from the model's dimensions, and what to lower when it runs out.
+"""Estimating how much device memory a run needs, and advising what to lower when the memory runs out.
 
-The estimate counts the tensors that the tree path allocates. docs/speed.md sets it beside measured peaks.
+The estimate adds up the tensors that the prefix-tree code allocates. docs/speed.md compares it with measured peaks.
 """
 
 from dataclasses import dataclass
@@ -8,96 +8,125 @@ from dataclasses import dataclass
 from peft import PeftModel
 
 from fctrain.config.settings import RuntimeConfig
-from fctrain.tree.head import LOGITS_AT_ONCE
-from fctrain.tree.layers import TOKENS_AT_ONCE
+from fctrain.tree.head import LOGITS_PER_CHUNK
+from fctrain.tree.layers import MLP_CHUNK_TOKENS
 
 GIB = 2**30
-NF4_BYTES = 0.5 + 1 / 64 + 4 / (64 * 256)  # a weight, its block's scale, and the scale of 256 such scales
+FLOAT32_BYTES = 4
+# NF4 stores 4 bits for each weight, one byte for each block of 64 weights, and one float32 for each 256 blocks.
+NF4_BYTES = 0.5 + 1 / 64 + 4 / (64 * 256)
+# The optimizer's state, in bytes for each trained parameter.
 OPTIMIZER_BYTES = {"adamw_torch_fused": 8, "adamw_torch": 8, "adamw_8bit": 2, "sgd": 0}
-# Of a device's memory, what tensors can count on. The rest goes to the CUDA context and to gaps between allocations.
-USABLE_SHARE, CONTEXT_BYTES = 0.85, GIB
+CUDA_CONTEXT_BYTES = GIB
+USABLE_SHARE = 0.85  # The rest of a GPU's memory is lost to gaps between allocations.
+
+SMALLER_MODEL_ADVICE = "In a new run_dir, try model.quantization=nf4, or a lower model.max_length."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MemoryEstimator:
-    """Sizes in elements, unless they are called bytes."""
+    """Estimates the peak memory of training and of generation from a model's dimensions."""
 
-    layers: int
-    hidden: int
-    inner: int  # the MLP's width
-    queries: int
-    keys: int
-    vocabulary: int
-    layer_weights: int
-    other_weights: int
-    adapter: int
-    element_bytes: int
+    num_layers: int
+    hidden_size: int
+    intermediate_size: int
+    query_size: int  # The number of query heads times the head size.
+    key_size: int  # The number of key heads times the head size.
+    vocab_size: int
+    layer_parameters: int  # The frozen parameters in the decoder layers.
+    other_parameters: int  # The frozen parameters outside them, mostly the embeddings and the output head.
+    adapter_parameters: int
+    element_bytes: int  # The size of one number in the model's dtype.
     quantized: bool
-    device: str
+    device: str  # Either "cpu" or "cuda".
 
     @staticmethod
     def from_model(model: PeftModel, element_bytes: int, quantized: bool, device: str) -> "MemoryEstimator":
-        """`model` need have no weights."""
-        config, layers = model.config, model.get_decoder().layers
-        in_layers = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
-        adapter, total = model.get_nb_trainable_parameters()
-        attention = layers[0].self_attn
-        widths = (
-            config.hidden_size,
-            config.intermediate_size,
-            attention.q_proj.out_features,
-            attention.k_proj.out_features,
+        """Reads the dimensions of a model with its adapter. The model may be on the meta device, without weights."""
+        layers = model.get_decoder().layers
+        layer_parameters = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
+        adapter_parameters, all_parameters = model.get_nb_trainable_parameters()
+        return MemoryEstimator(
+            num_layers=len(layers),
+            hidden_size=model.config.hidden_size,
+            intermediate_size=model.config.intermediate_size,
+            query_size=layers[0].self_attn.q_proj.out_features,
+            key_size=layers[0].self_attn.k_proj.out_features,
+            vocab_size=model.config.vocab_size,
+            layer_parameters=layer_parameters,
+            other_parameters=all_parameters - adapter_parameters - layer_parameters,
+            adapter_parameters=adapter_parameters,
+            element_bytes=element_bytes,
+            quantized=quantized,
+            device=device,
         )
-        weights = in_layers, total - adapter - in_layers, adapter
-        return MemoryEstimator(len(layers), *widths, config.vocab_size, *weights, element_bytes, quantized, device)
 
     def weight_bytes(self, shards: int = 1) -> float:
-        in_layers = self.layer_weights * (NF4_BYTES if self.quantized else self.element_bytes) / shards
-        gathered = 2 * self.layer_weights / self.layers if shards > 1 else 0  # one layer in use, and the next
-        unpacked = self.hidden * self.inner if self.quantized else 0
-        return in_layers + (self.other_weights + gathered + unpacked) * self.element_bytes + 4 * self.adapter
+        """Returns the memory of the weights in one process, when the layers are sharded over `shards` processes."""
+        layer_bytes = self.layer_parameters * (NF4_BYTES if self.quantized else self.element_bytes) / shards
+        # FSDP holds two whole layers at a time: the one that is running, and the next.
+        gathered = 2 * self.layer_parameters / self.num_layers if shards > 1 else 0
+        dequantized = self.hidden_size * self.intermediate_size if self.quantized else 0
+        other_bytes = (self.other_parameters + gathered + dequantized) * self.element_bytes
+        return layer_bytes + other_bytes + FLOAT32_BYTES * self.adapter_parameters
 
-    def kept_in_layer(self) -> int:
-        """For each token: the norms' inputs and outputs, attention's inputs and output, and the MLP's three."""
-        kept = 4 * self.hidden + 2 * self.queries + 2 * self.keys + 3 * self.inner
-        # Without fused kernels, the activated gate and a step of each norm are kept too.
-        return kept if self.device == "cuda" else kept + self.inner + 2 * self.hidden
+    def activations_per_layer(self) -> int:
+        """Returns how many numbers one decoder layer saves for the backward pass, for each token."""
+        norms = 4 * self.hidden_size  # The input and the output of each of the two norms.
+        attention = 2 * self.query_size + 2 * self.key_size  # The queries, the output, the keys and the values.
+        mlp = 3 * self.intermediate_size  # The gate, the up projection and their product.
+        if self.device == "cuda":
+            return norms + attention + mlp
+        # Without fused kernels, the activated gate and an intermediate result of each norm are saved too.
+        return norms + attention + mlp + self.intermediate_size + 2 * self.hidden_size
 
     def training_bytes(self, tokens: int, optimizer: str, *, checkpointing: bool, shards: int = 1) -> float:
-        """For one pass in which every token is trained."""
-        kept = self.kept_in_layer()
-        held = self.layers * (self.hidden if checkpointing else kept)
-        in_backward = kept * checkpointing + 2 * self.inner + 3 * self.hidden
-        logits = min(LOGITS_AT_ONCE[self.device], tokens * self.vocabulary) * 3 * self.element_bytes
-        passing = max(tokens * in_backward * self.element_bytes, logits + tokens * 5 * self.hidden * self.element_bytes)
-        states = self.adapter * (4 + OPTIMIZER_BYTES[optimizer] + self.element_bytes * (not checkpointing))
-        return self.weight_bytes(shards) + states + tokens * held * self.element_bytes + passing
+        """Returns the peak memory of a forward and backward pass over `tokens` tokens, all of which are trained."""
+        # These three count numbers for each token.
+        in_layer_backward = 2 * self.intermediate_size + 3 * self.hidden_size
+        in_head = 5 * self.hidden_size
+        if checkpointing:  # Only each layer's input is saved, and one layer at a time is computed again.
+            saved = self.num_layers * self.hidden_size
+            in_layer_backward += self.activations_per_layer()
+        else:
+            saved = self.num_layers * self.activations_per_layer()
+        logits = 3 * min(LOGITS_PER_CHUNK[self.device], tokens * self.vocab_size)
+        temporary = max(tokens * in_layer_backward, logits + tokens * in_head)
+
+        bytes_per_adapter_parameter = FLOAT32_BYTES + OPTIMIZER_BYTES[optimizer]  # Its gradient and optimizer state.
+        if not checkpointing:
+            bytes_per_adapter_parameter += self.element_bytes  # A copy in the model's dtype is saved too.
+        adapter_bytes = self.adapter_parameters * bytes_per_adapter_parameter
+        return self.weight_bytes(shards) + adapter_bytes + (tokens * saved + temporary) * self.element_bytes
 
     def generation_bytes(self, tokens: int) -> float:
-        """For a cache that is full of prompts with nothing in common."""
-        per_token = 2 * self.layers * self.keys + 3 * self.hidden + 4 * self.queries
-        return (
-            self.weight_bytes()
-            + (tokens * per_token + min(tokens, TOKENS_AT_ONCE) * 4 * self.inner) * self.element_bytes
-        )
+        """Returns the peak memory of generation, when the KV cache holds `tokens` tokens that share no prefix."""
+        kv_cache = tokens * 2 * self.num_layers * self.key_size
+        attention = tokens * (3 * self.hidden_size + 4 * self.query_size)
+        mlp = min(tokens, MLP_CHUNK_TOKENS) * 4 * self.intermediate_size
+        return self.weight_bytes() + (kv_cache + attention + mlp) * self.element_bytes
 
 
 def usable_bytes(device_bytes: float) -> float:
-    return USABLE_SHARE * (device_bytes - CONTEXT_BYTES)
-
-
-SMALLER_MODEL = "In a new run_dir, try model.quantization=nf4, or a lower model.max_length."
+    """Returns how much of a GPU's total memory its tensors can count on."""
+    return USABLE_SHARE * (device_bytes - CUDA_CONTEXT_BYTES)
 
 
 def training_advice(runtime: RuntimeConfig, longest_row: int) -> str:
-    """A row always goes through whole, so a budget below the longest saves nothing."""
-    changes = [] if runtime.activation_checkpointing else ["runtime.activation_checkpointing=true"]
+    """Says which settings to change after training ran out of memory.
+
+    A row is never split between passes, so a token budget below the length of the longest row would save nothing.
+    """
+    changes = []
+    if not runtime.activation_checkpointing:
+        changes.append("runtime.activation_checkpointing=true")
     if runtime.tokens_per_pass > longest_row:
         changes.append(f"runtime.tokens_per_pass={max(runtime.tokens_per_pass // 2, longest_row)}")
     if not changes:
-        return f"The longest row has {longest_row} tokens, and a pass cannot be smaller. {SMALLER_MODEL}"
+        return f"The longest row has {longest_row} tokens, and a pass cannot be smaller. {SMALLER_MODEL_ADVICE}"
     return f"Run again with {' or '.join(changes)}, and the run continues."
 
 
 def generation_advice(runtime: RuntimeConfig) -> str:
+    """Says which setting to lower after generation ran out of memory."""
     return f"Run again with runtime.generation_tokens={max(1, runtime.generation_tokens // 2)}, and the run continues."

@@ -1,7 +1,7 @@
-"""FSDP2, for the frozen layers alone.
+"""Sharding the base model's frozen layers over the processes, with FSDP2.
 
-They are nearly all of the model. The adapter and its optimizer stay whole on every process, so gradients are summed
-and checkpoints written as without sharding, and a run can go on with or without it.
+The frozen layers are nearly all of the model. The adapter and its optimizer stay whole in every process. Gradients are
+therefore summed and checkpoints written just as without sharding, and a run can be resumed with or without it.
 """
 
 from peft import PeftModel
@@ -12,8 +12,11 @@ from fctrain.training.distributed import DistributedContext
 
 
 def shard_frozen_layers(model: PeftModel, distributed: DistributedContext) -> None:
-    decoder, mesh = model.get_decoder(), init_device_mesh(distributed.device.type, (distributed.world_size,))
+    """Leaves each process with its share of the decoder layers' frozen weights. A layer is gathered while it runs."""
+    decoder = model.get_decoder()
+    mesh = init_device_mesh(distributed.device.type, (distributed.world_size,))
     frozen = {parameter for parameter in decoder.layers.parameters() if not parameter.requires_grad}
-    whole = set(model.parameters()) - frozen
-    for module in (*decoder.layers, decoder):  # the decoder holds no shards, but prefetches its layers'
-        fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=whole)
+    unsharded = set(model.parameters()) - frozen
+    # The decoder itself holds no shards. It is wrapped so that FSDP can prefetch the next layer's.
+    for module in (*decoder.layers, decoder):
+        fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=unsharded)

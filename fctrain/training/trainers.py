@@ -1,8 +1,12 @@
-"""TRL's SFT and DPO trainers, fed one whole optimizer step at a time. All use of their private API is in this file.
+"""TRL's SFT and DPO trainers, changed to take one whole optimizer step at a time.
 
-A step is cut into forward passes under a token budget, and each pass's loss is weighted by its share of the whole
-step. So the gradients only need adding up, over passes and over processes, however unevenly the rows fall. The losses
-and metrics are TRL's own: it is handed a stand-in for the model, which returns what the packing has computed.
+A step is split into forward passes that fit a token budget, and each pass's loss is weighted by its share of the whole
+step. The gradients then only need to be summed, over passes and over processes, however unevenly the rows are spread.
+The losses and metrics are TRL's own: it is given a stand-in for the model, which returns the scores that the packing
+has already computed.
+
+This overrides private methods of TRL and transformers. Each is marked with `@override`, and tests/test_private_api.py
+checks it against the installed libraries.
 """
 
 import math
@@ -22,6 +26,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import PreTrainedTokenizerBase, PrinterCallback, Trainer
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+from typing_extensions import override
 
 from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import DpoConfig, RuntimeConfig, TrainingConfig
@@ -32,16 +37,16 @@ from fctrain.runs.disk import if_unwritten
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.sharding import shard_frozen_layers
 from fctrain.training.stopping import Terminated
-from fctrain.tree.packing import Packing, SequenceGroup, TokenScores, padded
+from fctrain.tree.packing import Packing, SequenceGroup, TokenScores, padded_batch
 
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """What a trainer needs besides its model, its rows and its settings."""
+    """What a trainer needs to run one stage, besides the model, the rows and the stage's hyperparameters."""
 
-    name: str
+    name: str  # The stage's name, for messages.
     checkpoints: Path
-    steps: list[list[int]]  # the rows of each optimizer step
+    steps: list[list[int]]  # For each optimizer step, the indices of its rows.
     tokenizer: PreTrainedTokenizerBase
     packing: Packing
     distributed: DistributedContext
@@ -51,86 +56,104 @@ class TrainingJob:
 
 @dataclass(frozen=True, slots=True)
 class EncodedPair:
+    """A tokenized preference pair. Each side holds the prompt and one completion."""
+
     chosen: Encoded
     rejected: Encoded
-    rated: bool = False
+    rated: bool = False  # Whether a person chose between two of the model's own replies.
 
 
-class _WholeSteps(Trainer):
-    """Goes between a TRL trainer and its caller. A subclass gives the loss of one pass."""
+class _WholeStepTrainer(Trainer):
+    """The part that the SFT and DPO trainers share: it splits a step into passes, and sums their gradients.
+
+    A subclass inherits from this class first and from a TRL trainer second, and implements `pass_loss`.
+    """
 
     def __init__(self, model: PeftModel, rows: Sequence[SequenceGroup], job: TrainingJob, args: Any) -> None:
-        self.rows, self.job = rows, job
-        self.terminated = Event()  # set it on any process, and all save and stop after their step
-        self.stopping = False
-        # TRL rounds a quantised model's adapter to 16 bits, in which a DPO round's small updates would vanish.
-        adapter = [parameter.data for parameter in model.parameters() if parameter.requires_grad]
-        args._n_gpu = min(args.n_gpu, 1)  # or one process that sees several GPUs would use nn.DataParallel
-        index = Dataset.from_dict({"row": range(len(rows))})
-        super().__init__(model=model, args=args, train_dataset=index, processing_class=job.tokenizer)
+        self.rows = rows
+        self.job = job
+        self.terminated = Event()  # Set this in any process, and all of them save and stop after the current step.
+        self.stopping = False  # Whether `terminated` was set in some process during the last step.
+
+        # TRL rounds a quantized model's adapter to 16 bits, in which a DPO round's small updates would vanish. The
+        # float32 weights are kept here, and put back after TRL's constructor has run.
+        float32_weights = [parameter.data for parameter in model.parameters() if parameter.requires_grad]
+        args._n_gpu = min(args.n_gpu, 1)  # Otherwise one process that sees several GPUs would use nn.DataParallel.
+        placeholder = Dataset.from_dict({"row": range(len(rows))})  # TRL requires a dataset, which is never read.
+        super().__init__(model=model, args=args, train_dataset=placeholder, processing_class=job.tokenizer)
         self.remove_callback(PrinterCallback)
-        if "ref" in model.peft_config:  # TRL's reference for DPO, which it would run in every step and without the tree
+        # TRL copies the adapter as DPO's reference, and would run that copy in every step, without the prefix tree.
+        if "ref" in model.peft_config:
             model.delete_adapter("ref")
-        self.trained = torch.nn.ParameterList(parameter for parameter in model.parameters() if parameter.requires_grad)
-        for parameter, value in zip(self.trained, adapter, strict=True):
-            parameter.data = value
+        self.adapter_parameters = torch.nn.ParameterList(
+            parameter for parameter in model.parameters() if parameter.requires_grad
+        )
+        for parameter, weights in zip(self.adapter_parameters, float32_weights, strict=True):
+            parameter.data = weights
         model.train()
         self.sharded = job.distributed.shards_base_model(job.runtime)
         if self.sharded:
             shard_frozen_layers(model, job.distributed)
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
-        """The pass's part of the step's loss, and the weight of its metrics in the step's."""
+        """Runs one forward pass over the rows at `indices`, which are some of the rows of `step`.
+
+        Returns the pass's term of the step's loss, and the weight of the pass's metrics in the step's metrics.
+        """
         raise NotImplementedError
 
     def score(self, sequences: Sequence[Encoded]) -> TokenScores:
         return self.job.packing.score(self.model, sequences)
 
-    def passes(self, indices: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
-        """This process's passes, and whether each counts. Sharded layers need every process in every pass."""
-        job, rows = self.job, [self.rows[index] for index in indices]
-        everyone = job.packing.passes(rows, job.runtime.tokens_per_pass, job.distributed.world_size)
-        own = everyone[job.distributed.rank]
-        for places in own:
-            yield [indices[place] for place in places], True
-        for _ in range(max(map(len, everyone)) - len(own) if self.sharded else 0):
-            yield [min(indices, key=lambda index: len(self.rows[index][0]))], False
+    def own_passes(self, indices: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
+        """Yields the row indices of each forward pass that this process runs, and whether the pass is only filler.
 
+        A sharded layer needs every process to take part in every pass. So a process that has fewer passes than another
+        adds filler passes, whose results must be ignored.
+        """
+        job = self.job
+        rows = [self.rows[index] for index in indices]
+        passes_by_rank = job.packing.passes(rows, job.runtime.tokens_per_pass, job.distributed.world_size)
+        own = passes_by_rank[job.distributed.rank]
+        for positions in own:
+            yield [indices[position] for position in positions], False
+        if self.sharded:
+            shortest = min(indices, key=lambda index: len(self.rows[index][0]))
+            for _ in range(max(map(len, passes_by_rank)) - len(own)):
+                yield [shortest], True
+
+    @override
     def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
-        step, totals = inputs["rows"], defaultdict[str, float](float)
-        for indices, counts in self.passes(step):
-            with self._as_if_alone() as metrics:
-                loss, weight = self.pass_loss(indices, step)
-            (loss * counts).backward()
-            totals["loss"] += counts * loss.item()
+        """Computes the gradients of one whole optimizer step, summed over all processes, and returns its loss."""
+        step = inputs["rows"]
+        own_totals = defaultdict[str, float](float)
+        for indices, is_filler in self.own_passes(step):
+            with self._as_single_process() as metrics:
+                loss, metric_weight = self.pass_loss(indices, step)
+            scale = 0.0 if is_filler else 1.0  # A filler pass still runs backward, to gather the shards again.
+            (loss * scale).backward()
+            own_totals["loss"] += scale * loss.item()
             for name, values in metrics.items():
-                totals[name] += counts * weight * values[0]
-        self.job.distributed.sum_gradients(self.trained)
+                own_totals[name] += scale * metric_weight * values[0]
+        self.job.distributed.sum_gradients(self.adapter_parameters)
 
-        totals["terminated"] = self.terminated.is_set()
-        everyone = self.job.distributed.gather(totals)
-        summed = {name: sum(own[name] for own in everyone) for name in sorted(set().union(*everyone))}
-        self.stopping = bool(summed.pop("terminated"))
-        step_loss = self._finite("loss", summed.pop("loss"))
-        summed["num_tokens"] = sum(len(sequence) for index in step for sequence in self.rows[index])
-        self._metrics["train"].update({name: [value] for name, value in summed.items()})
+        own_totals["terminated"] = self.terminated.is_set()
+        totals_by_rank = self.job.distributed.gather(own_totals)
+        names = sorted(set().union(*totals_by_rank))
+        totals = {name: sum(of_rank[name] for of_rank in totals_by_rank) for name in names}
+        self.stopping = bool(totals.pop("terminated"))
+        step_loss = self._require_finite("loss", totals.pop("loss"))
+        totals["num_tokens"] = sum(len(sequence) for index in step for sequence in self.rows[index])
+        self._metrics["train"].update({name: [value] for name, value in totals.items()})
         return torch.tensor(step_loss, device=self.args.device)
 
-    def _wrap_model(self, *_: Any, **__: Any) -> torch.nn.Module:
-        """Trainer zeroes and clips what this returns, and puts no DDP around it."""
-        return self.trained
-
-    def _maybe_log_save_evaluate(self, *arguments: Any, **options: Any) -> None:
-        stop = self.stopping and self.state.global_step < self.state.max_steps
-        self.control.should_save |= stop
-        super()._maybe_log_save_evaluate(*arguments, **options)
-        if stop:
-            raise Terminated(f"{self.job.name} is saved after step {self.state.global_step}.")
-
     @contextmanager
-    def _as_if_alone(self) -> Iterator[dict[str, list[float]]]:
-        """TRL gathers metrics in every pass, which would hang when processes run different numbers of them."""
-        real: tuple[Any, Any] = self.accelerator, self._metrics  # type: ignore[has-type]
+    def _as_single_process(self) -> Iterator[dict[str, list[float]]]:
+        """Hides the other processes from TRL, and yields the metrics that it records meanwhile.
+
+        TRL gathers its metrics in every pass, which would hang when the processes run different numbers of passes.
+        """
+        saved: tuple[Any, Any] = self.accelerator, self._metrics  # type: ignore[has-type]
         self.accelerator = SimpleNamespace(
             device=self.args.device,
             num_processes=1,
@@ -142,9 +165,9 @@ class _WholeSteps(Trainer):
         try:
             yield self._metrics["train"]
         finally:
-            self.accelerator, self._metrics = real
+            self.accelerator, self._metrics = saved
 
-    def _finite(self, name: str, value: float) -> float:
+    def _require_finite(self, name: str, value: float) -> float:
         if not math.isfinite(value):
             raise FctrainError(
                 f"{self.job.name}: the {name} is {value} at step {self.state.global_step + 1}, so the run stops and "
@@ -152,101 +175,143 @@ class _WholeSteps(Trainer):
             )
         return value
 
-    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
-        return self._finite("gradient norm", float(super()._get_grad_norm(model, grad_norm)))
-
+    @override
     def get_train_dataloader(self) -> DataLoader[Any]:
-        # With a generator of its own, starting the loader does not move the random state that dropout draws on.
+        """Returns a loader in which each item is the list of one whole step's row indices."""
         steps: Any = self.job.steps
+        # With a generator of its own, starting the loader does not advance the random state that dropout draws on.
         return DataLoader(steps, collate_fn=lambda batch: {"rows": batch[0]}, generator=torch.Generator())
 
+    @override
     def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
+        """Skips TRL's tokenization, because the rows are already tokenized."""
         return dataset
 
-    def create_model_card(self, *_: Any, **__: Any) -> None:
-        """TRL would write one with every checkpoint."""
+    @override
+    def _wrap_model(self, model: Any, *_: Any, **__: Any) -> torch.nn.Module:
+        """Keeps Trainer from wrapping the model in DDP, because `training_step` sums the gradients itself.
 
+        Trainer zeroes and clips the gradients of the module that this returns.
+        """
+        return self.adapter_parameters
+
+    @override
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
+        """Stops the run, before the optimizer changes any weight, if the gradient norm is not finite."""
+        return self._require_finite("gradient norm", float(super()._get_grad_norm(model, grad_norm)))
+
+    @override
+    def _maybe_log_save_evaluate(self, *arguments: Any, **options: Any) -> None:
+        """Saves a checkpoint and raises `Terminated` if the run was asked to stop, unless this step was the last."""
+        stop = self.stopping and self.state.global_step < self.state.max_steps
+        self.control.should_save |= stop
+        super()._maybe_log_save_evaluate(*arguments, **options)
+        if stop:
+            raise Terminated(f"{self.job.name} is saved after step {self.state.global_step}.")
+
+    @override
     def _save(self, output_dir: str, state_dict: Any = None) -> None:
+        """Saves only the adapter in a checkpoint, without the tokenizer or the pickled training arguments."""
         if self.job.distributed.is_main:
             save_adapter(self.model, Path(output_dir))
 
+    @override
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        if self.state.global_step < self.state.max_steps:  # the last step is published as the stage's adapter
-            with if_unwritten(f"step {self.state.global_step}'s checkpoint", self.job.checkpoints):
-                super()._save_checkpoint(model, trial)
-                self.job.distributed.gather(None)
-                self.job.distributed.on_main(
-                    lambda: seal(self.job.checkpoints / f"checkpoint-{self.state.global_step}")
-                )
+        """Saves a checkpoint, and marks it as complete once every process has written its files."""
+        step = self.state.global_step
+        if step >= self.state.max_steps:  # The last step needs none, because it is saved as the stage's adapter.
+            return
+        with if_unwritten(f"step {step}'s checkpoint", self.job.checkpoints):
+            super()._save_checkpoint(model, trial)
+            self.job.distributed.gather(None)
+            self.job.distributed.on_main(lambda: seal(self.job.checkpoints / f"checkpoint-{step}"))
+
+    @override
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """Does nothing. TRL would write a model card with every checkpoint."""
+
+    @override
+    def _send_telemetry(self) -> None:
+        """Does nothing. TRL would report each new trainer to the Hugging Face Hub."""
 
 
-class SftTrainer(_WholeSteps, SFTTrainer):
+class SftTrainer(_WholeStepTrainer, SFTTrainer):
+    """Supervised fine-tuning. The loss is the mean negative log-likelihood over all the trained tokens of a step."""
+
     def __init__(self, model: PeftModel, rows: Sequence[Encoded], job: TrainingJob, settings: TrainingConfig) -> None:
-        super().__init__(model, [(row,) for row in rows], job, SFTConfig(**_arguments(job, settings, model)))
+        args = SFTConfig(**_training_arguments(job, settings, model))
+        super().__init__(model, [(row,) for row in rows], job, args)
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
         sequences = [self.rows[index][0] for index in indices]
         scores = self.score(sequences)
-        step_tokens = _trained_tokens([self.rows[index][0] for index in step])
-        inputs = padded(sequences, self.args.device)
+        step_tokens = _count_trained_tokens([self.rows[index][0] for index in step])
+        inputs = padded_batch(sequences, self.args.device)
         loss = self.compute_loss(lambda **_: scores, inputs, num_items_in_batch=step_tokens)
-        return loss, _trained_tokens(sequences) / step_tokens
+        return loss, _count_trained_tokens(sequences) / step_tokens
 
 
-class DpoTrainer(_WholeSteps, DPOTrainer):
-    """Set `reference` before training, from `log_probs()` of the policy at the round's start."""
+class DpoTrainer(_WholeStepTrainer, DPOTrainer):
+    """DPO. The loss is the mean sigmoid loss of a step's pairs, plus `nll_weight` times an SFT loss on the chosen side.
+
+    Before training, set `reference` to what `log_probs()` returns for the policy at the start of the round.
+    """
 
     def __init__(self, model: PeftModel, pairs: Sequence[EncodedPair], job: TrainingJob, settings: DpoConfig) -> None:
-        args = DPOConfig(**_arguments(job, settings, model), beta=settings.beta, loss_type=["sigmoid"])
+        args = DPOConfig(**_training_arguments(job, settings, model), beta=settings.beta, loss_type=["sigmoid"])
         super().__init__(model, [(pair.chosen, pair.rejected) for pair in pairs], job, args)
-        self.precompute_ref_logps = True
-        self.pairs, self.nll_weight = pairs, settings.nll_weight
+        self.precompute_ref_logps = True  # TRL then reads the reference's log-probabilities from the batch.
+        self.pairs = pairs
+        self.nll_weight = settings.nll_weight
         self.reference: Sequence[Sequence[float]] = ()
 
     @torch.no_grad()
     def log_probs(self) -> list[list[float]]:
-        """The policy's log-probabilities of each pair's chosen and rejected side."""
+        """Returns, for each pair, the current policy's log-probabilities of the chosen and the rejected completion."""
         self.model.eval()
         own: dict[int, list[float]] = {}
-        for indices, counts in self.passes(range(len(self.pairs))):
-            sums = self.score(self._sides(indices)).log_probs.sum(dim=1)
-            if counts:
+        for indices, is_filler in self.own_passes(range(len(self.pairs))):
+            sums = self.score(self._chosen_then_rejected(indices)).log_probs.sum(dim=1)
+            if not is_filler:
                 own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
         self.model.train()
-        found = {index: sides for part in self.job.distributed.gather(own) for index, sides in part.items()}
-        return [found[index] for index in range(len(self.pairs))]
+        by_index = {index: sides for of_rank in self.job.distributed.gather(own) for index, sides in of_rank.items()}
+        return [by_index[index] for index in range(len(self.pairs))]
 
-    def _sides(self, indices: list[int]) -> list[Encoded]:
-        """All the chosen sides, then all the rejected ones, as TRL has them."""
-        return [self.rows[index][side] for side in (0, 1) for index in indices]
+    def _chosen_then_rejected(self, indices: list[int]) -> list[Encoded]:
+        """Returns all the pairs' chosen sides and then all their rejected sides, which is the order TRL expects."""
+        pairs = [self.pairs[index] for index in indices]
+        return [pair.chosen for pair in pairs] + [pair.rejected for pair in pairs]
 
     def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
-        sequences = self._sides(indices)
+        sequences = self._chosen_then_rejected(indices)
         scores = self.score(sequences)
-        chosen, rejected = torch.tensor([self.reference[index] for index in indices], device=self.args.device).T
-        inputs = padded(sequences, self.args.device) | {"ref_chosen_logps": chosen, "ref_rejected_logps": rejected}
-        sigmoid = self.compute_loss(lambda **_: scores, inputs)
-        self._metrics["train"]["sigmoid_loss"].append(sigmoid.item())
+        reference = torch.tensor([self.reference[index] for index in indices], device=self.args.device)  # [pairs, 2]
+        inputs = padded_batch(sequences, self.args.device)
+        inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = reference.T
+        sigmoid_loss = self.compute_loss(lambda **_: scores, inputs)
+        self._metrics["train"]["sigmoid_loss"].append(sigmoid_loss.item())
 
-        # A rated pair's chosen side is the model's own text, and the model is never fine-tuned on that.
-        imitated = [place for place, index in enumerate(indices) if not self.pairs[index].rated]
-        step_tokens = _trained_tokens([self.pairs[index].chosen for index in step if not self.pairs[index].rated])
-        nll = -scores.log_probs[imitated].sum() / max(step_tokens, 1)
-        share = len(indices) / len(step)
-        return share * sigmoid + self.nll_weight * nll, share
+        # Rated pairs are left out of the SFT term: their chosen side is the model's own text.
+        unrated = [position for position, index in enumerate(indices) if not self.pairs[index].rated]
+        step_tokens = _count_trained_tokens([self.pairs[index].chosen for index in step if not self.pairs[index].rated])
+        nll_loss = -scores.log_probs[unrated].sum() / max(step_tokens, 1)
+        share_of_step = len(indices) / len(step)
+        return share_of_step * sigmoid_loss + self.nll_weight * nll_loss, share_of_step
 
 
-def _trained_tokens(sequences: Sequence[Encoded]) -> int:
+def _count_trained_tokens(sequences: Sequence[Encoded]) -> int:
     return sum(int(sequence.loss_mask.sum()) for sequence in sequences)
 
 
-def _arguments(job: TrainingJob, settings: TrainingConfig, model: PeftModel) -> dict[str, Any]:
+def _training_arguments(job: TrainingJob, settings: TrainingConfig, model: PeftModel) -> dict[str, Any]:
+    """Translates fctrain's settings into the arguments that SFTConfig and DPOConfig share."""
     return {
         "output_dir": str(job.checkpoints),
         "run_name": job.name,
         "seed": job.seed,
         "max_steps": len(job.steps),
-        "per_device_train_batch_size": 1,  # one item of the loader is a whole step
+        "per_device_train_batch_size": 1,  # One item of the loader is a whole step.
         "learning_rate": settings.learning_rate,
         "lr_scheduler_type": settings.scheduler,
         # Warm-up starts at a rate of zero, so rounding up would waste the only step of a short stage.
@@ -262,5 +327,5 @@ def _arguments(job: TrainingJob, settings: TrainingConfig, model: PeftModel) -> 
         "logging_steps": 1,
         "logging_nan_inf_filter": False,
         "disable_tqdm": True,
-        "report_to": [],
+        "report_to": [],  # The run reports to trackers itself, so that one log spans all of its stages.
     }

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fctrain.tree.kernels import compiled, product
 
-LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
+LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 27}
 
 
 def trainable_embeddings(table: torch.nn.Module) -> tuple[Tensor, list[int], Tensor]:
@@ -43,7 +43,7 @@ def _softmax(logits: Tensor, wanted: Tensor) -> tuple[Tensor, ...]:
 class _FrozenHead(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, rows: Tensor, weight: Tensor, ids: Tensor, targets: Tensor) -> Any:
-        at_once, rows = max(1, LOGITS_AT_ONCE[hidden.device.type] // len(weight)), rows.to(weight.dtype)
+        at_once, rows = max(1, LOGITS_PER_CHUNK[hidden.device.type] // len(weight)), rows.to(weight.dtype)
         parts, directions, row_slopes = [], [], []
         for states, wanted in zip(hidden.to(weight.dtype).split(at_once), targets[:, None].split(at_once), strict=True):
             logits = product(states, weight.T).index_copy_(1, ids, states @ rows.T)

@@ -15,7 +15,7 @@ from fctrain.tree.attention import LayerAttend
 from fctrain.tree.kernels import compiled
 from fctrain.tree.projections import project
 
-TOKENS_AT_ONCE = 8192  # in the MLP, when nothing is kept for a backward pass
+MLP_CHUNK_TOKENS = 8192  # in the MLP, when nothing is kept for a backward pass
 
 
 def use_tree(model: PreTrainedModel) -> None:
@@ -53,8 +53,8 @@ def _mlp(module: Any, hidden: Tensor) -> Tensor:
         return project(_gated(*project(tokens, module.gate_proj, module.up_proj)), module.down_proj)[0]
 
     flat = hidden.flatten(0, 1)
-    whole = torch.is_grad_enabled() or len(flat) <= TOKENS_AT_ONCE
-    return (mlp(flat) if whole else torch.cat([mlp(part) for part in flat.split(TOKENS_AT_ONCE)])).view(hidden.shape)
+    whole = torch.is_grad_enabled() or len(flat) <= MLP_CHUNK_TOKENS
+    return (mlp(flat) if whole else torch.cat([mlp(part) for part in flat.split(MLP_CHUNK_TOKENS)])).view(hidden.shape)
 
 
 @compiled

@@ -85,7 +85,7 @@ class Packing:
             yield indices
 
 
-def padded(sequences: Sequence[Encoded], device: torch.device) -> dict[str, Tensor]:
+def padded_batch(sequences: Sequence[Encoded], device: torch.device) -> dict[str, Tensor]:
     """Padding is told apart by position, never by id: a model's pad token may be its end-of-turn token."""
 
     def stack(arrays: list[Any]) -> Tensor:
@@ -99,7 +99,7 @@ def padded(sequences: Sequence[Encoded], device: torch.device) -> dict[str, Tens
 
 
 def _score_padded(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
-    inputs = padded(sequences, model.device)
+    inputs = padded_batch(sequences, model.device)
     labels = inputs["input_ids"].masked_fill(inputs.pop("completion_mask") == 0, IGNORED)
     with torch.autocast(model.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16):
         out = model(**inputs, labels=labels, fused_lm_head=True)

@@ -86,7 +86,7 @@ def test_the_estimate_counts_what_autograd_keeps(open_tiny):
     with_and_without = (size.training_bytes(tokens, "sgd", checkpointing=on) for on in (False, True))
     assert next(with_and_without) > next(with_and_without)
     measured = sum(count for place, count in kept.items() if place not in weights)
-    assert size.layers * size.kept_in_layer() * tokens * 4 == pytest.approx(measured, rel=0.2)
+    assert size.num_layers * size.activations_per_layer() * tokens * 4 == pytest.approx(measured, rel=0.2)
 
 
 def test_a_row_over_the_budget_is_not_blamed_on_the_budget():
