@@ -2,8 +2,8 @@
 
     python scripts/bfcl_agreement.py BFCL_v4_*.json --python ENV/bin/python [--real results.json ...]
 
-ENV has `bfcl-eval`. Each case gets right predictions, and one for each way of spoiling them that applies. Not every
-change makes a prediction wrong: what matters is that both judges say the same. `--real` checks the verdicts of
+ENV has `bfcl-eval`. Each case gets correct predictions, and a mutated one for each mutation that applies. Not every
+mutation makes a prediction wrong: what matters is that both judges agree. `--real` checks the verdicts of
 earlier evaluations on the same files instead.
 """
 
@@ -21,8 +21,8 @@ from typing import Any
 
 Calls = list[dict[str, Any]]
 
-# Each gives a value in place of the one that it is given, or None where it does not apply.
-NEW_VALUES: dict[str, Callable[[Any], Any]] = {
+# Each takes an argument's value and returns its replacement, or None if it does not apply to that value.
+VALUE_MUTATIONS: dict[str, Callable[[Any], Any]] = {
     "another number": lambda v: v + 1 if type(v) in (int, float) else None,
     "a number as text": lambda v: str(v) if type(v) in (int, float) else None,
     "an integer as a float": lambda v: float(v) if type(v) is int else None,
@@ -41,7 +41,7 @@ NEW_VALUES: dict[str, Callable[[Any], Any]] = {
     "an object with another key": lambda v: v | {"extra": 1} if type(v) is dict else None,
     "an object less a key": lambda v: dict(list(v.items())[1:]) if type(v) is dict else None,
 }
-NEW_CALLS: dict[str, Callable[[Calls, list[str]], Calls]] = {
+CALL_MUTATIONS: dict[str, Callable[[Calls, list[str]], Calls]] = {
     "calls reversed": lambda calls, _: calls[::-1],
     "a call dropped": lambda calls, _: calls[1:],
     "a call repeated": lambda calls, _: [*calls, calls[0]],
@@ -54,7 +54,7 @@ NEW_CALLS: dict[str, Callable[[Calls, list[str]], Calls]] = {
     "an extra argument": lambda calls, _: [*calls[1:], calls[0] | {"arguments": calls[0]["arguments"] | {"extra": 1}}],
     "arguments as text": lambda calls, _: [call | {"arguments": json.dumps(call["arguments"])} for call in calls],
 }
-NEW_TEXTS: dict[str, Callable[[str], str]] = {
+TEXT_MUTATIONS: dict[str, Callable[[str], str]] = {
     "words alone": lambda text: "I cannot help with that.",
     "nothing": lambda text: "",
     "words before": lambda text: f"Let me see.\n{text}",
@@ -66,7 +66,7 @@ NEW_TEXTS: dict[str, Callable[[str], str]] = {
 
 
 def pick(allowed: Any, rng: random.Random) -> Any:
-    """One of the values that an answer allows."""
+    """Picks at random one of the values that an answer allows."""
     if isinstance(allowed, list):
         return [pick(item, rng) for item in allowed]
     if not isinstance(allowed, dict) or not all(isinstance(options, list) for options in allowed.values()):
@@ -75,11 +75,13 @@ def pick(allowed: Any, rng: random.Random) -> Any:
     return {key: pick(value, rng) for key, value in chosen.items() if value != ""}
 
 
-def places(value: Any) -> Iterator[tuple[Any, Any]]:
-    """Each container and key inside `value`, at any depth."""
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+def locations(value: Any) -> Iterator[tuple[Any, Any]]:
+    """Yields every (container, key) pair inside `value`, at any depth."""
+    if not isinstance(value, dict | list):
+        return
+    for key in list(value) if isinstance(value, dict) else range(len(value)):
         yield value, key
-        yield from places(value[key])
+        yield from locations(value[key])
 
 
 def text_of(calls: Calls) -> str:
@@ -87,7 +89,9 @@ def text_of(calls: Calls) -> str:
 
 
 def predictions(question: dict[str, Any], truth: Calls | None) -> dict[str, str]:
-    rng, names = random.Random(question["id"]), [tool["name"] for tool in question["function"]] or ["nothing"]
+    """Returns the distinct predictions for one question, by the name of the mutation that made each."""
+    rng = random.Random(question["id"])
+    names = [tool["name"] for tool in question["function"]] or ["nothing"]
 
     def right() -> Calls:
         answers = [entry for answer in truth or [{names[0]: {}}] for entry in answer.items()]
@@ -95,18 +99,20 @@ def predictions(question: dict[str, Any], truth: Calls | None) -> dict[str, str]
 
     calls = right()
     made = {"as answered": text_of(calls), "as answered, other choices": text_of(right())}
-    made |= {kind: change(text_of(calls)) for kind, change in NEW_TEXTS.items()}
-    made |= {kind: text_of(change(calls, names)) for kind, change in NEW_CALLS.items()}
-    for kind in ("a value left out", "a null", *NEW_VALUES):
-        copy, change = deepcopy(calls), NEW_VALUES.get(kind, lambda value: True)
-        if found := [
-            (at, key) for call in copy for at, key in places(call["arguments"]) if change(at[key]) is not None
-        ]:
-            at, key = rng.choice(found)
-            at[key] = None if kind == "a null" else change(at[key])
-            if kind == "a value left out":
-                del at[key]
-            made[kind] = text_of(copy)
+    made |= {kind: change(text_of(calls)) for kind, change in TEXT_MUTATIONS.items()}
+    made |= {kind: text_of(change(calls, names)) for kind, change in CALL_MUTATIONS.items()}
+    for kind in ("a value left out", "a null", *VALUE_MUTATIONS):
+        copy, change = deepcopy(calls), VALUE_MUTATIONS.get(kind, lambda value: True)
+        everywhere = [location for call in copy for location in locations(call["arguments"])]
+        candidates = [(container, key) for container, key in everywhere if change(container[key]) is not None]
+        if not candidates:
+            continue
+        container, key = rng.choice(candidates)
+        if kind == "a value left out":
+            del container[key]
+        else:
+            container[key] = None if kind == "a null" else change(container[key])
+        made[kind] = text_of(copy)
     first_kind = {text: kind for kind, text in reversed(made.items())}
     return {kind: text for text, kind in first_kind.items()}
 
@@ -116,6 +122,7 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def evaluate_made_predictions(files: list[Path], folder: Path) -> list[dict[str, Any]]:
+    """Writes a file of predictions for each mutation, and returns the `models` of `fctrain eval` on those files."""
     for file in files:
         truths = {row["id"]: row["ground_truth"] for row in read_lines(file.parent / "possible_answer" / file.name)}
         for question in read_lines(file):
@@ -131,6 +138,7 @@ def evaluate_made_predictions(files: list[Path], folder: Path) -> list[dict[str,
 
 
 def as_the_leaderboard_stores(output: str, served: bool) -> Any:
+    """Converts a server's tool calls to the leaderboard's `[{name: arguments}]`. Raw text stays as it is."""
     if not served or '"tool_calls"' not in output:
         return output
     return [{call["function"]["name"]: call["function"]["arguments"]} for call in json.loads(output)["tool_calls"]]
@@ -147,10 +155,12 @@ def main() -> None:
         models = models or evaluate_made_predictions(options.files, Path(folder))
 
     file_of = {row["id"]: str(file) for file in options.files for row in read_lines(file)}
-    ours = [(m["name"], r) for m in models for r in m["results"] if not r["error"] and r["id"] in file_of]
+    results = [(model["name"], result) for model in models for result in model["results"]]
+    ours = [(name, result) for name, result in results if not result["error"] and result["id"] in file_of]
     lines = []
     for name, result in ours:
-        output = as_the_leaderboard_stores(result["output"], served := name.startswith("openai:"))
+        served = name.startswith("openai:")
+        output = as_the_leaderboard_stores(result["output"], served)
         lines.append(
             json.dumps({"file": file_of[result["id"]], "id": result["id"], "output": output, "served": served})
         )

@@ -35,6 +35,8 @@ MAX_NEW_TOKENS = 48
 
 
 class SlowHandler(BaseHTTPRequestHandler):
+    """Stands in for a chat API that takes one second for each reply."""
+
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         time.sleep(1)
@@ -60,9 +62,11 @@ def served() -> None:
 
 
 def plain_generate(model: Any, encoder: Encoder, requests: Sequence[Request]) -> list[str]:
+    """Answers the requests as one left-padded batch, with transformers' own greedy `generate`."""
     import torch
 
-    prompts, stop = [list(encoder.encode_prompt(request.prompt)) for request in requests], encoder.end_of_turn_id
+    prompts = [list(encoder.encode_prompt(request.prompt)) for request in requests]
+    stop = encoder.end_of_turn_id
     longest = max(map(len, prompts))
     ids = torch.tensor([[-1] * (longest - len(prompt)) + prompt for prompt in prompts])
     settings = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": stop, "pad_token_id": stop}
@@ -86,18 +90,19 @@ def local(name: str) -> None:
     saved = find_local(ModelSpec(name), ModelSettings(MAX_NEW_TOKENS, dtype="float32", device="cpu"))
     base, model = saved.base, saved.load()
     stock = AutoModelForCausalLM.from_pretrained(base.folder, dtype=base.dtype, use_kernels=False)
-    ours, fast = timed("fctrain", lambda: [reply.text for reply in model.reply(requests)])
-    theirs, slow = timed("generate", partial(plain_generate, stock, base.encoder, requests))
+    ours, our_seconds = timed("fctrain", lambda: [reply.text for reply in model.reply(requests)])
+    theirs, their_seconds = timed("generate", partial(plain_generate, stock, base.encoder, requests))
     same = sum(first == second for first, second in zip(ours, theirs, strict=True))
-    print(f"{slow / fast:.1f} times as fast, and {same} of {len(requests)} replies are the same")
+    print(f"{their_seconds / our_seconds:.1f} times as fast, and {same} of {len(requests)} replies are the same")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    ways = parser.add_subparsers(dest="way", required=True)
-    ways.add_parser("served")
-    ways.add_parser("local").add_argument("model")
-    if (options := parser.parse_args()).way == "served":
+    modes = parser.add_subparsers(dest="mode", required=True)
+    modes.add_parser("served")
+    modes.add_parser("local").add_argument("model")
+    options = parser.parse_args()
+    if options.mode == "served":
         served()
     else:
         local(options.model)

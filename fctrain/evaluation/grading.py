@@ -97,6 +97,19 @@ class CaseResult:
         replies = self.shown_attempt.answer.replies
         return "\n".join(reply.text for reply in replies) if replies else None
 
+    @property
+    def category(self) -> str:
+        return self.case.category
+
+    @property
+    def intent(self) -> str | None:
+        """The intent that the model gave, or that its calls stand for."""
+        return self.shown_attempt.intent
+
+    @property
+    def seconds(self) -> float | None:
+        return self.shown_attempt.answer.usage.seconds
+
     def as_dict(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -104,11 +117,11 @@ class CaseResult:
             "failure": str(self.failure) if self.failure else None,
             "message": self.message,
             "error": self.error,
-            "category": self.case.category,
+            "category": self.category,
             "passes": self.passes,
             "output": self.output,
-            "intent": self.shown_attempt.intent,
-            "seconds": self.shown_attempt.answer.usage.seconds,
+            "intent": self.intent,
+            "seconds": self.seconds,
         }
 
 
