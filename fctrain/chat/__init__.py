@@ -1,1 +1,1 @@
-"""Conversations, and the one way that they become tokens."""
+"""Conversations, and the one way in which they become tokens."""

@@ -39,6 +39,8 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A call of one tool, with its arguments as JSON text."""
+
     name: str
     arguments_json: str
 
@@ -69,13 +71,13 @@ class User:
 class Assistant:
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
-    trained: bool = True
-    reasoning: str = ""  # no template renders it
+    trained: bool = True  # whether the turn is in the loss mask; false for a message of weight 0
+    reasoning: str = ""  # no dialect renders it
 
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """The results of a turn's calls follow it in call order, so they need no ids."""
+    """What a tool returned. The results of a turn's calls follow it in the order of the calls, so they need no ids."""
 
     content: str
 
@@ -85,15 +87,17 @@ Message = System | User | Assistant | ToolResult
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """What the user says, and all that follows until they speak again: `messages[start:stop]`."""
+    """A user's request and all that follows it until the user speaks again, as the range `messages[start:stop]`."""
 
     start: int
     stop: int
-    call_rounds: int
+    call_rounds: int  # how many of its assistant turns make calls
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """The messages of one chat, and the tools that the model is offered in it."""
+
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...] = ()
 
@@ -104,6 +108,7 @@ class Conversation:
         return self.messages[: next(opening, len(self.messages))]
 
     def exchanges(self) -> list[Exchange]:
+        """Splits the messages at each new request. User messages in a row count as one request."""
         messages = self.messages
         requests = [
             index
@@ -121,21 +126,28 @@ class Conversation:
         return [call for message in self.messages if isinstance(message, Assistant) for call in message.calls]
 
     def requests(self) -> list[str]:
+        """The text of each user message."""
         return [message.content for message in self.messages if isinstance(message, User)]
 
     def trained_turns(self) -> list[tuple[int, Assistant]]:
+        """The assistant turns that are in the loss mask, each with its index in `messages`."""
         return [(index, m) for index, m in enumerate(self.messages) if isinstance(m, Assistant) and m.trained]
 
     def before(self, index: int) -> "Conversation":
+        """A copy that ends just before the message at `index`."""
         return Conversation(self.messages[:index], self.tools)
 
     def then(self, *messages: Message) -> "Conversation":
+        """A copy with these messages added at the end."""
         return Conversation(self.messages + messages, self.tools)
 
 
 @dataclass(frozen=True, slots=True)
 class Preference:
-    """Two ways to go on from one prompt. `rated` marks a chosen side that the model itself wrote."""
+    """A DPO pair: a prompt, with a chosen and a rejected completion.
+
+    `rated` marks a pair from a review, whose chosen side the model wrote itself.
+    """
 
     prompt: Conversation
     chosen: tuple[Message, ...]
@@ -143,14 +155,16 @@ class Preference:
     rated: bool = False
 
     def sides(self) -> tuple[Conversation, Conversation]:
-        """Each side as a whole conversation, in which only the completion's turns are trained."""
+        """The chosen and the rejected side as whole conversations, in which only the completion is trained."""
         prompt = Conversation(untrained(self.prompt.messages), self.prompt.tools)
         return prompt.then(*self.chosen), prompt.then(*self.rejected)
 
 
 def prompt_of(item: Conversation | Preference) -> Conversation:
+    """A pair's prompt, or else the whole conversation."""
     return item.prompt if isinstance(item, Preference) else item
 
 
 def untrained(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """The same messages, with every assistant turn taken out of the loss mask."""
     return tuple(replace(m, trained=False) if isinstance(m, Assistant) else m for m in messages)

@@ -29,36 +29,40 @@ class Malformed:
 
 @dataclass(frozen=True, slots=True)
 class Rendered:
+    """A conversation as the text that the model reads."""
+
     text: str
-    trained: tuple[tuple[int, int], ...]  # character spans
+    trained: tuple[tuple[int, int], ...]  # the start and stop, in characters, of each span that is in the loss mask
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """How one family of models spells turns, calls and results. The dialects are listed in `fctrain.chat.dialects`."""
+
     name: str
-    template: str
+    template: str  # Jinja source
     parse: Callable[[str], Assistant | Malformed]
-    assistant_header: str
+    assistant_header: str  # the text that opens an assistant turn, which is also the generation prompt
     end_of_turn: str
-    turn_tokens: tuple[str, ...]  # no text may hold one
-    call_tags: tuple[str, ...]
-    result_tags: tuple[str, ...] = ()
-    # The markers that must each be one token. A model that lacks one gets it, and its rows are trained.
+    turn_tokens: tuple[str, ...]  # the special tokens that open or close a turn, which no message may contain
+    call_tags: tuple[str, ...]  # the opening and the closing tag of a call, if the dialect has tags
+    result_tags: tuple[str, ...] = ()  # the tags that a user message or a tool result may not contain
+    # The special tokens that the vocabulary must have. A model that lacks one gets it, and its embeddings are trained.
     tokens: tuple[str, ...] = ()
-    other_stops: tuple[str, ...] = ()  # tokens that an untuned model may end its turn with
-    parallel_calls: bool = True
-    text_beside_calls: bool = True
-    tools_in_first_request: bool = False
+    other_stops: tuple[str, ...] = ()  # other tokens with which an untuned model may end its turn
+    parallel_calls: bool = True  # whether a turn can hold several calls
+    text_beside_calls: bool = True  # whether a turn can hold both text and a call
+    tools_in_first_request: bool = False  # whether the tool list is rendered inside the first user message
 
     @cached_property
     def _compiled(self) -> Template:
         environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)  # as transformers has it
-        environment.globals["raise_exception"] = _refuse
+        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)  # the same filter as in transformers
+        environment.globals["raise_exception"] = _raise_exception
         return environment.from_string(self.template)
 
-    def lacks(self, turn: Assistant) -> str | None:
-        """What this turn needs, if the dialect cannot express it."""
+    def unsupported_in(self, turn: Assistant) -> str | None:
+        """Names the feature of this turn that the dialect cannot express, or returns None."""
         if len(turn.calls) > 1 and not self.parallel_calls:
             return "parallel calls"
         if turn.calls and turn.content.strip() and not self.text_beside_calls:
@@ -68,25 +72,30 @@ class Dialect:
             return "a reply that reads as a call" if isinstance(read_back, Malformed) or read_back.calls else None
         return None
 
-    def lacks_opening(self, conversation: Conversation) -> str | None:
+    def unsupported_opening(self, conversation: Conversation) -> str | None:
+        """Names what the dialect cannot express about the conversation's first messages, or returns None."""
         if not (self.tools_in_first_request and conversation.tools):
             return None
         first = conversation.messages[min(len(conversation.preamble), 1)]
         return None if isinstance(first, User) else "another message between the system prompt and the first request"
 
     def turn_token_in(self, text: str) -> str | None:
-        return _first(self.turn_tokens, text)
+        """Returns a token that opens or closes a turn, if the text contains one."""
+        return _first_in(self.turn_tokens, text)
 
-    def markup_in(self, message: Message) -> str | None:
-        """A marker in the message that the template or the parser would take for structure."""
+    def reserved_token_in(self, message: Message) -> str | None:
+        """Returns a token or tag in the message that the template or the parser would take for structure, if any."""
         if isinstance(message, Assistant):
             arguments = "".join(call.arguments_json for call in message.calls)
-            return _first(self.turn_tokens + self.call_tags, message.content) or self.turn_token_in(arguments)
+            return _first_in(self.turn_tokens + self.call_tags, message.content) or self.turn_token_in(arguments)
         tags = self.result_tags if isinstance(message, User | ToolResult) else ()
-        return _first(self.turn_tokens + tags, message.content)
+        return _first_in(self.turn_tokens + tags, message.content)
 
     def render(self, conversation: Conversation, *, generation_prompt: bool = False) -> Rendered:
-        """The text, and the spans of its trained turns. Markers inside any text are made inert."""
+        """Applies the chat template, and finds the spans of the trained turns.
+
+        Special tokens inside a message are escaped first, so that text can never open or close a turn.
+        """
         row = row_dict(conversation)
         for message in row["messages"]:
             if message["role"] in ("user", "tool"):
@@ -103,25 +112,26 @@ class Dialect:
         return Rendered(text, tuple(match.span(1) for turn, match in found if turn.trained))
 
     def render_turn(self, turn: Assistant) -> str:
-        """What the model writes for this turn, less the end-of-turn token."""
+        """The text that the model would generate for this turn, without the end-of-turn token."""
         rendered = self.render(Conversation((User(""), Assistant(turn.content, turn.calls))))
         [(start, stop)] = rendered.trained
         return rendered.text[start:stop].removesuffix(self.end_of_turn)
 
 
-def _first(markers: tuple[str, ...], text: str) -> str | None:
-    for marker in markers:
-        if marker in text:
-            return marker
+def _first_in(tokens: tuple[str, ...], text: str) -> str | None:
+    for token in tokens:
+        if token in text:
+            return token
     return None
 
 
-def inert(markers: tuple[str, ...], text: str) -> str:
-    for marker in markers:
-        text = text.replace(marker, marker[0] + ZERO_WIDTH_SPACE + marker[1:])
+def inert(tokens: tuple[str, ...], text: str) -> str:
+    """Escapes special tokens by putting a zero-width space in each, so that the tokenizer reads them as plain text."""
+    for token in tokens:
+        text = text.replace(token, token[0] + ZERO_WIDTH_SPACE + token[1:])
     return text
 
 
-def _refuse(message: str) -> None:
-    """What a template calls for a conversation that it cannot render."""
+def _raise_exception(message: str) -> None:
+    """Chat templates call this when they cannot render a conversation."""
     raise RequestError(message)

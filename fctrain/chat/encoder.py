@@ -1,4 +1,4 @@
-"""From a conversation to token ids and the mask of the trained ones."""
+"""Turns a conversation into token ids and a loss mask."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,6 +18,8 @@ TokenIds = NDArray[np.int32]
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Encoded:
+    """One training sequence. `loss_mask` is true for the tokens that the loss is computed on."""
+
     ids: TokenIds
     loss_mask: NDArray[np.bool_]
 
@@ -27,6 +29,8 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Encoder:
+    """Renders conversations in a dialect, and tokenizes them with a model's tokenizer."""
+
     dialect: Dialect
     tokenizer: "Tokenizer"
 
@@ -37,7 +41,7 @@ class Encoder:
 
     @property
     def stop_ids(self) -> list[int]:
-        """The end of a turn, and then the dialect's other stops that the vocabulary has."""
+        """The tokens that end generation: the end-of-turn token first, then any other stops that the vocabulary has."""
         others = map(self.tokenizer.token_to_id, self.dialect.other_stops)
         return [self.end_of_turn_id, *(token for token in others if token is not None)]
 
@@ -45,29 +49,36 @@ class Encoder:
         return self.tokenize(self.dialect.render(conversation))
 
     def encode_prompt(self, conversation: Conversation) -> TokenIds:
+        """The ids of the conversation and of the header that prompts the assistant's next turn."""
         return self.tokenize(self.dialect.render(conversation, generation_prompt=True)).ids
 
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False)
 
     def spans(self, encoded: Encoded) -> list[tuple[str, bool]]:
-        """The tokens as text again, in runs that are trained or not."""
+        """Decodes a sequence in pieces, each with whether it is in the loss mask."""
         bounds = [0, *(np.flatnonzero(np.diff(encoded.loss_mask)) + 1), len(encoded)]
-        return [(self.decode(encoded.ids[a:b].tolist()), bool(encoded.loss_mask[a])) for a, b in pairwise(bounds)]
+        return [
+            (self.decode(encoded.ids[start:stop].tolist()), bool(encoded.loss_mask[start]))
+            for start, stop in pairwise(bounds)
+        ]
 
     def tokenize(self, rendered: Rendered) -> Encoded:
         ids, starts = self._pieces(rendered.text, [])
-        # A reply that opens with a line break would merge with the header's. The model is prompted with the header
-        # alone, so the text is cut there.
+        # A line break at the start of a reply would merge into one token with the header's. At inference the header
+        # is tokenized alone, so the text is cut there too.
         if merged := [start for start, _ in rendered.trained if start not in starts]:
             ids, starts = self._pieces(rendered.text, merged)
-        trained = np.zeros(len(ids), dtype=np.bool_)
+        loss_mask = np.zeros(len(ids), dtype=np.bool_)
         for start, stop in rendered.trained:
-            trained |= (starts >= start) & (starts < stop)
-        return Encoded(ids, trained)
+            loss_mask |= (starts >= start) & (starts < stop)
+        return Encoded(ids, loss_mask)
 
     def _pieces(self, text: str, cuts: list[int]) -> tuple[TokenIds, NDArray[np.int64]]:
-        """The tokens of `text`, none of which spans a cut, and the character at which each starts."""
+        """Tokenizes the text between the cuts separately.
+
+        Returns the ids, and the character at which each token starts.
+        """
         ids: list[int] = []
         starts: list[int] = []
         for start, stop in pairwise([0, *cuts, len(text)]):

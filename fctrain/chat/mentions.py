@@ -1,4 +1,4 @@
-"""Whether an argument's value can be found in a conversation, or would have to be invented."""
+"""Finds out whether a conversation mentions an argument's value, or the model would have to invent it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,23 +7,19 @@ from typing import Any
 from fctrain.chat.conversation import Assistant, Message
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
-_SPELLED = {
-    str(number): spellings.split("/")
-    for number, spellings in enumerate(
-        [
-            "zero/零",
-            "one/一",
-            "two/二/两",
-            "three/三",
-            "four/四",
-            "five/五",
-            "six/六",
-            "seven/七",
-            "eight/八",
-            "nine/九",
-        ]
-    )
-} | {"10": ["ten", "十"]}
+_NUMBER_WORDS = {
+    "0": ("zero", "零"),
+    "1": ("one", "一"),
+    "2": ("two", "二", "两"),
+    "3": ("three", "三"),
+    "4": ("four", "四"),
+    "5": ("five", "五"),
+    "6": ("six", "六"),
+    "7": ("seven", "七"),
+    "8": ("eight", "八"),
+    "9": ("nine", "九"),
+    "10": ("ten", "十"),
+}
 
 
 def scalars(value: Any) -> Iterator[str]:
@@ -38,24 +34,32 @@ def scalars(value: Any) -> Iterator[str]:
 
 
 def searchable(messages: Sequence[Message], *others: str) -> str:
-    """The messages' text and their calls' values, in the form that `mentions` searches."""
+    """Joins the messages' text, their calls' values and any `others` into one text for `mentions` to search."""
     calls = [call.arguments for message in messages if isinstance(message, Assistant) for call in message.calls]
-    return _plain("\n".join([*(message.content for message in messages), *scalars(calls), *others]))
+    return _normalize("\n".join([*(message.content for message in messages), *scalars(calls), *others]))
 
 
 def mentions(text: str, value: str) -> bool:
-    return any(_stands_alone(text, spelling) for spelling in [_plain(value), *_SPELLED.get(value, ())])
+    """Whether a `searchable` text has the value as a whole word or number.
+
+    Numbers up to ten may be written as words.
+    """
+    return any(_stands_alone(text, spelling) for spelling in [_normalize(value), *_NUMBER_WORDS.get(value, ())])
 
 
-def _plain(text: str) -> str:
+def _normalize(text: str) -> str:
     return _THOUSANDS.sub("", text).casefold()
 
 
 def _stands_alone(text: str, part: str) -> bool:
-    """12 is not found in 120, nor `ann` in `planning`. It is in `12kg`, and anywhere between Chinese characters."""
+    """Whether `part` occurs in `text` other than inside a longer word or number.
+
+    12 is not found in 120, nor `ann` in `planning`. 12 is found in `12kg`, and anything between Chinese characters is.
+    """
 
     def continues(outer: str, inner: str) -> bool:
-        return (outer + inner).isascii() and bool(outer) and ((outer + inner).isdigit() or (outer + inner).isalpha())
+        both = outer + inner
+        return bool(outer) and both.isascii() and (both.isdigit() or both.isalpha())
 
     start = text.find(part)
     while start >= 0:

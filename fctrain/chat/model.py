@@ -1,4 +1,4 @@
-"""What evaluation, mining and the agent need of a model."""
+"""The interface through which evaluation, mining and the agent use any model, local or remote."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,22 +12,26 @@ CUT_OFF = Malformed("the reply ran into the token limit")
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A prompt for which a model is to generate one assistant turn."""
+
     prompt: Conversation
     temperature: float = 0.0  # 0 is greedy
-    seed: str = ""  # decides this sample, whatever else is in the batch
+    seed: str = ""  # alone decides what is sampled, whatever else is in the batch
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What a reply cost, as far as its source says."""
+    """The time and the tokens that a reply took. A value that the model's source does not report is None."""
 
     seconds: float | None = None
-    tokens: int | None = None  # the prompt's and the reply's
+    tokens: int | None = None  # of the prompt and the reply together
     output_tokens: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A model's raw text, and the turn that it parses as."""
+
     text: str
     turn: Assistant | Malformed
     cut_off: bool = False  # it ran into the token limit, and so is malformed
@@ -35,9 +39,10 @@ class Reply:
 
 
 def reply_of(text: str, cut_off: bool, dialect: Dialect) -> Reply:
+    """Parses generated text. A reply that hit the token limit is malformed, even if it would parse."""
     return Reply(text, CUT_OFF if cut_off else dialect.parse(text), cut_off)
 
 
 class ChatModel(Protocol):
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
-        """One reply for each request, in order."""
+        """Generates one reply for each request, in the same order."""

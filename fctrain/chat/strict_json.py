@@ -1,4 +1,7 @@
-"""JSON without Python's extras: no NaN, no repeated keys, no half characters. A server would refuse those too."""
+"""Reads and writes JSON without Python's extensions: NaN, repeated keys and lone surrogates are refused.
+
+A server would refuse them too.
+"""
 
 import json
 from collections import Counter
@@ -9,6 +12,7 @@ TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds a dict from key and value pairs. Raises ValueError if a key is repeated."""
     value = dict(pairs)
     if len(value) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -21,14 +25,14 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 def dumps(value: Any) -> str:
-    """The spelling that chat templates use. Raises ValueError for what JSON cannot hold."""
+    """Writes JSON with the spacing that chat templates use. Raises ValueError for what JSON cannot hold."""
     text = _ENCODER.encode(value)
     text.encode()  # refuses half of a surrogate pair
     return text
 
 
 def decode(text: str, start: int = 0) -> tuple[Any, int]:
-    """As `read_value`, but NaN and half characters pass, for a caller that uses only parts of the value."""
+    """Works like `read_value`, but lets NaN and lone surrogates pass. It is for callers that use only some fields."""
     try:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError as error:
@@ -39,10 +43,12 @@ def decode(text: str, start: int = 0) -> tuple[Any, int]:
 
 
 def check_nesting(value: Any) -> None:
+    """Raises ValueError if lists and objects are nested more than `MAX_NESTING` deep."""
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_NESTING):
-        inner = (found.values() if isinstance(found, dict) else found for found in level)
-        if not (level := [item for items in inner for item in items if isinstance(item, dict | list)]):
+        children = (container.values() if isinstance(container, dict) else container for container in level)
+        level = [item for items in children for item in items if isinstance(item, dict | list)]
+        if not level:
             return
     raise ValueError(TOO_DEEP)
 
@@ -55,6 +61,7 @@ def read_value(text: str, start: int = 0) -> tuple[Any, int]:
 
 
 def loads(text: str) -> Any:
+    """Parses text that is exactly one JSON value. Raises ValueError."""
     text = text.strip()
     value, end = read_value(text)
     if end < len(text):
@@ -63,7 +70,7 @@ def loads(text: str) -> Any:
 
 
 def parsed(text: str, otherwise: Any = None) -> Any:
-    """The value that `text` spells, if it is JSON."""
+    """Parses the text as JSON, or returns `otherwise` if it is not JSON."""
     try:
         return loads(text)
     except ValueError:

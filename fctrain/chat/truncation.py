@@ -1,7 +1,7 @@
-"""Fitting a conversation into a window of tokens, by dropping its oldest exchanges whole.
+"""Fits a conversation into a window of tokens by dropping its oldest exchanges, each one whole.
 
-Each trained turn gets the longest history that fits, as it would when it is served. That costs more tokens than
-cutting a long row into disjoint pieces, which would train turns on less context than they will have.
+Each trained turn gets the longest history that fits, as it would when it is served. That costs more tokens than cutting
+a long row into disjoint pieces, which would train turns on less context than they will have.
 """
 
 from dataclasses import dataclass, replace
@@ -14,13 +14,15 @@ from fctrain.errors import RowError
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """The part of a conversation that is trained as one sequence, and its tokens."""
+
     conversation: Conversation
     encoded: Encoded
 
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:
-    """The trained turn at `messages[index]` is in no window."""
+    """Says why the turn at `messages[index]` cannot be trained in any window."""
 
     index: int
     code: str
@@ -31,29 +33,29 @@ class LeftOut:
 
 
 def fit_prompt(prompt: Conversation, encoder: Encoder, limit: int) -> TokenIds | None:
-    """The system prompt, the tools and as many of the last exchanges as fit; None if not even one does."""
+    """Encodes the system prompt, the tools and as many of the last exchanges as fit. Returns None if none fits."""
     for exchange in prompt.exchanges():
-        ids = encoder.encode_prompt(_from(prompt, exchange.start))
+        ids = encoder.encode_prompt(_drop_history(prompt, exchange.start))
         if len(ids) <= limit:
             return ids
     return None
 
 
 def fit_preference(pair: Preference, encoder: Encoder, limit: int) -> tuple[Encoded, Encoded]:
-    """Both sides of a pair, on the same history."""
+    """Encodes both sides of a pair, with the longest history that lets both fit. Raises RowError if none does."""
     sides = pair.sides()
     for exchange in pair.prompt.exchanges():
-        chosen, rejected = (encoder.encode(_from(side, exchange.start)) for side in sides)
+        chosen, rejected = (encoder.encode(_drop_history(side, exchange.start)) for side in sides)
         if max(len(chosen), len(rejected)) <= limit:
             for index, _ in sides[0].trained_turns():
                 if lost := _lost_value(sides[0], exchange.start, index):
                     raise RowError(lost.code, lost.reason)
             return chosen, rejected
-    raise RowError("too_long", _too_long(limit))
+    raise RowError("too_long", _too_long_message(limit))
 
 
 def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int) -> tuple[list[Window], list[LeftOut]]:
-    """Windows that between them train each turn once, and the turns that no window can train."""
+    """Splits a conversation into windows that together train each turn once. Also returns the turns left out."""
     whole = encoder.encode(conversation)
     if len(whole) <= limit:
         return [Window(conversation, whole)], []
@@ -65,9 +67,10 @@ def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int)
     for index, _ in conversation.trained_turns():
         through_turn = conversation.before(_end_of_turn(conversation, index))
         candidates = (start for start in starts if earliest <= start <= index)
-        start = next((s for s in candidates if len(encoder.encode(_from(through_turn, s))) <= limit), None)
+        fitting = (start for start in candidates if len(encoder.encode(_drop_history(through_turn, start))) <= limit)
+        start = next(fitting, None)
         if start is None:
-            left_out.append(LeftOut(index, "too_long", _too_long(limit)))
+            left_out.append(LeftOut(index, "too_long", _too_long_message(limit)))
         elif lost := _lost_value(conversation, start, index):
             left_out.append(lost)
         else:
@@ -77,11 +80,12 @@ def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int)
     return [Window(window, encoder.encode(window)) for window in windows], left_out
 
 
-def _too_long(limit: int) -> str:
+def _too_long_message(limit: int) -> str:
     return f"the system prompt, the tools and the turn's own exchange exceed the window of {limit} tokens"
 
 
-def _from(conversation: Conversation, start: int) -> Conversation:
+def _drop_history(conversation: Conversation, start: int) -> Conversation:
+    """Drops the messages before `start`, but keeps the system prompt."""
     return replace(conversation, messages=conversation.preamble + conversation.messages[start:])
 
 
@@ -94,14 +98,18 @@ def _end_of_turn(conversation: Conversation, index: int) -> int:
 
 
 def _window(conversation: Conversation, start: int, turns: list[int]) -> Conversation:
+    """The messages from `start` to the last of `turns`, with only those turns in the loss mask."""
     messages = list(untrained(conversation.messages[: _end_of_turn(conversation, turns[-1])]))
     for index in turns:
         messages[index] = conversation.messages[index]
-    return _from(replace(conversation, messages=tuple(messages)), start)
+    return _drop_history(replace(conversation, messages=tuple(messages)), start)
 
 
 def _lost_value(conversation: Conversation, start: int, index: int) -> LeftOut | None:
-    """Training on an argument that only the dropped history mentions would teach the model to invent values."""
+    """Checks whether the turn at `index` passes a value that only the history before `start` mentions.
+
+    Training on such a turn without that history would teach the model to invent values.
+    """
     turn = conversation.messages[index]
     dropped = searchable(conversation.messages[len(conversation.preamble) : start])
     if not dropped or not isinstance(turn, Assistant):

@@ -1,4 +1,4 @@
-"""Conversations as plain data in OpenAI's shapes, with `arguments` as objects: what templates and files take."""
+"""Converts conversations to dicts in OpenAI's format, with `arguments` as objects, for templates and files."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -8,6 +8,7 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, Preferen
 
 
 def message_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """The messages in OpenAI's format. Calls and their results get the ids `call_1`, `call_2` and so on."""
     call_numbers, result_numbers = count(1), count(1)
     dicts: list[dict[str, Any]] = []
     for message in messages:
@@ -37,6 +38,7 @@ def message_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def row_dict(item: Conversation | Preference) -> dict[str, Any]:
+    """A row as `fctrain data convert` writes it: `{messages, tools}`, or `{prompt, chosen, rejected, tools}`."""
     if isinstance(item, Conversation):
         return {"messages": message_dicts(item.messages), "tools": [tool.definition for tool in item.tools]}
     prompt = item.prompt.messages

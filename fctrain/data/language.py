@@ -1,4 +1,4 @@
-"""Telling Chinese from English, and the few sentences that fctrain writes into data itself."""
+"""Tells Chinese from English, and holds the few sentences that fctrain itself writes into data."""
 
 import re
 from dataclasses import dataclass
@@ -12,15 +12,17 @@ _WORD = re.compile(r"[A-Za-z]+")
 
 @dataclass(frozen=True)
 class Sentences:
+    """The stock phrases of one language, from which refusals and augmented requests are built."""
+
     refusals: tuple[str, ...]
     joiners: tuple[str, ...]  # between two requests in one message
     space: str  # between two sentences
     comma: str  # between the items of a list
     conjunction: str  # before its last item
     respectively: str
-    follow_ups: tuple[str, ...]  # that ask for the same again, with another value
-    apologies: tuple[str, ...]  # after a tool has failed for good
-    thought: str  # before a call to {tools}
+    follow_ups: tuple[str, ...]  # requests for the same thing again, with another value
+    apologies: tuple[str, ...]  # replies after a tool's permanent failure
+    thought: str  # the reasoning before a call to {tools}
 
 
 SENTENCES: dict[Language, Sentences] = {
@@ -61,13 +63,18 @@ SENTENCES: dict[Language, Sentences] = {
 
 
 def language_of(text: str) -> Language:
-    """Either language may quote a few names in the other."""
+    """Guesses the language by counting Chinese characters against English words.
+
+    Text in either language may quote a few names in the other.
+    """
     characters, words = len(_HAN.findall(text)), len(_WORD.findall(text))
-    return "zh" if characters > (words / 2 if characters >= 4 else words) else "en"
+    threshold = words / 2 if characters >= 4 else words
+    return "zh" if characters > threshold else "en"
 
 
 def joined(first: str, joiner: str, second: str) -> str:
-    """Two requests as one message. The first gets a full stop if it ends in none."""
+    """Joins two requests into one message. The first gets a full stop if it has no closing punctuation."""
     first = first.rstrip()
-    stop = "" if first.endswith(tuple(".?!。？！")) else "。" if language_of(first) == "zh" else "."
-    return first + stop + joiner + second
+    if not first.endswith(tuple(".?!。？！")):
+        first += "。" if language_of(first) == "zh" else "."
+    return first + joiner + second

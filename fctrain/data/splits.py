@@ -1,4 +1,4 @@
-"""Holding rows out, so that neither duplicates nor rows of one group fall on both sides."""
+"""Holds rows out of training, so that neither duplicates nor rows of one group end up in two splits."""
 
 import hashlib
 import random
@@ -16,11 +16,16 @@ R = TypeVar("R", bound=Row[Any])
 
 
 def normalize_request(text: str) -> str:
+    """Removes the differences of case, spacing and Unicode form, so that two requests can be compared."""
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def relation_keys(row: Row[Any]) -> list[str]:
-    """Rows that share a mark are related. Duplicates ask the same of the same tools, whatever the answers."""
+    """The keys by which a row is related to others. Two rows that share a key must stay in one split.
+
+    The first key is shared by duplicates: rows that ask the same of the same tools, whatever their answers. The second
+    is the row's group, if it has one.
+    """
     conversation = prompt_of(row.item)
     requests = list(map(normalize_request, conversation.requests()))
     content = repr((sorted(tool.name for tool in conversation.tools), requests))
@@ -28,26 +33,31 @@ def relation_keys(row: Row[Any]) -> list[str]:
 
 
 def families(rows: Sequence[R], seed: str) -> list[list[R]]:
-    """The rows in sets of relatives, direct or not, in an order that the seed decides."""
-    parents: dict[str, str] = {}
+    """Groups the rows that are related, directly or through other rows. The seed decides the order of the groups."""
+    parents: dict[str, str] = {}  # a union-find over the relation keys
 
-    def root(mark: str) -> str:
-        while (parent := parents.setdefault(mark, mark)) != mark:
-            parents[mark] = mark = parents[parent]
-        return mark
+    def root(key: str) -> str:
+        while (parent := parents.setdefault(key, key)) != key:
+            grandparent = parents[parent]
+            parents[key] = grandparent
+            key = grandparent
+        return key
 
-    marks = [relation_keys(row) for row in rows]
-    for own in marks:
-        first, last = sorted((root(own[0]), root(own[-1])))
+    keys_by_row = [relation_keys(row) for row in rows]
+    for keys in keys_by_row:
+        first, last = sorted((root(keys[0]), root(keys[-1])))
         parents[last] = first
     by_root: dict[str, list[R]] = {}
-    for row, own in zip(rows, marks, strict=True):
-        by_root.setdefault(root(own[0]), []).append(row)
+    for row, keys in zip(rows, keys_by_row, strict=True):
+        by_root.setdefault(root(keys[0]), []).append(row)
     return [by_root[key] for key in sorted(by_root, key=lambda key: hashlib.sha256(f"{seed} {key}".encode()).digest())]
 
 
 def hold_out(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R]]:
-    """The rows kept and those held out: whole families, as near to `count` as they allow, and never all."""
+    """Holds out about `count` rows, and returns the kept rows and the held-out rows.
+
+    Related rows are held out together, and at least one row is always kept.
+    """
     candidates = families(rows, seed)
     held: list[R] = []
     for family in candidates:
@@ -60,7 +70,10 @@ def hold_out(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R]
 
 
 def hold_out_tools(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R], set[str]]:
-    """As `hold_out`, and the names of the tools that the held-out rows call and the kept rows no longer see."""
+    """Holds out all rows that call some tools, about `count` in total, and hides those tools from the other rows.
+
+    Returns the kept rows, the held-out rows and the names of the held-out tools.
+    """
     groups = families(rows, seed)
     callers: dict[str, set[int]] = defaultdict(set)
     for index, family in enumerate(groups):
@@ -75,16 +88,18 @@ def hold_out_tools(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], l
         return sum(len(groups[index]) for index in indices)
 
     calling = set[int]().union(*callers.values())
-    room = count * size(calling) / len(rows)
+    room = count * size(calling) / len(rows)  # how many rows with calls may still be held out
     names: set[str] = set()
     taken: set[int] = set()
+    # The first tool of the shuffle is skipped, so that training always keeps one.
     for name in random.Random(seed).sample(sorted(callers), len(callers))[1:]:
         if (more := size(callers[name] - taken)) <= room:
             names.add(name)
             taken |= callers[name]
             room -= more
-    names = names or {min(sorted(callers), key=lambda name: size(callers[name]))}
-    taken = taken or callers[min(names)]
+    if not names:  # every tool has more callers than there is room for, so the least called one is held out
+        names = {min(sorted(callers), key=lambda name: size(callers[name]))}
+        taken = callers[min(names)]
     # Rows that call nothing are held out in proportion, and always if they are offered only held-out tools.
     others = [index for index in range(len(groups)) if index not in calling]
     taken |= set(others[: round(len(others) * count / len(rows))])
@@ -93,29 +108,34 @@ def hold_out_tools(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], l
 
     held = [row for index in sorted(taken) for row in groups[index]]
     gone = set(map(id, held))
-    return [_without(row, names) for row in rows if id(row) not in gone], held, names
+    return [_without_tools(row, names) for row in rows if id(row) not in gone], held, names
 
 
-def _without(row: R, names: set[str]) -> R:
+def _without_tools(row: R, names: set[str]) -> R:
     tools = tuple(tool for tool in row.item.tools if tool.name not in names)
     return replace(row, item=replace(row.item, tools=tools))
 
 
 def repeat_by_weight(rows: Sequence[R]) -> list[R]:
-    """Each row as often as its weight says. At 0.5 that is every second one."""
+    """Repeats each row as often as its weight says. A weight of 0.5 keeps every second row."""
     seen: Counter[float] = Counter()
     used = []
     for row in rows:
         seen[row.weight] += 1
-        used += [row] * (round(seen[row.weight] * row.weight) - round((seen[row.weight] - 1) * row.weight))
+        # Rounding the running total, and not each weight, makes fractional weights add up.
+        copies = round(seen[row.weight] * row.weight) - round((seen[row.weight] - 1) * row.weight)
+        used += [row] * copies
     return used
 
 
 def split_off_related(rows: Sequence[R], others: Sequence[Row[Any]]) -> tuple[list[R], list[R]]:
-    """The rows that are unrelated to `others`, and those that are related."""
-    taken = {mark for row in others for mark in relation_keys(row)}
+    """Returns the rows that are unrelated to any of `others`, and then those that are related."""
+    taken = {key for row in others for key in relation_keys(row)}
     apart: list[R] = []
     related: list[R] = []
     for row in rows:
-        (apart if taken.isdisjoint(relation_keys(row)) else related).append(row)
+        if taken.isdisjoint(relation_keys(row)):
+            apart.append(row)
+        else:
+            related.append(row)
     return apart, related

@@ -1,4 +1,4 @@
-"""The curriculum sorts conversations by their structure."""
+"""Classifies a conversation by its structure. The curriculum's stages and the reports' breakdowns use this."""
 
 from enum import StrEnum
 
@@ -6,13 +6,14 @@ from fctrain.chat.conversation import Conversation
 
 
 class Structure(StrEnum):
-    SINGLE_TURN = "single_turn"
-    MULTI_TURN = "multi_turn"
-    MULTI_STEP = "multi_step"
+    SINGLE_TURN = "single_turn"  # one request, with at most one round of calls
+    MULTI_TURN = "multi_turn"  # several requests, each with at most one round of calls
+    MULTI_STEP = "multi_step"  # some request takes several rounds of calls
 
 
 def structure_of(conversation: Conversation) -> Structure:
-    rounds = [exchange.call_rounds for exchange in conversation.exchanges()]
-    if max(rounds) > 1:
+    """The simplest structure that describes the conversation."""
+    exchanges = conversation.exchanges()
+    if any(exchange.call_rounds > 1 for exchange in exchanges):
         return Structure.MULTI_STEP
-    return Structure.SINGLE_TURN if len(rounds) == 1 else Structure.MULTI_TURN
+    return Structure.SINGLE_TURN if len(exchanges) == 1 else Structure.MULTI_TURN

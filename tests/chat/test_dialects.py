@@ -42,7 +42,7 @@ def test_a_server_renders_what_was_trained(dialect, value):
     assert as_transformers_renders(dialect.template, checked(value)) == dialect.render(checked(value)).text
 
 
-def test_chatml_spelled_out():
+def test_chatml_renders_exactly_this_text():
     rendered = CHATML.render(checked(row(user("Go."), feeds("a", "b", content="Sure."), result("[1]"), result("full"))))
     calls = "".join(f'<|tool_call|>{{"name":"feed","arguments":{{"pen":"{pen}"}}}}<|tool_end|>' for pen in "ab")
     assert rendered.text == (

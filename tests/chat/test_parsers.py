@@ -30,7 +30,7 @@ each_dialect = pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECT
 def test_rendering_then_parsing_gives_back_the_turn(dialect, turn):
     if dialect is LLAMA3:  # its template trims text, and it has one call or text
         turn = Assistant("" if turn.calls else turn.content.strip(), turn.calls[:1])
-    assume(not dialect.markup_in(turn) and not dialect.lacks(turn))
+    assume(not dialect.reserved_token_in(turn) and not dialect.unsupported_in(turn))
     assert dialect.parse(dialect.render_turn(turn)) == turn
 
 

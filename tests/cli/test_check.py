@@ -1,4 +1,4 @@
-"""`data check`, and the flags of `data convert` that mend and select."""
+"""`data check`, and the flags of `data convert` that repair and filter rows."""
 
 import json
 
@@ -24,14 +24,14 @@ def check(fctrain, tmp_path):
     return run
 
 
-def test_sound_rows_are_counted_and_have_no_problem(check):
+def test_valid_rows_are_counted_and_have_no_problem(check):
     code, report, found = check([ONE_CALL, DECLINE, calling({"pen": "Goats", "kilos": 2.0, "wet": True})])
     assert (code, found, report["rows"], report["usable"], report["tools"]) == (0, [], 3, 3, {"feed": 2})
     assert report["stages"] == {"single_turn": 3, "multi_turn": 0, "multi_step": 0}
     assert report["turns"] == {"call": 2, "decline": 1, "other": 0}
 
 
-def test_every_fault_has_its_row_and_cause(check):
+def test_every_problem_names_its_row_and_cause(check):
     rows = [
         calling({"pen": 1}, {"kilos": 2}),
         ONE_CALL | {"tools": [tool_of("other", {})]},
@@ -67,14 +67,14 @@ def test_every_fault_has_its_row_and_cause(check):
         ("1,200kg for pen A-7, May 4 2031", {"pen": "2031-05-04", "kilos": 1200}),
     ],
 )
-def test_a_value_is_found_in_its_other_spellings(check, request_, arguments):
+def test_an_argument_that_the_user_spelled_differently_counts_as_mentioned(check, request_, arguments):
     assert check([calling(arguments, request=request_), DECLINE])[2] == []
 
 
 @pytest.mark.parametrize(
     "text", ['<functioncall> {"name"', '{"name": "feed", "arguments": {}}', 'Sure.\n[feed(pen="a")]']
 )
-def test_a_call_that_is_only_text_is_doubted(check, text):
+def test_a_call_that_is_only_text_gets_a_warning(check, text):
     assert check([row(user("Feed a."), says(text))])[2] == [(1, "warning", "call_as_text")]
 
 
@@ -91,7 +91,7 @@ def test_a_model_adds_token_counts_and_the_window(check, tiny_folder):
     assert check([DECLINE, long], flags=["--model", tiny_folder, "--max-length", 800])[2] == [(2, "error", "too_long")]
 
 
-def test_the_report_for_people(fctrain, tmp_path):
+def test_the_text_report_lists_problems_and_then_counts(fctrain, tmp_path):
     code, out, _ = fctrain("data", "check", write_rows(tmp_path / "a.jsonl", [calling({}), *[DECLINE] * 20]))
     assert code == 1 and "a.jsonl:1: error: feed() — pen is required [invalid_arguments]" in out
     assert out.count("[duplicate]") == 10 and "19 duplicate" in out and "21, of which 20 are usable" in out
@@ -122,7 +122,7 @@ def test_repair_makes_only_certain_repairs_and_lists_them(fctrain, tmp_path):
     assert err.count("repaired:") == 5 and 'a.jsonl:1: repaired: feed.n was "2", and is now 2' in err
 
 
-def test_a_mapping_and_a_filter_read_a_layout_of_ones_own(fctrain, tmp_path):
+def test_a_mapping_and_a_filter_read_a_custom_format(fctrain, tmp_path):
     rows = [
         {"log": {"traj": [user(f"{n}"), feeds("goats")]}, "reward": n / 1, "tools": ONE_CALL["tools"]} for n in (0, 1)
     ]

@@ -1,4 +1,4 @@
-"""No row, however it is damaged, gives anything but a conversation or a named fault."""
+"""No row, however it is damaged, gives anything but a conversation or a named error."""
 
 import copy
 import json
@@ -18,7 +18,7 @@ from fctrain.data.sources import json_files
 from fctrain.errors import RowError
 from fctrain.tools.lint import lint
 from fctrain.tools.schema import is_plainly_valid
-from tests.data.test_other_layouts import SAME
+from tests.data.test_other_formats import SAME
 from tests.samples import FEED, PARALLEL
 
 JUNK = [None, True, 0, 1.5, "", "x", "{", "[]", "null", "string", [], [1], ["a", "a"], [[]], [{}], {}, {"type": {}}]
@@ -56,7 +56,7 @@ def test_a_damaged_row_is_read_or_refused(value, data):
 
 @settings(max_examples=300)
 @given(st.data())
-def test_the_short_cut_passes_no_schema_that_the_metaschema_fails(data):
+def test_the_fast_schema_check_accepts_nothing_that_the_metaschema_refuses(data):
     more = {"a": {"anyOf": [{"enum": [1], "minimum": 0, "format": "x"}], "items": {}, "additionalProperties": False}}
     schema = damaged(FEED["function"]["parameters"] | {"items": {"properties": more}}, data)
     assert not is_plainly_valid(schema) or Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema)

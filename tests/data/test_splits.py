@@ -37,5 +37,5 @@ def test_unrelated_rows_are_held_out_exactly_and_whatever_their_order():
         (row(user("Feed all."), feeds("goats"), result("next: hens"), feeds("hens")), "multi_step"),
     ],
 )
-def test_stages_go_by_structure(value, stage):
+def test_conversations_are_classified_by_structure(value, stage):
     assert structure_of(checked(value)) == stage

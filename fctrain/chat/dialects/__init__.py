@@ -1,4 +1,4 @@
-"""The dialects, by name."""
+"""The dialects, by name. A new one is a Jinja template, a module that builds its `Dialect`, and an entry here."""
 
 from fctrain.chat.dialects.chatml import CHATML
 from fctrain.chat.dialects.llama3 import LLAMA3

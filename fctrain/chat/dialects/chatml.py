@@ -1,4 +1,4 @@
-"""The `chatml` dialect: plain ChatML, with two tokens of its own around each call, and a `tool` turn for a result."""
+"""The `chatml` dialect: plain ChatML, with two added tokens around each call and a `tool` turn for each result."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,6 @@ CHATML = replace(
     template=Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"),
     parse=partial(parse_tagged, tags=_TAGS, turn_tokens=QWEN.turn_tokens, gap=""),
     call_tags=_TAGS,
-    result_tags=_TAGS,  # they are tokens, and no user or tool may write one
+    result_tags=_TAGS,  # each is a special token, so no user or tool may write one
     tokens=QWEN.tokens + _TAGS,
 )

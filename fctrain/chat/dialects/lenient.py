@@ -1,4 +1,4 @@
-"""Second readings of text that a dialect's parser refuses, for the rules that are less strict than a server."""
+"""Lenient parsers for text that a dialect's own parser refuses. Only the less strict scoring rules use them."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _ARGUMENTS = ("arguments", "parameters")
 
 
 def with_object_arguments(text: str, dialect: Dialect) -> Assistant | Malformed:
-    """The turn, if all that is wrong with it is arguments written as a JSON string or as `[]`."""
+    """Parses the turn after converting arguments that were written as a JSON string, or as `[]`, to objects."""
     for start, stop, body in reversed(list(_call_objects(text, dialect))):
         for key in body.keys() & _ARGUMENTS:
             value = strict_json.parsed(body[key] or "{}") if isinstance(body[key], str) else body[key]
@@ -22,9 +22,9 @@ def with_object_arguments(text: str, dialect: Dialect) -> Assistant | Malformed:
 
 
 def whole_calls(text: str, dialect: Dialect) -> tuple[ToolCall, ...]:
-    """The calls that are well formed, whatever lies around them."""
+    """Extracts the well-formed calls from the text, and ignores everything around them."""
     closing = re.compile(rf"\s*{re.escape(dialect.call_tags[1])}" if dialect.call_tags else "")
-    key = _ARGUMENTS[not dialect.call_tags]
+    key = "arguments" if dialect.call_tags else "parameters"
     return tuple(
         ToolCall.of(body["name"], body[key])
         for _, stop, body in _call_objects(text, dialect)
@@ -33,7 +33,7 @@ def whole_calls(text: str, dialect: Dialect) -> tuple[ToolCall, ...]:
 
 
 def _call_objects(text: str, dialect: Dialect) -> Iterator[tuple[int, int, dict[str, Any]]]:
-    """Each JSON object that stands where a call would, with its span."""
+    """Yields the start, the stop and the value of each JSON object that stands where the dialect puts a call."""
     opening = re.compile(rf"{re.escape(dialect.call_tags[0])}\s*" if dialect.call_tags else r"\A\s*(<\|\w+\|>\s*)?")
     stop = 0
     for opened in opening.finditer(text):

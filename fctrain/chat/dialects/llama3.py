@@ -14,6 +14,7 @@ _CALL = re.compile(r'\{\s*"(name|parameters)"\s*:|\{\s*"type"\s*:\s*"function"')
 
 
 def parse(text: str) -> Assistant | Malformed:
+    """Reads a reply as one call if it opens like a call, and otherwise as plain text."""
     body = text.strip().removeprefix(_PYTHON_TAG).lstrip()
     if token := next((token for token in _TURN_TOKENS if token in body), None):
         return Malformed(f"the reply contains the control token {token}")

@@ -1,4 +1,4 @@
-"""The parser of dialects whose turn is optional text, and then one JSON object between each pair of tags.
+"""The parser for dialects whose turn is optional text, followed by calls that are JSON objects between tags.
 
 It reads each object with a JSON decoder, so a closing tag inside a string does not end the block. It repairs nothing,
 because a server would not.
@@ -12,7 +12,7 @@ from fctrain.chat.dialect import Malformed
 
 
 def parse_tagged(text: str, tags: tuple[str, str], turn_tokens: tuple[str, ...], gap: str) -> Assistant | Malformed:
-    """`gap` is what the template puts between the text and the first call."""
+    """Parses one assistant turn. `gap` is the separator that the template puts between the text and the first call."""
     opening, closing = tags
     if token := next((token for token in turn_tokens if token in text), None):
         return Malformed(f"the reply contains the control token {token}")

@@ -1,4 +1,4 @@
-"""What makes a row unusable: a structure that is no conversation, or content that a model should not learn."""
+"""The errors that make a row unusable: messages that form no conversation, or content that should not be learned."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -13,8 +13,10 @@ from fctrain.verify.verdict import Failure, judge
 
 
 def check_well_formed(item: Conversation | Preference) -> None:
+    """Raises RowError unless the messages are in an order that a conversation or a preference pair can have."""
     if isinstance(item, Conversation):
-        return _check_order(item.messages)
+        _check_order(item.messages)
+        return
     if not item.prompt.messages or not isinstance(item.prompt.messages[-1], User | ToolResult):
         raise RowError("invalid_pair", "the prompt must end with a user message or a tool result")
     for name, side in (("chosen", item.chosen), ("rejected", item.rejected)):
@@ -24,10 +26,10 @@ def check_well_formed(item: Conversation | Preference) -> None:
         raise RowError("identical_pair", "chosen and rejected are the same")
     _check_order(item.prompt.messages + item.chosen)
     _check_order(item.prompt.messages + item.rejected, may_be_empty=True)
-    return None
 
 
 def _check_order(messages: Sequence[Message], *, may_be_empty: bool = False) -> None:
+    """Checks that there is a user message, and that each call has one result unless the row ends at its calls."""
     if not any(isinstance(message, User) for message in messages):
         raise RowError("no_request", "there is no user message")
     unanswered = 0
@@ -42,54 +44,57 @@ def _check_order(messages: Sequence[Message], *, may_be_empty: bool = False) -> 
             unanswered = len(message.calls)
             results = sum(1 for _ in takewhile(lambda m: isinstance(m, ToolResult), messages[index + 1 :]))
             if results < unanswered and index + 1 < len(messages):
-                fault = f"message {index + 1} makes {unanswered} call(s), and {results} result(s) follow it"
-                raise RowError("call_without_result", fault)
+                counts = f"message {index + 1} makes {unanswered} call(s), and {results} result(s) follow it"
+                raise RowError("call_without_result", counts)
 
 
 def check_content(item: Conversation | Preference, dialect: Dialect) -> None:
-    if fault := next(content_errors(item, dialect), None):
-        raise fault
+    """Raises the first of the row's `content_errors`, if it has any."""
+    if error := next(content_errors(item, dialect), None):
+        raise error
 
 
 def content_errors(item: Conversation | Preference, dialect: Dialect) -> Iterator[RowError]:
+    """Yields each reason not to train on a well-formed row, such as an invalid call or a special token in its text."""
     if isinstance(item, Conversation):
-        yield from _conversation_faults(item, dialect)
+        yield from _conversation_errors(item, dialect)
         return
     chosen, rejected = item.sides()
-    faults = list(_conversation_faults(chosen, dialect))
+    errors = list(_conversation_errors(chosen, dialect))
     for message in item.rejected:
-        # A broken call is a fine thing to reject, so only the tokens that would end the turn are refused here.
+        # A rejected turn may well hold a broken call, so only the tokens that would end the turn are refused here.
         if token := dialect.turn_token_in(strict_json.dumps(message_dicts([message]))):
-            faults.append(RowError("control_token", f"rejected contains {token}, which the template reserves"))
-        if isinstance(message, Assistant) and message.calls and (lack := dialect.lacks(message)):
-            faults.append(_inexpressible(dialect, lack, "rejected"))
-    if not faults and _through_last_turn(chosen, dialect) == _through_last_turn(rejected, dialect):
-        faults.append(RowError("identical_pair", "chosen and rejected render as the same text"))
-    yield from faults
+            errors.append(RowError("control_token", f"rejected contains {token}, which the template reserves"))
+        if isinstance(message, Assistant) and message.calls and (feature := dialect.unsupported_in(message)):
+            errors.append(_inexpressible(dialect, feature, "rejected"))
+    if not errors and _through_last_turn(chosen, dialect) == _through_last_turn(rejected, dialect):
+        errors.append(RowError("identical_pair", "chosen and rejected render as the same text"))
+    yield from errors
 
 
 def _through_last_turn(conversation: Conversation, dialect: Dialect) -> str:
+    """The rendered text, up to the end of the last trained turn."""
     rendered = dialect.render(conversation)
     return rendered.text[: rendered.trained[-1][1]]
 
 
-def _inexpressible(dialect: Dialect, lack: str, where: str) -> RowError:
-    return RowError("inexpressible", f"{where}: the {dialect.name} dialect cannot express {lack}")
+def _inexpressible(dialect: Dialect, feature: str, where: str) -> RowError:
+    return RowError("inexpressible", f"{where}: the {dialect.name} dialect cannot express {feature}")
 
 
-def _conversation_faults(conversation: Conversation, dialect: Dialect) -> Iterator[RowError]:
-    broken = {tool.name: fault for tool in conversation.tools if (fault := schema_error(tool))}
-    yield from (RowError("invalid_schema", fault) for fault in broken.values())
+def _conversation_errors(conversation: Conversation, dialect: Dialect) -> Iterator[RowError]:
+    broken = {tool.name: error for tool in conversation.tools if (error := schema_error(tool))}
+    yield from (RowError("invalid_schema", error) for error in broken.values())
     for tool in conversation.tools:
         if token := dialect.turn_token_in(tool.definition_json):
             yield RowError("control_token", f"the tool {tool.name} contains {token}, which the template reserves")
-    if lack := dialect.lacks_opening(conversation):
-        yield _inexpressible(dialect, lack, "the opening")
+    if feature := dialect.unsupported_opening(conversation):
+        yield _inexpressible(dialect, feature, "the opening")
     for number, message in enumerate(conversation.messages, 1):
-        if marker := dialect.markup_in(message):
-            yield RowError("control_token", f"message {number} contains {marker}, which the template reserves")
-        if isinstance(message, Assistant) and (lack := dialect.lacks(message)):
-            yield _inexpressible(dialect, lack, f"message {number}")
+        if token := dialect.reserved_token_in(message):
+            yield RowError("control_token", f"message {number} contains {token}, which the template reserves")
+        if isinstance(message, Assistant) and (feature := dialect.unsupported_in(message)):
+            yield _inexpressible(dialect, feature, f"message {number}")
     if not (turns := conversation.trained_turns()):
         yield RowError("nothing_to_train", "there is no assistant turn to train on")
     # A turn with weight 0 may be wrong on purpose, to show how to recover from it.

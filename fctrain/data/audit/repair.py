@@ -1,4 +1,4 @@
-"""The repairs that can have only one result: the same value, spelled as its schema wants it."""
+"""Repairs arguments that have the right value in the wrong spelling, such as "2" where the schema wants 2."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,26 +14,28 @@ _TYPES = {bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}, list
 
 
 def repaired(item: Item) -> tuple[Item, list[str]]:
-    """The row, and a line for each repair. Rejected turns and those of weight 0 may be wrong on purpose, and stay."""
+    """Returns the repaired row, and a description of each repair.
+
+    Rejected turns and turns of weight 0 may be wrong on purpose, so they are not changed.
+    """
     repairs: list[str] = []
 
-    def mend(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> tuple[Message, ...]:
-        return tuple(
-            replace(m, calls=tuple(_mended(call, tools, repairs) for call in m.calls))
-            if isinstance(m, Assistant) and m.trained
-            else m
-            for m in messages
-        )
+    def repair(message: Message, tools: Sequence[ToolSpec]) -> Message:
+        if not isinstance(message, Assistant) or not message.trained:
+            return message
+        return replace(message, calls=tuple(_repair_call(call, tools, repairs) for call in message.calls))
 
-    made: Any
+    result: Any
     if isinstance(item, Preference):
-        made = replace(item, chosen=mend(item.chosen, item.prompt.tools))
-        return (item, []) if made.chosen == item.rejected else (made, repairs)
-    made = Conversation(mend(item.messages, item.tools), item.tools)
-    return made, repairs
+        result = replace(item, chosen=tuple(repair(message, item.prompt.tools) for message in item.chosen))
+        if result.chosen == item.rejected:  # the spelling is the very thing that this pair teaches
+            return item, []
+        return result, repairs
+    result = Conversation(tuple(repair(message, item.tools) for message in item.messages), item.tools)
+    return result, repairs
 
 
-def _mended(call: ToolCall, tools: Sequence[ToolSpec], repairs: list[str]) -> ToolCall:
+def _repair_call(call: ToolCall, tools: Sequence[ToolSpec], repairs: list[str]) -> ToolCall:
     tool = find_tool(tools, call.name)
     if not tool or schema_error(tool) or not argument_error(tool, call):
         return call
@@ -43,6 +45,7 @@ def _mended(call: ToolCall, tools: Sequence[ToolSpec], repairs: list[str]) -> To
 
 
 def coerce_to_schema(value: Any, schema: Any) -> Any:
+    """Converts a value to the type or enum member that its schema wants, where only one conversion is possible."""
     options = _options(schema)
     kinds = [option.get("type") for option in options]
     types = {name for kind in kinds for name in (kind if isinstance(kind, list) else [kind])}
@@ -56,15 +59,21 @@ def coerce_to_schema(value: Any, schema: Any) -> Any:
     if isinstance(value, str):
         listed = [member for option in options for member in option.get("enum", ()) if isinstance(member, str)]
         alike = [member for member in listed if member.casefold() == value.casefold()]
-        return alike[0] if len(alike) == 1 and all("enum" in o or o.get("type") == "null" for o in options) else value
-    if isinstance(value, list) and len(found := [option["items"] for option in options if "items" in option]) == 1:
-        return [coerce_to_schema(item, found[0]) for item in value]
-    if isinstance(value, dict) and len(found := [o["properties"] for o in options if "properties" in o]) == 1:
-        return {key: coerce_to_schema(item, found[0].get(key)) for key, item in value.items()}
+        is_enum = all("enum" in option or option.get("type") == "null" for option in options)
+        return alike[0] if is_enum and len(alike) == 1 else value
+    if isinstance(value, list):
+        found = [option["items"] for option in options if "items" in option]
+        if len(found) == 1:
+            return [coerce_to_schema(item, found[0]) for item in value]
+    if isinstance(value, dict):
+        found = [option["properties"] for option in options if "properties" in option]
+        if len(found) == 1:
+            return {key: coerce_to_schema(item, found[0].get(key)) for key, item in value.items()}
     return value
 
 
 def _options(schema: Any) -> list[dict[str, Any]]:
+    """The schema itself, or the members of its `anyOf` or `oneOf`."""
     if not isinstance(schema, dict):
         return [{}]
     listed = [] if "type" in schema else schema.get("anyOf") or schema.get("oneOf") or []
@@ -72,6 +81,7 @@ def _options(schema: Any) -> list[dict[str, Any]]:
 
 
 def _changes(before: Any, after: Any, path: str) -> Iterator[str]:
+    """Describes each value that differs between `before` and `after`."""
     if isinstance(before, dict | list):
         for key in before if isinstance(before, dict) else range(len(before)):
             yield from _changes(before[key], after[key], f"{path}.{key}")

@@ -1,4 +1,4 @@
-"""What is probably wrong with a row that can still be trained on: the audit's warnings."""
+"""The audit's warnings: what is probably wrong with a row that can still be trained on."""
 
 import math
 import re
@@ -15,10 +15,15 @@ _SCALES = (1, 0.01, 1e3, 1e4, 1e6, 1e8)  # as in 12.50, 15%, 3k, 50万 and 2 mil
 
 
 def warnings_of(conversation: Conversation) -> Iterator[tuple[str, str]]:
-    """At most one of each code, with its message."""
-    results = [(n, m.content) for n, m in enumerate(conversation.messages, 1) if isinstance(m, ToolResult)]
-    if prose := [str(number) for number, text in results if strict_json.parsed(text, ...) is ...]:
-        yield "result_not_json", f"the result in message {', '.join(prose)} is not JSON, as results at run time will be"
+    """Yields the code and the message of each warning. No code comes twice."""
+    not_json = [
+        str(number)
+        for number, message in enumerate(conversation.messages, 1)
+        if isinstance(message, ToolResult) and strict_json.parsed(message.content, ...) is ...
+    ]
+    if not_json:
+        numbers_text = ", ".join(not_json)
+        yield "result_not_json", f"the result in message {numbers_text} is not JSON, as results at run time will be"
     if invented := list(dict.fromkeys(ungrounded(conversation))):
         yield "ungrounded_argument", f"nothing before the call mentions {', '.join(invented)}"
     if numbers := calls_as_text(conversation):
@@ -28,36 +33,44 @@ def warnings_of(conversation: Conversation) -> Iterator[tuple[str, str]]:
 
 
 def calls_as_text(conversation: Conversation) -> list[int]:
-    """The numbers of the replies that spell out a call to one of the tools."""
+    """Finds the replies whose text looks like a call to one of the tools. Returns their message numbers, from 1."""
 
     def spells_a_call(text: str) -> bool:
-        forms = (form.format(t.name) for t in conversation.tools for form in ("[{}(", "Action: {}", "<function={}"))
+        forms = (
+            form.format(tool.name) for tool in conversation.tools for form in ("[{}(", "Action: {}", "<function={}")
+        )
         named = _NAMED.findall(text) if "{" in text else ()
         return (
             "<functioncall>" in text
             or any(form in text for form in forms)
-            or any(t.name in named for t in conversation.tools)
+            or any(tool.name in named for tool in conversation.tools)
         )
 
     return [index + 1 for index, turn in conversation.trained_turns() if not turn.calls and spells_a_call(turn.content)]
 
 
 def ungrounded(conversation: Conversation) -> Iterator[str]:
-    """The arguments whose values neither the history nor the tool's definition has. A model learns to invent those."""
+    """Yields the arguments whose values appear neither in the history nor in the tool's definition.
+
+    Training on such arguments teaches a model to invent values.
+    """
     definitions = {tool.name: tool.definition_json for tool in conversation.tools}
     history, seen = "", 0
     for index, turn in conversation.trained_turns():
         if turn.calls:
-            history, seen = f"{history}\n{searchable(conversation.messages[seen:index])}", index
+            history += "\n" + searchable(conversation.messages[seen:index])
+            seen = index
         for call in turn.calls:
-            for name, value in ((name, v) for name, argument in call.arguments.items() for v in scalars(argument)):
+            values = [(name, value) for name, argument in call.arguments.items() for value in scalars(argument)]
+            for name, value in values:
                 known = mentions(history, value) or mentions(searchable((), definitions.get(call.name, "")), value)
                 # A model has to compose prose and formulas itself.
-                if not known and not is_prose(name, value) and not _is_made_of(value, history):
+                if not known and not is_prose(name, value) and not _is_derived_from(value, history):
                     yield f"{call.name}.{name}={strict_json.dumps(value)}"
 
 
-def _is_made_of(value: str, history: str) -> bool:
+def _is_derived_from(value: str, history: str) -> bool:
+    """Whether the history has the value in another form: a scaled number, a date in words, or each of its parts."""
     if _NUMBER.fullmatch(value):
         return any(math.isclose(float(value), float(n) * scale) for n in _NUMBER.findall(history) for scale in _SCALES)
     if date := re.fullmatch(r"(\d{4})-\d\d-0?(\d\d?)", value):  # the month may be a word

@@ -1,4 +1,4 @@
-"""Tool definitions, in the spellings that data sets use, as OpenAI's with a JSON Schema."""
+"""Reads tool definitions, in any spelling that data sets use, into OpenAI's format with a JSON Schema."""
 
 import re
 from functools import lru_cache
@@ -17,6 +17,7 @@ _GENERIC = re.compile(r"(?:typing\.)?(\w+)\s*(?:\[(.*)\])?", re.DOTALL)
 
 
 def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
+    """Reads a list of tools. The list, or each of its entries, may be a JSON string."""
     if isinstance(value, str) and 0 < len(value) < 1 << 16:
         return _read_tools_text(value, field)
     tools: dict[str, ToolSpec] = {}
@@ -31,6 +32,7 @@ def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
 
 @lru_cache(maxsize=512)
 def _read_tools_text(text: str, field: str) -> tuple[ToolSpec, ...]:
+    """Reads a list of tools from a JSON string. It is cached, since many rows repeat the same list."""
     value = decoded(text, field)
     if isinstance(value, str):
         raise invalid(field, "must be a list")
@@ -38,6 +40,7 @@ def _read_tools_text(text: str, field: str) -> tuple[ToolSpec, ...]:
 
 
 def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:
+    """Reads one tool in OpenAI's, Anthropic's, MCP's, xLAM's or Seal-Tools' spelling."""
     if "api_name" in entry:  # Seal-Tools, whose other keys describe the catalogue and the results
         described = {"name": entry["api_name"], "description": entry.get("api_description", "")}
         entry = described | {"parameters": entry.get("parameters") or {}, "required": entry.get("required") or []}
@@ -62,7 +65,7 @@ def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:
 
 
 def _is_flat(parameters: dict[str, Any]) -> bool:
-    """Whether this maps names straight to their descriptions, as xLAM does, in place of being a schema."""
+    """Whether `parameters` is a plain map from each name to its type and description, as in xLAM, and not a schema."""
     return bool(parameters) and all(
         isinstance(value, dict) and isinstance(value.get("type", value.get("description")), str)
         for value in parameters.values()
@@ -70,40 +73,50 @@ def _is_flat(parameters: dict[str, Any]) -> bool:
 
 
 def _from_flat(parameters: dict[str, Any], listed: Any) -> dict[str, Any]:
-    """Where nothing is marked as required, Python's convention holds for the parameters that have its type names."""
-    marked = isinstance(listed, list) or any(isinstance(p.get("required"), bool) for p in parameters.values())
+    """Builds a JSON Schema from a flat map of parameters. `listed` is the tool's own list of required names, if any.
+
+    If nothing is marked as required, Python's convention applies: a parameter that has a Python type and no default is
+    required.
+    """
+    marked = isinstance(listed, list) or any(isinstance(entry.get("required"), bool) for entry in parameters.values())
     properties, required = {}, list(listed) if isinstance(listed, list) else []
     for name, parameter in parameters.items():
-        spelled = str(parameter.get("type", "string"))
-        implied = spelled not in JSON_TYPES and "default" not in parameter
-        implied = implied and not re.search("optional|default", spelled, re.IGNORECASE)
-        if name not in required and (parameter.get("required") is True or (implied and not marked)):
+        annotation = str(parameter.get("type", "string"))
+        is_optional = "default" in parameter or re.search("optional|default", annotation, re.IGNORECASE)
+        implied = not marked and annotation not in JSON_TYPES and not is_optional
+        if name not in required and (parameter.get("required") is True or implied):
             required.append(name)
         properties[name] = _with_json_types(parameter)
     return {"type": "object", "properties": properties, "required": required}
 
 
 def _with_json_types(schema: Any) -> Any:
+    """Replaces Python's type names in a schema, such as `dict` and `List[int]`, with JSON Schema's."""
     if not isinstance(schema, dict):
         return schema
-    made: dict[str, Any] = {}
+    converted: dict[str, Any] = {}
     for key, value in schema.items():
         if key == "type" and isinstance(value, str):
-            made = made | _schema_of(split_outside_brackets(value)[0]) | made
+            for keyword, rule in _schema_of(split_outside_brackets(value)[0]).items():
+                converted.setdefault(keyword, rule)
         elif key == "properties" and isinstance(value, dict):
-            made[key] = {name: _with_json_types(inner) for name, inner in value.items()}
+            converted[key] = {name: _with_json_types(inner) for name, inner in value.items()}
         elif key != "required" or isinstance(value, list):
-            made[key] = _with_json_types(value) if key == "items" else value
-    return made
+            converted[key] = _with_json_types(value) if key == "items" else value
+    return converted
 
 
 def _schema_of(annotation: str, depth: int = 0) -> dict[str, Any]:
-    """The schema of a type such as `List[int]`. One that JSON lacks, such as `Any`, allows any value."""
+    """Converts an annotation such as `List[int]` to a schema.
+
+    A type that JSON lacks, such as `Any`, allows any value.
+    """
     if depth > 8 or not (match := _GENERIC.fullmatch(annotation.strip())):
         return {}
-    name, inner = match[1].lower(), [_schema_of(part, depth + 1) for part in split_outside_brackets(match[2] or "")]
+    name = match[1].lower()
+    inner = [_schema_of(part, depth + 1) for part in split_outside_brackets(match[2] or "")]
     if name in ("optional", "union"):
-        options = [*inner, *([{"type": "null"}] if name == "optional" else [])]
+        options = [*inner, {"type": "null"}] if name == "optional" else inner
         return {"anyOf": options} if all(options) else {}
     if name not in _TYPES:
         return {}

@@ -1,4 +1,7 @@
-"""The pieces that all layouts share: text, results and calls. Each error names the field."""
+"""Readers for the fields that all formats share: text, results and calls.
+
+Each takes the name of its field, such as `messages[2].content`, and raises a RowError that starts with it.
+"""
 
 import json
 from typing import Any
@@ -7,7 +10,7 @@ from fctrain.chat import strict_json
 from fctrain.chat.conversation import Message, System, ToolCall
 from fctrain.errors import RowError
 
-Entry = tuple[dict[str, Any], str]  # an object and its field name
+Entry = tuple[dict[str, Any], str]  # an object, and the name that messages give it, such as `messages[2]`
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
@@ -16,12 +19,12 @@ _WEIGHT_KEYS = ("weight", "loss", "train", "training")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
-def invalid(field: str, fault: str) -> RowError:
-    return RowError("invalid_field", f"{field} {fault}")
+def invalid(field: str, complaint: str) -> RowError:
+    return RowError("invalid_field", f"{field} {complaint}")
 
 
 def decoded(value: Any, field: str) -> Any:
-    """Many files hold a JSON value as a string."""
+    """Parses a value that is stored as a JSON string, as many files do. Any other value is returned as it is."""
     try:
         return strict_json.loads(value) if isinstance(value, str) else value
     except ValueError as error:
@@ -29,6 +32,7 @@ def decoded(value: Any, field: str) -> Any:
 
 
 def encoded(value: Any, field: str) -> str:
+    """Writes the value as JSON text, or raises a RowError that says why it is not JSON."""
     try:
         return strict_json.dumps(value)
     except UnicodeEncodeError as error:
@@ -38,6 +42,7 @@ def encoded(value: Any, field: str) -> str:
 
 
 def objects(value: Any, field: str) -> list[Entry]:
+    """Checks that the value is a list of objects, and pairs each with its field name."""
     if not isinstance(value, list):
         raise invalid(field, "is missing" if value is None else "must be a list")
     for index, entry in enumerate(value):
@@ -47,6 +52,7 @@ def objects(value: Any, field: str) -> list[Entry]:
 
 
 def read_text(value: Any, field: str) -> str:
+    """Reads a string, or a list of text parts, which are joined with line breaks."""
     if isinstance(value, list):
         value = "\n".join(_part_text(part, at, _TEXT_PARTS) for part, at in objects(value, field))
     if not isinstance(value, str):
@@ -56,7 +62,7 @@ def read_text(value: Any, field: str) -> str:
 
 
 def read_reply(entry: dict[str, Any], key: str, field: str) -> tuple[str, str]:
-    """An assistant message's text and its reasoning."""
+    """Returns an assistant message's text, which is under `key`, and its reasoning."""
     value, at = entry.get(key), f"{field}.{key}"
     thoughts = [read_text(entry[name], f"{field}.{name}") for name in _REASONING_KEYS if entry.get(name)]
     if isinstance(value, list):
@@ -68,20 +74,37 @@ def read_reply(entry: dict[str, Any], key: str, field: str) -> tuple[str, str]:
 
 
 def read_reasoning(part: dict[str, Any], field: str) -> str:
+    """Reads the text of a reasoning part, or of a reasoning item of the Responses API."""
     inner = part.get("content") or part.get("summary")
-    parts = objects(inner, field) if isinstance(inner, list) else [(part, field)] if "summary" not in part else []
+    if isinstance(inner, list):
+        parts = objects(inner, field)
+    elif "summary" in part:  # the item has an empty summary, and so no text
+        parts = []
+    else:
+        parts = [(part, field)]
     return read_text("\n".join(_part_text(found, at, _REASONING_PARTS) for found, at in parts), field)
 
 
 def read_result(value: Any, field: str) -> str:
-    """A result may also be the JSON value that the tool returned."""
+    """Reads a tool's result as text. A result that is stored as a JSON value is written as JSON."""
+    if value is None or isinstance(value, str) or _is_content_parts(value):
+        return read_text(value, field)
+    return encoded(value, field)
+
+
+def _is_content_parts(value: Any) -> bool:
+    """Whether this is a list of OpenAI's content parts, and not a tool's own list of objects that have a `type`."""
     kinds = _TEXT_PARTS + _OTHER_PARTS
-    is_parts = isinstance(value, list) and value and all(isinstance(p, dict) and p.get("type") in kinds for p in value)
-    is_parts = is_parts and any(part.keys() <= {"type", "text", part["type"]} for part in value)
-    return read_text(value, field) if is_parts or value is None or isinstance(value, str) else encoded(value, field)
+    if not isinstance(value, list) or not all(isinstance(part, dict) and part.get("type") in kinds for part in value):
+        return False
+    return any(part.keys() <= {"type", "text", part["type"]} for part in value)
 
 
 def is_trained(entry: dict[str, Any], field: str) -> bool:
+    """Whether an assistant message is in the loss mask.
+
+    A `weight` of 0, under any of its usual names, leaves it out.
+    """
     for key in _WEIGHT_KEYS:
         if entry.get(key) not in (None, 0, 1):
             raise invalid(f"{field}.{key}", "must be 0 or 1")
@@ -89,6 +112,7 @@ def is_trained(entry: dict[str, Any], field: str) -> bool:
 
 
 def read_call(value: Any, field: str) -> ToolCall:
+    """Reads a call, with or without OpenAI's `function` wrapper. The arguments may be an object or a JSON string."""
     if isinstance(value, dict) and isinstance(value.get("function"), dict):
         value, field = value["function"], f"{field}.function"
     if not isinstance(value, dict):
@@ -111,7 +135,7 @@ def read_name(value: dict[str, Any], field: str) -> str:
 
 
 def with_system(row: dict[str, Any], messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Put a system prompt that has a column of its own before the messages."""
+    """Puts the row's `system` column, if it has one, before the messages."""
     if not row.get("system"):
         return messages
     system = System(read_text(row["system"], "system"))

@@ -1,4 +1,4 @@
-"""Raw glaive v2: `{system, chat}`, each one text, with the tools as JSON objects one after another."""
+"""Reads raw glaive v2 rows, `{system, chat}`. Both are plain text, and `system` lists the tools as JSON objects."""
 
 import re
 from typing import Any
@@ -28,7 +28,9 @@ def read_conversation(row: dict[str, Any]) -> Conversation:
     if before.strip():
         raise invalid("chat", "must begin with USER:")
     messages = [_message(speaker, text) for speaker, text in zip(parts[::2], parts[1::2], strict=True)]
-    return Conversation((*([System(prompt)] if prompt else []), *messages), read_tools(listed, "system: tools"))
+    if prompt:
+        messages.insert(0, System(prompt))
+    return Conversation(tuple(messages), read_tools(listed, "system: tools"))
 
 
 def _message(speaker: str, text: str) -> Message:
@@ -40,7 +42,7 @@ def _message(speaker: str, text: str) -> Message:
 
 
 def _call(text: str) -> ToolCall:
-    """The arguments sit between single quotes, and an apostrophe in them is sometimes escaped."""
+    """Parses a call. glaive puts the arguments between single quotes, and sometimes escapes an apostrophe in them."""
     if quoted := _QUOTED_ARGUMENTS.fullmatch(text):
         text = quoted[1] + re.sub(r"(\\\\)|\\(')", r"\1\2", quoted[2]) + "}"
     return read_call(decoded(text, "chat: <functioncall>"), "chat: <functioncall>")

@@ -1,4 +1,4 @@
-"""Hermes: `<tools>`, `<tool_call>` and `<tool_response>` blocks in the text, holding JSON or Python literals."""
+"""Reads Hermes rows, whose text has `<tools>`, `<tool_call>` and `<tool_response>` blocks of JSON or Python."""
 
 import re
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ _ABOUT_FORMAT = re.compile(r"</?tool(s|_call|_response)>")
 
 
 def matches(conversation: Conversation) -> bool:
+    """Whether the conversation has Hermes's blocks in its text."""
     if any(_TOOLS.search(m.content) for m in conversation.messages if isinstance(m, System)):
         return True
     replies = (m.content for m in conversation.messages if isinstance(m, Assistant))
@@ -27,6 +28,7 @@ def matches(conversation: Conversation) -> bool:
 
 
 def unwrap(conversation: Conversation) -> Conversation:
+    """Converts the blocks in the text to tools, calls and results."""
     messages: list[Message] = []
     tools = conversation.tools
     numbered = ((message, f"message {index}") for index, message in enumerate(conversation.messages, 1))
@@ -53,6 +55,7 @@ def _is_result(message: Message) -> bool:
 
 
 def _take_tools(text: str, field: str, *, known: bool) -> tuple[str, tuple[ToolSpec, ...]]:
+    """Cuts the `<tools>` block out of a system prompt. Its tools are parsed unless the row's tools are `known`."""
     if not (opening := _TOOLS.search(text)):
         return text, ()
     position, parts = opening.end(), []
@@ -92,7 +95,10 @@ def _results(text: str, field: str) -> Iterator[Any]:
 
 
 def _blocks(text: str, tag: str, field: str) -> Iterator[tuple[str, bool]]:
-    """The text in pieces, and whether each is inside the tags. A closing tag within a string closes nothing."""
+    """Splits the text at the tags, and yields each piece with whether it is inside them.
+
+    A closing tag within a JSON string does not end a block.
+    """
     position, opening = 0, re.compile(f"<{tag}>{_GAP}")
     while found := opening.search(text, position):
         yield text[position : found.start()], False

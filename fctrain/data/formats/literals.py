@@ -1,4 +1,4 @@
-"""Values that data sets spell in Python, where JSON was meant. They are read from the syntax tree, and never run."""
+"""Reads values that data sets write as Python literals where JSON was meant. They are parsed, and never run."""
 
 import ast
 import re
@@ -8,15 +8,16 @@ from typing import Any
 from fctrain.chat import strict_json
 
 _JSON_WORDS = {"true": True, "false": False, "null": None}
+_DEPTH_CHANGE = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[][(){},]""", re.DOTALL)
 
 
 def read_literal(text: str) -> Any:
-    """JSON, or else a Python literal that JSON can hold. Raises ValueError."""
+    """Parses the text as JSON, or else as a Python literal that JSON can hold. Raises ValueError."""
     if (value := strict_json.parsed(text, ...)) is not ...:
         return value
     try:
-        with warnings.catch_warnings(action="ignore"):  # of escapes such as \d, which stay as they are
+        with warnings.catch_warnings(action="ignore"):  # Python warns of escapes such as \d, and keeps them
             value = _value(ast.parse(text.strip(), mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError("it is neither JSON nor a Python literal") from error
@@ -41,10 +42,10 @@ def _value(node: ast.expr | None) -> Any:
 
 
 def split_outside_brackets(text: str) -> list[str]:
-    """The parts between the commas that are in no bracket and no string."""
+    """Splits the text at the commas that are outside all brackets and strings."""
     parts, start, depth = [], 0, 0
     for token in _TOKEN.finditer(text):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
+        depth += _DEPTH_CHANGE.get(token[0], 0)
         if token[0] == "," and not depth:
             parts.append(text[start : token.start()])
             start = token.end()
@@ -52,10 +53,10 @@ def split_outside_brackets(text: str) -> list[str]:
 
 
 def end_of_brackets(text: str, start: int) -> int | None:
-    """The index after the bracket that closes the one at `start`."""
+    """The index after the bracket that closes the one at `start`, or None if it is never closed."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
+        depth += _DEPTH_CHANGE.get(token[0], 0)
         if not depth:
             return token.end()
     return None

@@ -1,4 +1,4 @@
-"""OpenAI's messages: current, with the legacy `function_call`, or as the Responses API's items."""
+"""Reads OpenAI's messages: the current form, the legacy `function_call`, and the Responses API's items."""
 
 import re
 from itertools import groupby
@@ -21,7 +21,8 @@ from fctrain.errors import RowError
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
-# Hermes's calls are read later, when the results no longer have names to be put in order by.
+# Hermes's calls are parsed later, when the results have lost their names. To order the results now, the calls'
+# names are picked out of the text.
 _NAME_IN_TEXT = re.compile(r"""<tool_call>\s*\{\s*["']name["']:\s*["']([^"']+)""")
 
 
@@ -41,7 +42,7 @@ def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
 
 
 def _from_items(entries: list[Entry]) -> list[Entry]:
-    """The Responses API lists a turn's reasoning, text and calls as separate items."""
+    """Merges the Responses API's separate items for a turn's reasoning, text and calls into one message."""
     messages: list[Entry] = []
     for entry, at in entries:
         kind, last = entry.get("type"), messages[-1][0] if messages else {}
@@ -63,13 +64,13 @@ def _from_items(entries: list[Entry]) -> list[Entry]:
 def _message(entry: dict[str, Any], field: str) -> Message:
     if (role := entry.get("role")) not in ROLES:
         raise invalid(f"{field}.role", f"must be system, user, assistant or tool, not {role!r}")
-    for key, place in (
+    for key, home in (
         ("function_calls", "tool_calls"),
         ("tools", "the row's tools"),
         ("functions", "the row's tools"),
     ):
         if entry.get(key):
-            raise invalid(f"{field}.{key}", f"is not read there; move it to {place}")
+            raise invalid(f"{field}.{key}", f"is not read there; move it to {home}")
     calls = calls_of(entry, field)
     if role != "assistant":
         if calls:
@@ -80,30 +81,35 @@ def _message(entry: dict[str, Any], field: str) -> Message:
 
 
 def calls_of(entry: dict[str, Any], field: str) -> list[Entry]:
+    """The entries of a message's `tool_calls`, or its one legacy `function_call`."""
     at = f"{field}.tool_calls"
     calls = objects(decoded(entry.get("tool_calls") or [], at) or [], at)
     if not entry.get("function_call"):
         return calls
     if calls:
         raise invalid(field, "has both tool_calls and function_call; keep one")
-    if not isinstance(call := decoded(entry["function_call"], at := f"{field}.function_call"), dict):
+    at = f"{field}.function_call"
+    call = decoded(entry["function_call"], at)
+    if not isinstance(call, dict):
         raise invalid(at, "must be an object with a name and arguments")
     return [(call, at)]
 
 
 def in_call_order(results: list[Entry], calls: list[dict[str, Any]]) -> list[Entry]:
-    """Templates leave ids out, so the order is all that ties a result to its call."""
+    """Sorts results into the order of their calls, by id or else by name.
+
+    Chat templates leave ids out, so the order is all that ties a result to its call.
+    """
     ids = [call.get("id") for call in calls]
     names = [(call["function"] if isinstance(call.get("function"), dict) else call)["name"] for call in calls]
-    key, labels = (
-        ("tool_call_id", ids) if any(ids) and any(r.get("tool_call_id") for r, _ in results) else ("name", names)
-    )
+    has_ids = any(ids) and any(entry.get("tool_call_id") for entry, _ in results)
+    key, labels = ("tool_call_id", ids) if has_ids else ("name", names)
     if not calls or not any(entry.get(key) for entry, _ in results):
         return results
     placed: dict[int, Entry] = {}
     for entry, field in results:
-        free = (place for place, label in enumerate(labels) if label == entry.get(key) and place not in placed)
-        if (place := next(free, None)) is None:
+        free = (index for index, label in enumerate(labels) if label == entry.get(key) and index not in placed)
+        if (index := next(free, None)) is None:
             raise RowError("result_without_call", f"{field}.{key} is {entry.get(key)!r}, which answers no open call")
-        placed[place] = (entry, field)
-    return [placed[place] for place in sorted(placed)]
+        placed[index] = (entry, field)
+    return [placed[index] for index in sorted(placed)]

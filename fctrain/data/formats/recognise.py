@@ -1,4 +1,4 @@
-"""Which layout a row has, told from its keys."""
+"""Recognises a row's format from its keys, and passes the row to that format's reader."""
 
 from dataclasses import replace
 from itertools import takewhile
@@ -17,22 +17,24 @@ _MEDIA = ("images", "image", "audios", "videos")
 
 
 def read_format(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversation | Preference:
-    """`tools` go to a row that lists none."""
+    """Reads a row in any known format. A row that lists no tools gets `tools`."""
     row = {key: value for key, value in row.items() if value is not None}
     if media := next((key for key in _MEDIA if row.get(key)), None):
         raise RowError("not_text", f"the row has {media}, and only text can be trained")
     if row.get("label") is False:
         raise RowError("nothing_to_train", "the row is labelled as a bad example; make it the rejected side of a pair")
 
-    def or_given(own: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+    def or_default(own: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
         return own or read_tools(row.get("tools"), "tools") or tools
 
     if pair := _preference(row):
-        return replace(pair, prompt=replace(pair.prompt, tools=or_given(pair.prompt.tools)))
-    if key := _first(row, _MESSAGES):
+        return replace(pair, prompt=replace(pair.prompt, tools=or_default(pair.prompt.tools)))
+    if key := _first_key(row, _MESSAGES):
         conversation = _unwrapped(_conversation(row, key))
     elif isinstance(row.get("input"), list) or isinstance(row.get("output"), list):  # the Responses API
-        conversation = _conversation({"system": row.get("instructions")} | row | {"input": _items(row)}, "input")
+        conversation = _conversation(
+            {"system": row.get("instructions")} | row | {"input": _response_items(row)}, "input"
+        )
     elif "chat" in row:
         conversation = glaive.read_conversation(row)
     elif row.keys() >= {"query", "answers"}:
@@ -42,19 +44,24 @@ def read_format(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversatio
     else:
         advice = "If one of them holds the messages, name it: --field messages=KEY, or `fields` in a source"
         raise RowError("unknown_layout", f"the row's layout is unknown: it has {', '.join(row) or 'no keys'}. {advice}")
-    return replace(conversation, tools=or_given(conversation.tools))
+    return replace(conversation, tools=or_default(conversation.tools))
 
 
-def _items(row: dict[str, Any]) -> list[Any]:
-    parts = [(row.get("input", []), "user"), (row.get("output", []), "assistant")]
-    return [item for v, role in parts for item in (v if isinstance(v, list) else [{"role": role, "content": v}])]
+def _response_items(row: dict[str, Any]) -> list[Any]:
+    """Joins the `input` and the `output` of a Responses API row into one list of items."""
+    items = []
+    for key, role in (("input", "user"), ("output", "assistant")):
+        value = row.get(key, [])
+        items += value if isinstance(value, list) else [{"role": role, "content": value}]
+    return items
 
 
-def _first(row: dict[str, Any], keys: tuple[str, ...]) -> str | None:
+def _first_key(row: dict[str, Any], keys: tuple[str, ...]) -> str | None:
     return next((key for key in keys if key in row), None)
 
 
 def _conversation(row: dict[str, Any], key: str) -> Conversation:
+    """Reads the messages under `key`, with the row's system prompt and tools."""
     if row.get("tools") and row.get("functions"):
         raise invalid("tools", "and functions are both given; keep one")
     tools = "functions" if row.get("functions") else "tools"
@@ -63,28 +70,38 @@ def _conversation(row: dict[str, Any], key: str) -> Conversation:
 
 
 def _messages(value: Any, field: str, role: str) -> tuple[Message, ...]:
-    """A list of messages or one message, either of which may be a JSON string; or the text of one in `role`."""
-    if isinstance(text := value, str):
-        listed = value if isinstance(value := strict_json.parsed(text), list) else [value]
-        keys = [entry.keys() if isinstance(entry, dict) else set() for entry in listed]
-        if not keys or not all(own >= {"from", "value"} or ("role" in own and own & _BODIES) for own in keys):
-            value = {"role": role, "content": text}
+    """Reads a list of messages or one message, either of which may be a JSON string.
+
+    Any other string is taken as the text of one message in `role`.
+    """
+    if isinstance(value, str):
+        parsed = strict_json.parsed(value)
+        listed = parsed if isinstance(parsed, list) else [parsed]
+        value = parsed if listed and all(map(_is_message, listed)) else {"role": role, "content": value}
     entries = objects([value] if isinstance(value, dict) else value, field)
     is_openai = all(entry.get("role") in openai.ROLES or "role" not in entry for entry, _ in entries)
     is_openai = is_openai and not any("from" in entry or "value" in entry for entry, _ in entries)
     return (openai if is_openai else sharegpt).read_messages(entries)
 
 
-def _inline_layout(conversation: Conversation) -> Any:
-    """The layout of a conversation whose tools or calls are inside its text."""
-    return next((layout for layout in (hermes, toolace) if layout.matches(conversation)), None)
+def _is_message(entry: Any) -> bool:
+    if not isinstance(entry, dict):
+        return False
+    return entry.keys() >= {"from", "value"} or ("role" in entry and bool(entry.keys() & _BODIES))
+
+
+def _inline_format(conversation: Conversation) -> Any:
+    """Returns the `hermes` or the `toolace` module if the conversation has its tools or calls inside its text."""
+    return next((reader for reader in (hermes, toolace) if reader.matches(conversation)), None)
 
 
 def _unwrapped(conversation: Conversation) -> Conversation:
-    return layout.unwrap(conversation) if (layout := _inline_layout(conversation)) else conversation
+    return reader.unwrap(conversation) if (reader := _inline_format(conversation)) else conversation
 
 
 def _preference(row: dict[str, Any]) -> Preference | None:
+    """Reads the row as a preference pair, or returns None if it is not one."""
+
     def side(key: str) -> tuple[Message, ...]:
         return _messages(row.get(key), key, "assistant")
 
@@ -95,10 +112,10 @@ def _preference(row: dict[str, Any]) -> Preference | None:
         return _pair(prompt, side("preferred_output"), side("non_preferred_output"))
 
     if row.keys() & {"rejected_response", "rejected_messages"}:  # ms-swift
-        whole = _conversation(row, _first(row, _MESSAGES) or "messages")
+        whole = _conversation(row, _first_key(row, _MESSAGES) or "messages")
         if "rejected_messages" in row:
             return _from_whole(whole, _conversation(row, "rejected_messages"))
-        # The rejected response stands for all that follows the last user message.
+        # The rejected response replaces all that follows the last user message.
         cut = max((index + 1 for index, m in enumerate(whole.messages) if isinstance(m, User)), default=0)
         return _pair(whole.before(cut), whole.messages[cut:], side("rejected_response"))
 
@@ -108,11 +125,12 @@ def _preference(row: dict[str, Any]) -> Preference | None:
     if chosen and not isinstance(chosen[0], Assistant):  # each side repeats the prompt
         pair = _from_whole(_conversation(row, "chosen"), _conversation(row, "rejected"))
     else:
-        pair = _pair(_conversation(row, _first(row, ("prompt", *_MESSAGES)) or "prompt"), chosen, side("rejected"))
+        pair = _pair(_conversation(row, _first_key(row, ("prompt", *_MESSAGES)) or "prompt"), chosen, side("rejected"))
     return replace(pair, rated=row.get("rated") is True)
 
 
 def _from_whole(chosen: Conversation, rejected: Conversation) -> Preference:
+    """Makes a pair of two whole conversations. The messages that both begin with are its prompt."""
     both = zip(chosen.messages, rejected.messages, strict=False)
     cut = sum(1 for _ in takewhile(lambda messages: messages[0] == messages[1], both))
     if chosen.messages == rejected.messages:
@@ -121,13 +139,14 @@ def _from_whole(chosen: Conversation, rejected: Conversation) -> Preference:
 
 
 def _pair(prompt: Conversation, chosen: tuple[Message, ...], rejected: tuple[Message, ...]) -> Preference:
-    if not (layout := _inline_layout(prompt.then(*chosen))):
+    """Makes a pair, and extracts any tools and calls that are written inside its text."""
+    if not (reader := _inline_format(prompt.then(*chosen))):
         return Preference(prompt, chosen, rejected)
-    unwrapped = layout.unwrap(prompt)
+    unwrapped = reader.unwrap(prompt)
     cut = len(unwrapped.messages)
     try:
-        rejected = layout.unwrap(prompt.then(*rejected)).messages[cut:]
+        rejected = reader.unwrap(prompt.then(*rejected)).messages[cut:]
     except RowError:
-        if len(rejected) > 1:  # one broken call is a fine thing to reject, and stays the text that it is
+        if len(rejected) > 1:  # a single broken call is worth rejecting, so it is kept as text
             raise
-    return Preference(unwrapped, layout.unwrap(prompt.then(*chosen)).messages[cut:], rejected)
+    return Preference(unwrapped, reader.unwrap(prompt.then(*chosen)).messages[cut:], rejected)

@@ -1,4 +1,4 @@
-"""Seal-Tools: `{query, calling}`, whose tools are in a separate catalogue."""
+"""Reads Seal-Tools rows, `{query, calling}`, whose tools are in a separate catalogue."""
 
 import random
 import re
@@ -14,6 +14,7 @@ DISTRACTORS = 3
 
 
 def read_conversation(row: dict[str, Any], catalogue: tuple[ToolSpec, ...]) -> Conversation:
+    """Reads a row, and offers it the tools that it calls and a few unrelated ones from the catalogue."""
     if not catalogue:
         raise RowError("unknown_tool", "a Seal-Tools row needs its catalogue: give tool.jsonl as --tools or data.tools")
     query = read_text(row["query"], "query")
@@ -28,7 +29,8 @@ def read_conversation(row: dict[str, Any], catalogue: tuple[ToolSpec, ...]) -> C
         if not (tool := find_tool(catalogue, call.name)):
             raise RowError("unknown_tool", f"the catalogue has no tool named {call.name}")
         tools.append(tool)
-    rng, tools = random.Random(query), list(dict.fromkeys(tools))
+    rng = random.Random(query)
+    tools = list(dict.fromkeys(tools))
     tools += distractors(tools, [query], catalogue, DISTRACTORS, rng)
     rng.shuffle(tools)
     return Conversation((User(query), Assistant("", calls)), tuple(tools))

@@ -1,4 +1,4 @@
-"""Messages in which calls may have a role of their own: ShareGPT's `{from, value}` and ms-swift's `{role, content}`."""
+"""Reads messages in which calls have a role of their own: ShareGPT's `{from, value}` and ms-swift's roles."""
 
 import re
 from typing import Any
@@ -29,24 +29,28 @@ _THINKING = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
 
 
 def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
-    """The entries are put in OpenAI's shapes, and read as those."""
-    made: list[Entry] = []
+    """Converts the entries to OpenAI's format, and reads them as that."""
+    converted: list[Entry] = []
     roles = [*(_role(*entry) for entry in entries), None]
     for index, (entry, at) in enumerate(entries):
         key = "value" if "value" in entry else "content"
         value, field, role = entry.get(key), f"{at}.{key}", roles[index]
-        last = made[-1][0] if made and made[-1][0]["role"] == "assistant" else {}
+        last = converted[-1][0] if converted and converted[-1][0]["role"] == "assistant" else {}
         if role == "call":  # text and the calls that follow it are one turn
-            made[len(made) - bool(last) :] = [(_with_calls(last, entry, at, value, field), at)]
+            if last:
+                converted.pop()
+            converted.append((_with_calls(last, entry, at, value, field), at))
         elif role == "tool":
             answered = len(openai.calls_of(last, at)) if roles[index + 1] != "tool" else 1
-            made += [(entry | {"role": role, "content": text}, at) for text in _results(value, field, answered)]
+            converted += [(entry | {"role": role, "content": text}, at) for text in _results(value, field, answered)]
         elif role == "assistant":
             text, reasoning = read_reply(entry, key, at)
-            made.append((entry | {"role": role, "content": text} | ({"reasoning": reasoning} if reasoning else {}), at))
+            converted.append(
+                (entry | {"role": role, "content": text} | ({"reasoning": reasoning} if reasoning else {}), at)
+            )
         else:
-            made.append((entry | {"role": role, "content": read_text(value, field)}, at))
-    return openai.read_messages(made)
+            converted.append((entry | {"role": role, "content": read_text(value, field)}, at))
+    return openai.read_messages(converted)
 
 
 def _role(entry: dict[str, Any], field: str) -> str:
@@ -58,17 +62,19 @@ def _role(entry: dict[str, Any], field: str) -> str:
 
 
 def _with_calls(turn: dict[str, Any], entry: dict[str, Any], at: str, value: Any, field: str) -> dict[str, Any]:
+    """Adds the calls of one entry to an assistant turn, which may be empty so far."""
     turn = turn | {"role": "assistant"} | ({} if is_trained(entry, at) else {"weight": 0})
     if isinstance(value, str) and (thinking := _THINKING.match(value)):
         turn, value = turn | {"thinking": thinking[1].strip()}, value[thinking.end() :]
-    listed = value if isinstance(value := decoded(value, field), list) else [value]
+    value = decoded(value, field)
+    listed = value if isinstance(value, list) else [value]
     for call in listed:
-        read_call(call, field)  # so that a fault is named by the file's own field
+        read_call(call, field)  # checked here, so that an error names the field as the file has it
     return turn | {"function_call": None, "tool_calls": [*(call for call, _ in openai.calls_of(turn, at)), *listed]}
 
 
 def _results(value: Any, field: str, calls: int) -> list[str]:
-    """Parallel calls may have one observation: a list with an item for each."""
+    """Reads an observation. After parallel calls, a list with one item for each call is split into separate results."""
     text = read_result(value, field)
     items = strict_json.parsed(text) if calls > 1 else None
     if isinstance(items, list) and len(items) == calls:

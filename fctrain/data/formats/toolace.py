@@ -1,4 +1,4 @@
-"""ToolACE: a JSON list of tools in the system prompt, and calls written `[Some Name(x="a", n=2), Other()]`."""
+"""Reads ToolACE rows, with tools as JSON in the system prompt and calls written as `[Some Name(x="a"), Other()]`."""
 
 import re
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ _ABOUT_FORMAT = re.compile(r"func(_name)?1\(|Should you decide|(NO|any) other te
 
 
 def matches(conversation: Conversation) -> bool:
+    """Whether the conversation has ToolACE's tool list or calls in its text."""
     if conversation.calls():
         return False
     listing = [message.content for message in conversation.preamble if _tool_list(message.content)]
@@ -28,17 +29,19 @@ def matches(conversation: Conversation) -> bool:
 
 
 def unwrap(conversation: Conversation) -> Conversation:
+    """Converts the tool list, the calls and the results in the text to their structured form."""
     messages: list[Message] = []
     tools = conversation.tools
     for index, message in enumerate(conversation.messages, 1):
-        field, last, text = f"message {index}", messages[-1] if messages else None, message.content.strip()
+        field, text = f"message {index}", message.content.strip()
+        last = messages[-1] if messages else None
         if isinstance(message, System) and (found := _tool_list(text)):
             listed, rest = found
             tools = tools or read_tools(listed, f"{field}: tools")
             messages += without_instructions(rest, _ABOUT_FORMAT)
         elif isinstance(message, Assistant) and _is_calls(text, tools):
             messages.append(replace(message, content="", calls=_calls(text, tools, field)))
-        elif isinstance(message, ToolResult) and isinstance(last, Assistant) and _has_one_each(text, last.calls):
+        elif isinstance(message, ToolResult) and isinstance(last, Assistant) and _has_result_per_call(text, last.calls):
             messages += named_results(strict_json.loads(text), "results", last.calls, field)
         else:
             messages.append(message)
@@ -46,7 +49,7 @@ def unwrap(conversation: Conversation) -> Conversation:
 
 
 def _tool_list(text: str) -> tuple[list[Any], str] | None:
-    """The list, and the text around it."""
+    """Finds the JSON list of tools in a system prompt. Returns it and the remaining text, or None if there is none."""
     if not (opening := _LIST.search(text)):
         return None
     try:
@@ -62,7 +65,8 @@ def _is_calls(text: str, tools: Sequence[ToolSpec]) -> bool:
     return text.startswith(tuple(f"[{tool.name}(" for tool in tools)) or bool(_CALLS.fullmatch(text))
 
 
-def _has_one_each(text: str, calls: Sequence[ToolCall]) -> bool:
+def _has_result_per_call(text: str, calls: Sequence[ToolCall]) -> bool:
+    """Whether one tool message is a list that holds a result for each of the calls."""
     items = strict_json.parsed(text)
     if not isinstance(items, list) or len(items) != len(calls):
         return False

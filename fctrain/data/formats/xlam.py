@@ -1,4 +1,4 @@
-"""xLAM: `{query, tools, answers}`, each as it is or as a JSON string."""
+"""Reads xLAM rows, `{query, tools, answers}`. Each field may be stored as a JSON string."""
 
 import random
 from typing import Any
@@ -20,7 +20,7 @@ def read_conversation(row: dict[str, Any]) -> Conversation:
     else:
         messages = (User(read_text(query, "query")),)
     calls = tuple(read_call(*call) for call in objects(decoded(row["answers"], "answers"), "answers"))
-    # An empty list says that no tool fits, and gives no words for it.
+    # An empty list means that no tool fits. The row has no reply for that, so it gets a stock refusal.
     request = messages[-1].content
     refusal = "" if calls else random.Random(request).choice(SENTENCES[language_of(request)].refusals)
     return Conversation((*with_system(row, messages), Assistant(refusal, calls)), read_tools(row.get("tools"), "tools"))

@@ -1,4 +1,4 @@
-"""The rows of a JSON file, one at a time and in bounded memory: JSON Lines, an array, or indented objects."""
+"""Reads the rows of a JSON file one at a time, in bounded memory: JSON Lines, an array, or indented objects."""
 
 import json
 import re
@@ -17,12 +17,12 @@ _LONE_BRACE = re.compile(r"\{[ \t]*\n")
 _NEXT_ROW = re.compile(r"[^\s,]")
 _STRUCTURE = re.compile(r'["\[\]{}]')
 _END_OF_STRING = re.compile(r'["\\]')
-_ANY = re.compile(r".", re.DOTALL)
+_ANY_CHARACTER = re.compile(r".", re.DOTALL)
 _END_OF_LINE = re.compile(r"\n")
 
 
 def json_rows(path: Path) -> Iterator[tuple[int | None, Any | RowError]]:
-    """Each row, with its line if it has one to itself."""
+    """Yields each row's line number (None outside JSON Lines) and its value. An unreadable row gives a RowError."""
     with open_text(path) as file:
         stream = _Stream(file)
         if "\0" in stream.text[:4]:
@@ -34,7 +34,7 @@ def json_rows(path: Path) -> Iterator[tuple[int | None, Any | RowError]]:
 
 
 def _spans_lines(start: str) -> bool:
-    """Whether a file that starts so has more than a line to a row."""
+    """Whether a file that starts with this text is an array or has rows of several lines, unlike JSON Lines."""
     if start.startswith("[") or _LONE_BRACE.match(start):
         return True
     try:
@@ -44,7 +44,7 @@ def _spans_lines(start: str) -> bool:
 
 
 class _Stream:
-    """A window on a file. It keeps the text from `start`, unless that grows past what a row may be."""
+    """A buffer that moves through a file. It keeps the text from `start` on, unless that outgrows `MAX_ROW_BYTES`."""
 
     def __init__(self, file: TextIO) -> None:
         self.file, self.text = file, file.read(CHUNK)
@@ -52,7 +52,7 @@ class _Stream:
         self.overflowed = False
 
     def find(self, pattern: re.Pattern[str]) -> str:
-        """Move past the next character that `pattern` matches, and return it. At the file's end, return ""."""
+        """Moves past the next character that `pattern` matches, and returns it. Returns an empty string at the end."""
         while not (match := pattern.search(self.text, self.position)):
             kept = self.text[self.start :]
             if len(kept) > MAX_ROW_BYTES:
@@ -64,21 +64,25 @@ class _Stream:
         return match[0]
 
     def take(self) -> str | None:
-        """The text passed since the last take, or None if it is too long for a row."""
+        """Returns the text that was passed since the last call, or None if it is too long for a row."""
         text, overflowed = self.text[self.start : self.position].removesuffix("\n"), self.overflowed
         self.start, self.overflowed = self.position, False
-        return None if overflowed or (4 * len(text) > MAX_ROW_BYTES and len(text.encode()) > MAX_ROW_BYTES) else text
+        # A character takes at most four bytes, so a short text need not be encoded to be measured.
+        too_long = 4 * len(text) > MAX_ROW_BYTES and len(text.encode()) > MAX_ROW_BYTES
+        return None if overflowed or too_long else text
 
 
 def _lines(stream: _Stream) -> Iterator[tuple[int, Any]]:
     number, more = 0, True
     while more:
-        number, more = number + 1, bool(stream.find(_END_OF_LINE))
+        number += 1
+        more = bool(stream.find(_END_OF_LINE))
         if (text := stream.take()) is None or text.strip():
             yield number, _parse(text)
 
 
 def _values(path: Path, stream: _Stream) -> Iterator[Any]:
+    """Yields the items of a JSON array, or the objects that follow one another in the file."""
     first, rows = stream.find(_NEXT_ROW), 0
     if is_array := first == "[":
         first = stream.find(_NEXT_ROW)
@@ -89,8 +93,8 @@ def _values(path: Path, stream: _Stream) -> Iterator[Any]:
             value, end = strict_json.decode(stream.text, stream.start)
             stream.position = end
             value = too_large() if stream.take() is None else value
-        except ValueError:  # the row is faulty, or goes on past the window
-            if first not in '{["' or not _pass_value(stream):
+        except ValueError:  # the row is invalid, or goes on past the buffer
+            if first not in '{["' or not _skip_value(stream):
                 raise FctrainError(f"{path} is not valid JSON: row {rows} is broken or cut short.") from None
             value = _parse(stream.take())
         yield value
@@ -101,13 +105,13 @@ def _values(path: Path, stream: _Stream) -> Iterator[Any]:
         raise FctrainError(f"{path} has more text after its array. In JSON Lines, each row must be an object.")
 
 
-def _pass_value(stream: _Stream) -> bool:
-    """Move past a value by its brackets and quotes alone, and say whether it ends."""
+def _skip_value(stream: _Stream) -> bool:
+    """Moves past a value by counting its brackets, without parsing it. Returns False if the file ends first."""
     depth = 0
     while mark := stream.find(_STRUCTURE):
         if mark == '"':
             while (end := stream.find(_END_OF_STRING)) == "\\":
-                stream.find(_ANY)
+                stream.find(_ANY_CHARACTER)
             if not end:
                 break
         else:
@@ -122,10 +126,12 @@ def too_large() -> RowError:
 
 
 def _parse(text: str | None) -> Any:
+    """Parses one row, or returns the RowError that says why it cannot be parsed."""
     if text is None:
         return too_large()
+    text = text.removeprefix("\ufeff").strip()  # files that were joined with `cat` may have a BOM each
     try:
-        value, end = strict_json.decode(text := text.removeprefix("\ufeff").strip())  # `cat` leaves a BOM
+        value, end = strict_json.decode(text)
     except json.JSONDecodeError as error:
         return RowError("invalid_json", f"not valid JSON at character {error.pos + 1} of the row: {error.msg}")
     except ValueError as error:

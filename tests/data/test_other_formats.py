@@ -1,4 +1,4 @@
-"""The layouts of public data sets and other frameworks. OpenAI's and ShareGPT's basics are in test_layouts.py."""
+"""The formats of public data sets and other frameworks. OpenAI's and ShareGPT's basics are in test_formats.py."""
 
 import json
 
@@ -200,7 +200,7 @@ SAME = {
 
 
 @pytest.mark.parametrize(("value", "same_as"), SAME.values(), ids=SAME)
-def test_a_layout_gives_its_conversation_and_converting_again_changes_nothing(value, same_as):
+def test_a_format_gives_its_conversation_and_converting_again_changes_nothing(value, same_as):
     assert checked(value) == checked(same_as)
     assert checked(row_dict(checked(value))) == checked(value)
 
