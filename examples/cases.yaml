@@ -1,4 +1,5 @@
-# fctrain eval examples/cases.yaml --tools fctrain.tools.demo --intents examples/intents.yaml --model M
+# Test cases for the demo tools. Each gives a request and the call that is expected. To score a model on them:
+# fctrain eval examples/cases.yaml --tools fctrain.demo.tools --intents examples/intents.yaml --model M
 - {test_id: weather-1, category: weather, input: "What's it like outside in Lisbon?", expected_intent: ask_weather,
    expected_tool: get_weather, expected_params: {city: Lisbon}}
 - {test_id: weather-2, category: weather, input: "How warm is Denver, in Fahrenheit?", expected_intent: ask_weather,
@@ -45,6 +46,6 @@
 
 - {test_id: decline-1, category: decline, input: "Thanks, that's all for today.", expected_intent: chat, expected_tool: null}
 - {test_id: decline-2, category: decline, input: Book me a flight to Rome., expected_intent: chat, expected_tool: null}
-- {test_id: decline-3, category: decline, input: "What's the weather like?", expected_tool: null} # it must ask where
+- {test_id: decline-3, category: decline, input: "What's the weather like?", expected_tool: null} # the model must ask which city
 - {test_id: decline-4, category: decline, input: 你好，你是谁？, expected_intent: chat, expected_tool: null}
 - {test_id: decline-5, category: decline, input: 帮我点一份外卖, expected_intent: chat, expected_tool: null}

@@ -1,4 +1,5 @@
-# fctrain data synth --tools fctrain.tools.demo_desk --phrasebook examples/desk_en.yaml --out desk.jsonl
+# An English phrasebook for the desk tools, which covers every kind of conversation. To generate rows from it:
+# fctrain data synth --tools fctrain.demo.desk_tools --phrasebook examples/desk_en.yaml --out desk.jsonl
 values:
   parcel: [SF1029384756, UP5647382910, DH8812004571, YT3300917264, FX7150248839, ZT4096125873, EM2718281828]
   address: [ana@example.com, li.wei@example.org, omar@example.net, ops@example.com, kate@example.org, raj@example.net]

@@ -1,4 +1,5 @@
-# fctrain data synth --tools fctrain.tools.demo_desk --phrasebook examples/desk_zh.yaml --out desk.jsonl
+# A Chinese phrasebook for the desk tools, which covers every kind of conversation. To generate rows from it:
+# fctrain data synth --tools fctrain.demo.desk_tools --phrasebook examples/desk_zh.yaml --out desk.jsonl
 values:
   parcel: [SF1029384756, JD5647382910, ZT8812004571, YT3300917264, YD7150248839, ST4096125873, EM2718281828]
   address: [ana@example.com, li.wei@example.org, zhang@example.net, ops@example.com, chen@example.org]

@@ -1,4 +1,4 @@
-# The intent that a call to each tool stands for. null is a reply in words.
+# Maps each tool to the intent that a call to it stands for. The key null is for a reply that calls no tool.
 get_weather: ask_weather
 get_air_quality: ask_air
 calculate: calculate

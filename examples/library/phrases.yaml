@@ -1,4 +1,5 @@
-# The phrasebook of docs/tutorial.md. Each request has seven phrasings or more, so that --split can divide them.
+# The phrasebook for docs/tutorial.md. Each request has at least seven phrasings, which --split needs in order to
+# divide them between the train, validation and test files.
 values:
   title: [Dune, Emma, Moby Dick, Beloved, The Hobbit, Middlemarch, Ulysses, Dracula, Jane Eyre, Animal Farm, Persuasion,
           Frankenstein, Little Women, The Odyssey]

@@ -1,3 +1,4 @@
+# The recipe for docs/tutorial.md. It applies the quickstart's settings to the library's data. To run it:
 # fctrain train recipe=examples/library/recipe.yaml run_dir=runs/library
 defaults: [quickstart, _self_]
 

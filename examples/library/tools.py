@@ -1,4 +1,4 @@
-"""The three tools of the tutorial. Their answers stand in for a library's database."""
+"""The three tools of the tutorial. They make up their results, where real ones would query a library's database."""
 
 from typing import Literal
 

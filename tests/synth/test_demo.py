@@ -1,7 +1,12 @@
+import hashlib
+import json
 from itertools import combinations
+
+import pytest
 
 from fctrain.chat.conversation import ToolResult, User
 from fctrain.chat.dialects.qwen import QWEN
+from fctrain.chat.wire import row_dict
 from fctrain.data.audit.checks import check_content, check_well_formed
 from fctrain.data.structure import Structure, structure_of
 from fctrain.demo.conversations import demo_conversations
@@ -33,3 +38,18 @@ def test_the_splits_share_no_request_and_no_value_of_a_request():
 
 def test_the_same_seed_gives_the_same_conversations():
     assert demo_conversations(20, "train", 0) == BY_SPLIT["train"][:20] != demo_conversations(20, "train", 1)
+
+
+@pytest.mark.parametrize(
+    ("split", "parallel", "digest"),
+    [
+        ("train", True, "2df022c6c7143eef7c9f5cc917714f2a8aa5a4a06ad34cb858a0b7e9b1511e74"),
+        ("validation", True, "84a881771ed4358a3bd1ea2155f83ae7fc37dda0d95a723fda879184f7f3e1f1"),
+        ("test", True, "f0e501b6e7e98fa8784f1c4d2bf0ed8e63005f5e735ff11b73c9461921bcb60a"),
+        ("train", False, "1a774cff3a62e6b87d0aa0eafb9ac0228667909a4f96dfc7fd74b980d1741303"),
+    ],
+)
+def test_the_rows_are_those_of_the_release(split, parallel, digest):
+    """Stored runs hold a fingerprint of these rows, and cannot continue if they change. The digests are 6d3b1a7's."""
+    rows = [row_dict(conversation) for conversation in demo_conversations(300, split, seed=0, parallel=parallel)]
+    assert hashlib.sha256(json.dumps(rows).encode()).hexdigest() == digest

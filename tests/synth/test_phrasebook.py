@@ -1,5 +1,6 @@
 """`fctrain data synth` with a phrasebook."""
 
+import hashlib
 import json
 import random
 from pathlib import Path
@@ -136,3 +137,15 @@ def test_a_list_of_values_too_short_to_split_is_used_whole():
     book = SimpleNamespace(values={"size": ["S", "M", "L"], "day": list(range(7))})
     drawn = [Slots(book, "test", random.Random(seed)) for seed in range(20)]
     assert ({slots["size"] for slots in drawn}, {slots["day"] for slots in drawn}) == ({"S", "M", "L"}, {6})
+
+
+@pytest.mark.parametrize(
+    ("language", "digest"),
+    [
+        ("en", "903948f2959b4b75d508fc57d88a48686b6bd4b796240069b10d5f1881551e8d"),
+        ("zh", "32fcd53fe020e519a821525ad88655356617ec70e460231d84d37d171c448bf0"),
+    ],
+)
+def test_a_seed_gives_the_file_that_release_6d3b1a7_wrote(synth, tmp_path, language, digest):
+    synth(*DESK, "--phrasebook", EXAMPLES / f"desk_{language}.yaml", "--rows", 60, "--seed", 3)
+    assert hashlib.sha256((tmp_path / "out.jsonl").read_bytes()).hexdigest() == digest

@@ -1,10 +1,14 @@
 """`data synth` with a scripted teacher."""
 
+import hashlib
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
+from fctrain import FctrainError, synthesize
 from fctrain.synth.kinds import ConversationKind
 from tests.samples import FEED, ONE_CALL, checked, json_lines, write_rows
 from tests.servers import completion, serving
@@ -147,3 +151,28 @@ def test_a_teacher_name_may_include_its_url_which_is_not_stored(fctrain, tmp_pat
         words = "--tools", tools, "--out", tmp_path / "out.jsonl", "--rows", 1, "--teacher", f"openai:t@{url}"
         assert fctrain("data", "synth", *words)[0] == 0
     assert json_lines((tmp_path / "out.jsonl.progress").read_text())[0]["teacher"] == "openai:t"
+
+
+def test_a_journal_that_release_6d3b1a7_left_unfinished_resumes(synth, tmp_path):
+    """The journal holds three attempts, one of them dropped. The release made 10 more requests, and this file."""
+    shutil.copy(Path(__file__).with_name("journal_format_1.jsonl"), tmp_path / "out.jsonl.progress")
+    code, report, _, _, seen = synth(competent, "--rows", 5)
+    assert (code, report["rows"], report["dropped"], len(seen)) == (0, 4, {"off_script": 1}, 10)
+    digest = hashlib.sha256((tmp_path / "out.jsonl").read_bytes()).hexdigest()
+    assert digest == "d02d27b46ff20416c3f7725e33ef8206755ba8aad77cc90001f4cd25c2507abf"
+
+
+def test_a_python_caller_needs_no_file_and_resumes_with_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with serving(competent) as (url, seen):
+        in_memory = synthesize([FEED], teacher="openai:t", base_url=url, rows=4)
+        assert len(in_memory.rows) == 4 and not list(tmp_path.iterdir())
+        assert synthesize([FEED], teacher=f"openai:t@{url}", rows=4, out="rows.jsonl") == in_memory
+        seen.clear()
+        assert synthesize([FEED], teacher=f"openai:t@{url}", rows=4, out="rows.jsonl") == in_memory
+        assert not seen
+
+
+def test_a_python_caller_gets_a_refused_key_as_an_error():
+    with serving(lambda _: (401, {})) as (url, _), pytest.raises(FctrainError, match="HTTP 401"):
+        synthesize([FEED], teacher=f"openai:t@{url}", rows=1)
