@@ -1,1 +1,10 @@
-"""The prefix tree: a shared prefix is computed once, in training and in generation."""
+"""The prefix tree, with which a prefix that several sequences share is computed only once.
+
+Tool-calling rows mostly begin with the same long system prompt and tool list. Their tokens are merged into a tree, and
+the model reads the tree as one sequence in which each token attends only to its ancestors. The losses and gradients
+equal those of a padded batch, up to rounding.
+
+To follow a training step, read `packing` (rows to forward passes), `layout` (the tree), `layers` (the decoder layer),
+`attention` (with its back ends `tiled` and `flash`), `projections` (LoRA) and `head`. `decoding` generates with the
+tree, and `kernels` chooses the fastest routine for a matrix product.
+"""

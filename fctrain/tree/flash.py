@@ -1,8 +1,12 @@
-"""Tree attention on CUDA: one variable-length flash call, in which each branch attends to its path.
+"""Tree attention on a GPU, with torch's variable-length flash attention kernel.
 
-That gathers a prefix's keys once for each branch under it. They are never kept for the backward pass, and where they
-would be too many, a long prefix is left to a second call, in which all its branches attend to one copy. The two
-outputs are joined by their log-sum-exps. `varlen_attn` drops the gradient of those, so its operators are called here.
+Each branch is passed to the kernel as one sequence: the branch's queries, with the keys of its whole path. This copies
+a shared prefix's keys once for each branch below it. The copies are temporary, and are not saved for the backward pass.
+
+When the copies would be too many, neighbouring branches are grouped, and the ancestors that a group has in common are
+called its trunk. A second kernel call then lets all the group's queries attend to a single copy of the trunk, and the
+two outputs are merged by their log-sum-exps. The public `varlen_attn` drops the gradient of the log-sum-exp, so this
+module calls the private operators beneath it.
 """
 
 from dataclasses import dataclass
@@ -12,87 +16,141 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fctrain.tree.layout import Branch, Nodes, PrefixTree
+from fctrain.tree.layout import Branch, NodeIndices, PrefixTree
 
-SPARE_KEYS = 16384  # a second call is made when it saves gathering this many
-TRUNK_SLACK = 512  # branches that fork within this many tokens of each other share a trunk
+MIN_KEYS_SAVED = 16384  # The second call is made only if it saves copying more than this many keys.
+MAX_FORK_DISTANCE = 512  # A branch joins a group if it forks within this many tokens of the group's first branch.
 
 flash_forward = torch.ops.aten._flash_attention_forward
 flash_backward = torch.ops.aten._flash_attention_backward
 
 
 @dataclass(frozen=True)
-class Call:
-    """Runs of consecutive queries, each with its own keys. Causal attention is aligned at the bottom right."""
+class KernelCall:
+    """The layout of one call of the flash kernel, whose fields are named as in `flash_attn_varlen_func`.
 
-    keys: Tensor
-    layout: tuple[Tensor, Tensor, int, int]  # the bounds of the queries' runs and of the keys', and the longest of each
+    The queries are all the tree's nodes, in order, split into sequences. Each sequence has its own keys. If the call is
+    causal, the mask is aligned so that a sequence's last query sees all of its keys.
+    """
+
+    key_nodes: Tensor  # The node that each key and value is copied from, for one sequence after another.
+    cu_seqlens_q: Tensor
+    cu_seqlens_k: Tensor
+    max_seqlen_q: int
+    max_seqlen_k: int
     causal: bool
 
     @staticmethod
-    def of(runs: list[tuple[int, Nodes]], device: torch.device, *, causal: bool) -> "Call":
-        lengths = np.array([(0, 0), *((queries, len(keys)) for queries, keys in runs)]).T
-        query_bounds, key_bounds = (torch.tensor(row.cumsum(), dtype=torch.int32, device=device) for row in lengths)
-        keys = torch.from_numpy(np.concatenate([keys for _, keys in runs])).to(device)
-        return Call(keys, (query_bounds, key_bounds, int(lengths[0].max()), int(lengths[1].max())), causal)
+    def from_sequences(sequences: list[tuple[int, NodeIndices]], device: torch.device, *, causal: bool) -> "KernelCall":
+        """Builds the layout from each sequence's number of queries and the nodes that they attend to."""
+        query_lengths = [num_queries for num_queries, _ in sequences]
+        key_lengths = [len(nodes) for _, nodes in sequences]
+        return KernelCall(
+            key_nodes=torch.from_numpy(np.concatenate([nodes for _, nodes in sequences])).to(device),
+            cu_seqlens_q=torch.tensor(np.cumsum([0, *query_lengths]), dtype=torch.int32, device=device),
+            cu_seqlens_k=torch.tensor(np.cumsum([0, *key_lengths]), dtype=torch.int32, device=device),
+            max_seqlen_q=max(query_lengths),
+            max_seqlen_k=max(key_lengths),
+            causal=causal,
+        )
 
-    def gather(self, *tensors: Tensor) -> list[Tensor]:
-        return [tensor.index_select(0, self.keys) for tensor in tensors]
+    def gather(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Copies the tree's keys and values into the order in which this call reads them."""
+        return key.index_select(0, self.key_nodes), value.index_select(0, self.key_nodes)
+
+    def options(self) -> tuple[Tensor, Tensor, int, int, float, bool]:
+        """Returns the positional arguments that follow the tensors, in both the forward and the backward operator."""
+        dropout = 0.0
+        return self.cu_seqlens_q, self.cu_seqlens_k, self.max_seqlen_q, self.max_seqlen_k, dropout, self.causal
 
 
 class FlashAttention:
-    def __init__(self, tree: PrefixTree, device: torch.device, spare_keys: int = SPARE_KEYS) -> None:
-        groups = [(group, min((b.ancestors for b in group), key=len)) for group in _groups(tree.branches)]
-        split = sum((len(group) - 1) * len(trunk) for group, trunk in groups) > spare_keys
-        own = [(b.stop - b.start, b.path[len(trunk) * split :]) for group, trunk in groups for b in group]
-        self.calls = [Call.of(own, device, causal=True)]
-        if split:
+    """The attention function for one tree. It plans the kernel calls once, and every layer then uses them."""
+
+    def __init__(self, tree: PrefixTree, device: torch.device, min_keys_saved: int = MIN_KEYS_SAVED) -> None:
+        groups = [(group, _trunk(group)) for group in _group_branches(tree.branches)]
+        keys_saved = sum((len(group) - 1) * len(trunk) for group, trunk in groups)
+        if keys_saved > min_keys_saved:
+            below_trunks = [
+                (branch.stop - branch.start, branch.path[len(trunk) :]) for group, trunk in groups for branch in group
+            ]
             trunks = [(group[-1].stop - group[0].start, trunk) for group, trunk in groups]
-            self.calls.append(Call.of(trunks, device, causal=False))
+            self.calls = [
+                KernelCall.from_sequences(below_trunks, device, causal=True),
+                KernelCall.from_sequences(trunks, device, causal=False),
+            ]
+        else:
+            whole_paths = [(branch.stop - branch.start, branch.path) for branch in tree.branches]
+            self.calls = [KernelCall.from_sequences(whole_paths, device, causal=True)]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        by_node = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
-        return _Attention.apply(*by_node, self.calls, scale).transpose(0, 1)[None]
+        # [1, heads, nodes, head size] -> [nodes, heads, head size]
+        query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
+        return _FlashFunction.apply(query, key, value, self.calls, scale).transpose(0, 1)[None]
 
 
-def _groups(branches: list[Branch]) -> list[list[Branch]]:
-    """Runs of branches that fork near each other. In depth-first order, all have the ancestors of the earliest fork."""
+def _group_branches(branches: list[Branch]) -> list[list[Branch]]:
+    """Splits the branches into groups of neighbours that fork at about the same depth. A root branch stays alone."""
     groups = [branches[:1]]
     for branch in branches[1:]:
-        first = groups[-1][0]
-        if not len(first.ancestors) or abs(len(branch.ancestors) - len(first.ancestors)) > TRUNK_SLACK:
+        group_depth = len(groups[-1][0].ancestors)
+        if group_depth == 0 or abs(len(branch.ancestors) - group_depth) > MAX_FORK_DISTANCE:
             groups.append([])
         groups[-1].append(branch)
     return groups
 
 
-class _Attention(torch.autograd.Function):
-    """Tensors are [nodes, heads, head size], and log-sum-exps [heads, nodes]."""
+def _trunk(group: list[Branch]) -> NodeIndices:
+    """Returns the ancestors that a group's branches share. In depth-first order, that is the shortest list of them."""
+    return min((branch.ancestors for branch in group), key=len)
+
+
+class _FlashFunction(torch.autograd.Function):
+    """Attention from one or two kernel calls. Tensors are [nodes, heads, head size]; log-sum-exps [heads, nodes]."""
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, calls: list[Call], scale: float) -> Tensor:
-        (output, log_sum, *ctx.random_state, _), *rest = (
-            flash_forward(query, *call.gather(key, value), *call.layout, 0.0, call.causal, False, scale=scale)
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, calls: list[KernelCall], scale: float) -> Tensor:
+        # Two calls over disjoint keys, with outputs O₁ and O₂ and log-sum-exps L₁ and L₂, are merged exactly by
+        #     L = log(exp(L₁) + exp(L₂))
+        #     O = O₁ + exp(L₂ - L) (O₂ - O₁)
+        return_debug_mask = False
+        results = [
+            flash_forward(query, *call.gather(key, value), *call.options(), return_debug_mask, scale=scale)
             for call in calls
-        )
-        for of_trunk, trunk_log_sum, *_ in rest:
-            trunk_log_sum = trunk_log_sum.nan_to_num(posinf=-torch.inf)  # the kernel's mark for a query with no keys
-            log_sum = torch.logaddexp(log_sum, trunk_log_sum)
-            output = output.lerp_(of_trunk, (trunk_log_sum - log_sum).exp().T[..., None].to(output.dtype))
-        ctx.save_for_backward(query, key, value, output, log_sum)
+        ]
+        output, logsumexp, rng_state, unused, _ = results[0]
+        if len(results) > 1:
+            trunk_output, trunk_logsumexp = results[1][:2]
+            # The kernel returns +inf for a query that has no keys, as in a group without a trunk.
+            trunk_logsumexp = trunk_logsumexp.nan_to_num(posinf=-torch.inf)
+            logsumexp = torch.logaddexp(logsumexp, trunk_logsumexp)
+            trunk_weight = (trunk_logsumexp - logsumexp).exp().T[..., None]  # [nodes, heads, 1]
+            output = output.lerp_(trunk_output, trunk_weight.to(output.dtype))
+        ctx.save_for_backward(query, key, value, output, logsumexp)
         ctx.calls, ctx.scale = calls, scale
+        ctx.dropout_state = rng_state, unused  # The backward operator requires these, even without dropout.
         return output
 
+    # For the keys K and values V of one call, the kernel computes
+    #     P      = exp(scale Q Kᵀ - L)
+    #     grad_S = P * (grad_O Vᵀ - rowsum(grad_O * O))
+    #     grad_Q = scale grad_S K,    grad_K = scale grad_Sᵀ Q,    grad_V = Pᵀ grad_O
+    # where * is elementwise. Given the merged O and L, P is that call's columns of the softmax over all the keys. So
+    # grad_Q is the sum over the calls, and a node's grad_K and grad_V are the sums over all its copies.
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        # Given the joined output and log-sum-exp, each call's backward pass yields its exact part of the gradients.
-        query, key, value, output, log_sum = ctx.saved_tensors
-        of_query = None
-        of_key, of_value = sums = key.new_zeros((2, *key.shape), dtype=torch.float32)
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        grad_output = grad_outputs[0].contiguous()
+        query, key, value, output, logsumexp = ctx.saved_tensors
+        grad_query = None
+        # A prefix has many copies, so their gradients are summed in float32.
+        grad_key_and_value = key.new_zeros((2, *key.shape), dtype=torch.float32)
+        grad_key, grad_value = grad_key_and_value
         for call in ctx.calls:
-            inputs = gradients[0].contiguous(), query, *call.gather(key, value), output, log_sum
-            parts = flash_backward(*inputs, *call.layout, 0.0, call.causal, *ctx.random_state, scale=ctx.scale)
-            of_query = parts[0] if of_query is None else of_query.add_(parts[0])
-            of_key.index_add_(0, call.keys, parts[1].float())
-            of_value.index_add_(0, call.keys, parts[2].float())
-        return of_query, *sums.to(key.dtype), None, None
+            tensors = grad_output, query, *call.gather(key, value), output, logsumexp
+            call_grad_query, grad_key_copies, grad_value_copies = flash_backward(
+                *tensors, *call.options(), *ctx.dropout_state, scale=ctx.scale
+            )
+            grad_query = call_grad_query if grad_query is None else grad_query.add_(call_grad_query)
+            grad_key.index_add_(0, call.key_nodes, grad_key_copies.float())
+            grad_value.index_add_(0, call.key_nodes, grad_value_copies.float())
+        return grad_query, *grad_key_and_value.to(key.dtype), None, None

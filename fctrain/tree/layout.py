@@ -1,7 +1,8 @@
-"""Token sequences laid out as a prefix tree, in which each distinct prefix appears once.
+"""Laying token sequences out as a prefix tree, in which each distinct prefix appears once.
 
-Sorting puts each sequence next to the one it shares most with. It then adds one branch, its tokens past that shared
-prefix, so the nodes are in depth-first order without a trie ever being built.
+A node is one token of the tree. Sorting puts each sequence next to the one with which it shares the longest prefix.
+Each sequence then adds one branch, which holds its tokens after that prefix. This numbers the nodes in depth-first
+order without building a trie. The sequences ABCD, ABE and AF become the nodes A B C D E F, in three branches.
 """
 
 from collections.abc import Sequence
@@ -12,58 +13,67 @@ from numpy.typing import NDArray
 
 from fctrain.chat.encoder import TokenIds
 
-Nodes = NDArray[np.int64]
+NodeIndices = NDArray[np.int64]
 
 
 @dataclass(frozen=True, slots=True)
 class Branch:
-    """The nodes `start:stop`, which are the end of `path`. The rest of the path is their ancestors."""
+    """The consecutive nodes `start:stop` that one sequence adds to the tree."""
 
     start: int
     stop: int
-    path: Nodes
+    path: NodeIndices  # All the nodes of that sequence: the branch's ancestors, and then the branch itself.
 
     @property
-    def ancestors(self) -> Nodes:
+    def ancestors(self) -> NodeIndices:
         return self.path[: len(self.path) - (self.stop - self.start)]
 
 
 @dataclass(frozen=True, slots=True)
 class PrefixTree:
+    """A tree of tokens in depth-first order. The first three arrays have one entry for each node."""
+
     tokens: NDArray[np.int64]
-    positions: NDArray[np.int64]  # where each node's token stands in its sequences
-    subtree_end: Nodes  # node k is seen by the nodes k:subtree_end[k]
+    positions: NDArray[np.int64]  # The token's position in its sequences, which is the node's depth.
+    subtree_end: NodeIndices  # Node k and its descendants are the nodes `k:subtree_end[k]`. Only they attend to it.
     branches: list[Branch]
-    paths: list[Nodes]  # for each sequence given, the node of each token
+    paths: list[NodeIndices]  # For each input sequence, in the order given, the node of each of its tokens.
 
 
 def sort_key(ids: TokenIds) -> bytes:
+    """Returns a key by which sequences with a common prefix sort next to each other."""
     return ids.tobytes()
 
 
-def shared_length(first: TokenIds | Nodes, second: TokenIds | Nodes) -> int:
+def shared_length(first: TokenIds | NodeIndices, second: TokenIds | NodeIndices) -> int:
+    """Returns the length of the longest prefix that the two arrays have in common."""
     length = min(len(first), len(second))
-    differs = np.flatnonzero(first[:length] != second[:length])
-    return int(differs[0]) if len(differs) else length
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
 
 
 def build_tree(sequences: Sequence[TokenIds]) -> PrefixTree:
-    paths = [np.empty(0, dtype=np.int64)] * len(sequences)
+    """Merges the sequences into a prefix tree."""
+    path: NodeIndices = np.empty(0, dtype=np.int64)
+    paths = [path] * len(sequences)
     branches: list[Branch] = []
     tokens, positions = [], []
-    previous, path, size = sequences[0][:0], paths[0], 0
+    previous_ids = sequences[0][:0]
+    num_nodes = 0
     for index in sorted(range(len(sequences)), key=lambda index: sort_key(sequences[index])):
         ids = sequences[index]
-        shared = shared_length(previous, ids)
-        start, size = size, size + len(ids) - shared
-        paths[index] = path = np.concatenate([path[:shared], np.arange(start, size)])
-        if size > start:
-            branches.append(Branch(start, size, path))
+        shared = shared_length(previous_ids, ids)
+        start = num_nodes
+        num_nodes += len(ids) - shared
+        path = np.concatenate([path[:shared], np.arange(start, num_nodes)])
+        paths[index] = path
+        if num_nodes > start:  # A sequence that repeats the previous one adds no branch.
+            branches.append(Branch(start, num_nodes, path))
             tokens.append(ids[shared:])
             positions.append(np.arange(shared, len(ids)))
-        previous = ids
+        previous_ids = ids
 
-    subtree_end = np.empty(size, dtype=np.int64)
-    for branch in branches:
+    subtree_end = np.empty(num_nodes, dtype=np.int64)
+    for branch in branches:  # The last branch whose path holds a node is where the node's subtree ends.
         subtree_end[branch.path] = branch.stop
     return PrefixTree(np.concatenate(tokens, dtype=np.int64), np.concatenate(positions), subtree_end, branches, paths)

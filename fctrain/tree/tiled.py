@@ -1,8 +1,8 @@
-"""Tree attention in plain products, in float32: for a CPU, and for a GPU that has no flash kernel.
+"""Tree attention from ordinary matrix products in float32, for a CPU or for a GPU that has no flash kernel.
 
-The nodes are cut into tiles. In depth-first order a tile sees only its first node's ancestors and itself, so no score
-is computed outside those, and a mask covers only the keys that some of the tile must not see. No weights are kept for
-the backward pass, which computes them again.
+The nodes are split into tiles of consecutive queries. In depth-first order, a tile can attend only to its own nodes and
+to its first node's ancestors, so no other scores are computed. The mask covers only the keys that some of the tile's
+queries must not see. The attention weights are not saved: the backward pass computes them again.
 """
 
 from collections.abc import Iterator
@@ -13,80 +13,114 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fctrain.tree.kernels import product
+from fctrain.tree.kernels import matmul
 from fctrain.tree.layout import PrefixTree
 
-TILE_NODES = {"cpu": 128, "cuda": 512}
-KEY_MULTIPLE = 64  # so that shapes recur, and with them oneDNN's kernels
+NODES_PER_TILE = {"cpu": 128, "cuda": 512}
+# A tile's keys are padded to a multiple of this, so that shapes repeat and oneDNN can reuse the kernels it has built.
+KEY_MULTIPLE = 64
 
 
 @dataclass(frozen=True)
 class Tile:
-    nodes: slice
-    keys: Tensor
-    mask: Tensor  # [nodes, last keys], to add to the scores
+    """A range of consecutive query nodes, with the keys that they may attend to."""
+
+    query_nodes: slice
+    key_nodes: Tensor  # The ancestors of the tile's first node, then the tile's own nodes, then padding.
+    mask: Tensor  # [queries, n], of 0 and -inf. It is added to the scores of the last n keys.
 
 
 class TiledAttention:
+    """The attention function for one tree. It plans the tiles once, and every layer then uses them."""
+
     def __init__(self, tree: PrefixTree, device: torch.device) -> None:
-        self.tiles = list(_tiles(tree, device))
+        self.tiles = list(_plan_tiles(tree, device))
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        # [key heads, nodes, query heads of each, head size]: a tile of one key head is then one matrix.
-        grouped = query[0].unflatten(0, (key.size(1), -1)).transpose(1, 2).contiguous().float() * scale
-        output = _Attention.apply(grouped, key[0].float(), value[0].float(), self.tiles)
+        # [1, heads, nodes, head size] -> [key heads, nodes, query heads per key head, head size]. In that shape, all
+        # the queries of a tile that share a key head form one matrix.
+        grouped_query = query[0].unflatten(0, (key.size(1), -1)).transpose(1, 2).contiguous().float() * scale
+        output = _TiledFunction.apply(grouped_query, key[0].float(), value[0].float(), self.tiles)
         return output.transpose(0, 1).flatten(1, 2).transpose(0, 1)[None].to(value.dtype)
 
 
-def _tiles(tree: PrefixTree, device: torch.device) -> Iterator[Tile]:
-    size, branches = TILE_NODES[device.type], iter(tree.branches)
+def _plan_tiles(tree: PrefixTree, device: torch.device) -> Iterator[Tile]:
+    tile_size = NODES_PER_TILE[device.type]
+    branches = iter(tree.branches)
     branch = next(branches)
-    for start in range(0, len(tree.tokens), size):
-        while branch.stop <= start:
+    for start in range(0, len(tree.tokens), tile_size):
+        while branch.stop <= start:  # Find the branch that holds the tile's first node.
             branch = next(branches)
-        nodes = np.arange(start, min(start + size, len(tree.tokens)))
-        keys = np.concatenate([branch.path[: tree.positions[start]], nodes])
-        seen_by_all = np.count_nonzero((keys < start) & (tree.subtree_end[keys] > nodes[-1]))
-        others, padding = keys[seen_by_all:], (0, -len(keys) % KEY_MULTIPLE)
-        visible = np.pad((others <= nodes[:, None]) & (nodes[:, None] < tree.subtree_end[others]), ((0, 0), padding))
-        mask = torch.from_numpy(np.where(visible, np.float32(0), np.float32("-inf")))
+        queries = np.arange(start, min(start + tile_size, len(tree.tokens)))
+        keys = np.concatenate([branch.path[: tree.positions[start]], queries])
+        # The first keys are ancestors of every query in the tile, and need no mask.
+        num_unmasked = np.count_nonzero((keys < start) & (tree.subtree_end[keys] > queries[-1]))
+        masked_keys = keys[num_unmasked:]
+        visible = (masked_keys <= queries[:, None]) & (queries[:, None] < tree.subtree_end[masked_keys])
+        padding = (0, -len(keys) % KEY_MULTIPLE)
+        mask = np.where(np.pad(visible, ((0, 0), padding)), np.float32(0), np.float32("-inf"))
         yield Tile(
-            slice(start, start + len(nodes)), torch.from_numpy(np.pad(keys, padding)).to(device), mask.to(device)
+            query_nodes=slice(start, start + len(queries)),
+            key_nodes=torch.from_numpy(np.pad(keys, padding)).to(device),
+            mask=torch.from_numpy(mask).to(device),
         )
 
 
-def _weights(queries: Tensor, keys: Tensor, tile: Tile) -> Tensor:
-    scores = product(queries.flatten(0, 1), keys.T)
-    scores.view(*queries.shape[:2], -1)[..., -tile.mask.size(1) :].add_(tile.mask[:, None])
+def _attention_weights(tile_query: Tensor, tile_key: Tensor, tile: Tile) -> Tensor:
+    """Returns softmax(Q Kᵀ + mask) for one tile and key head, as [queries * query heads per key head, keys]."""
+    scores = matmul(tile_query.flatten(0, 1), tile_key.T)
+    scores.view(*tile_query.shape[:2], -1)[..., -tile.mask.size(1) :].add_(tile.mask[:, None])
     return torch.softmax(scores, -1, out=scores)
 
 
-def _pieces(key: Tensor, value: Tensor, tiles: list[Tile]) -> Iterator[tuple[int, Tile, Tensor, Tensor]]:
-    for head, (keys, values) in enumerate(zip(key, value, strict=True)):
-        for tile in reversed(tiles):  # a branch's widest first, so that the others fit in the memory that it frees
-            yield head, tile, keys.index_select(0, tile.keys), values.index_select(0, tile.keys)
+def _heads_and_tiles(key: Tensor, value: Tensor, tiles: list[Tile]) -> Iterator[tuple[int, Tile, Tensor, Tensor]]:
+    """Yields each key head with each tile, and that tile's keys and values as [keys, head size]."""
+    for head, (head_key, head_value) in enumerate(zip(key, value, strict=True)):
+        # A branch's last tile has the most keys. It goes first, so that the others fit in the memory that it frees.
+        for tile in reversed(tiles):
+            yield head, tile, head_key.index_select(0, tile.key_nodes), head_value.index_select(0, tile.key_nodes)
 
 
-class _Attention(torch.autograd.Function):
+class _TiledFunction(torch.autograd.Function):
+    """Attention, one tile at a time.
+
+    The query, which is already scaled, and the output are [key heads, nodes, query heads per key head, head size].
+    The key and the value are [key heads, nodes, head size].
+    """
+
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, tiles: list[Tile]) -> Tensor:
         ctx.save_for_backward(query, key, value)
-        ctx.tiles, output = tiles, torch.empty_like(query)
-        for head, tile, keys, values in _pieces(key, value, tiles):
-            queries = query[head, tile.nodes]
-            output[head, tile.nodes] = product(_weights(queries, keys, tile), values).view(queries.shape)
+        ctx.tiles = tiles
+        output = torch.empty_like(query)
+        for head, tile, tile_key, tile_value in _heads_and_tiles(key, value, tiles):
+            tile_query = query[head, tile.query_nodes]
+            tile_output = matmul(_attention_weights(tile_query, tile_key, tile), tile_value)
+            output[head, tile.query_nodes] = tile_output.view(tile_query.shape)
         return output
 
+    # For one tile, with the scores S = Q Kᵀ + mask, the weights P = softmax(S) and the output O = P V:
+    #     grad_V = Pᵀ grad_O
+    #     grad_P = grad_O Vᵀ
+    #     grad_S = P * (grad_P - rowsum(P * grad_P))
+    #     grad_Q = grad_S K
+    #     grad_K = grad_Sᵀ Q
+    # where * is elementwise. A node's grad_K and grad_V are summed over all the tiles that attend to it.
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        [grad_output] = grad_outputs
         query, key, value = ctx.saved_tensors
-        of_query, of_key, of_value = torch.empty_like(query), key.new_zeros(key.shape), value.new_zeros(value.shape)
-        for head, tile, keys, values in _pieces(key, value, ctx.tiles):
-            queries, of_output = query[head, tile.nodes], gradients[0][head, tile.nodes].flatten(0, 1)
-            weights = _weights(queries, keys, tile)
-            of_value[head].index_add_(0, tile.keys, product(of_output.T, weights).T.contiguous())
-            of_scores = product(of_output, values.T)
-            torch._softmax_backward_data(of_scores, weights, -1, weights.dtype, grad_input=of_scores)
-            of_query[head, tile.nodes] = product(of_scores, keys).view(queries.shape)
-            of_key[head].index_add_(0, tile.keys, product(queries.flatten(0, 1).T, of_scores).T.contiguous())
-        return of_query, of_key, of_value, None
+        grad_query = torch.empty_like(query)
+        grad_key = key.new_zeros(key.shape)
+        grad_value = value.new_zeros(value.shape)
+        for head, tile, tile_key, tile_value in _heads_and_tiles(key, value, ctx.tiles):
+            tile_query = query[head, tile.query_nodes]
+            tile_grad_output = grad_output[head, tile.query_nodes].flatten(0, 1)
+            weights = _attention_weights(tile_query, tile_key, tile)
+            grad_value[head].index_add_(0, tile.key_nodes, matmul(tile_grad_output.T, weights).T.contiguous())
+            # This starts as grad_P, and the softmax's backward kernel turns it into grad_S in place.
+            grad_scores = matmul(tile_grad_output, tile_value.T)
+            torch._softmax_backward_data(grad_scores, weights, -1, weights.dtype, grad_input=grad_scores)
+            grad_query[head, tile.query_nodes] = matmul(grad_scores, tile_key).view(tile_query.shape)
+            grad_key[head].index_add_(0, tile.key_nodes, matmul(tile_query.flatten(0, 1).T, grad_scores).T.contiguous())
+        return grad_query, grad_key, grad_value, None

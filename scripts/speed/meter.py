@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
-from fctrain.tree.kernels import product
+from fctrain.tree.kernels import matmul
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     repeats = 8 if device.type == "cuda" else 50  # a CPU's first seconds can run at half speed
     left, right = torch.randn(2, size, size, device=device, dtype=dtype)
     seconds = []
-    routines: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm, product]
+    routines: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm, matmul]
     for multiply in routines * repeats:
         start = now(device)
         multiply(left, right.T)

@@ -121,7 +121,7 @@ def test_a_step_is_as_near_to_plain_float32_as_plain_bfloat16_is(open_tiny, tmp_
         ("bfloat16", 2**40, False),
         ("bfloat16", 1, True),
     ):
-        monkeypatch.setattr(kernels, "LARGE_TENSOR", smallest_compiled)
+        monkeypatch.setattr(kernels, "MIN_COMPILED_ELEMENTS", smallest_compiled)
         found = step(True, dtype, activation_checkpointing=checkpointing, tokens_per_pass=150)
         assert found[0] == pytest.approx(loss, rel=1e-5 if dtype == "float32" else 1e-2)
         assert error(found[1], gradient) < (1e-5 if dtype == "float32" else allowed)

@@ -24,7 +24,7 @@ def replies(base, requests, budget=100_000):
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
 def test_shared_prefix_generation_equals_transformers_at_any_batch_size(open_tiny, temperature, monkeypatch):
-    monkeypatch.setattr(decoding, "GROWTH", 5)
+    monkeypatch.setattr(decoding, "CACHE_GROWTH", 5)
     requests = [Request(prompt, temperature, f"{n}") for n, prompt in enumerate(PROMPTS * 2)]
     expected = replies(open_tiny(tree=False), requests)
     assert len({reply.text for reply in expected}) > 3

@@ -78,11 +78,15 @@ def test_the_fast_paths_equal_the_dense_mask(rows, few):
 
     dense = with_gradients(scaled_dot_product_attention(*inputs, mask, scale=0.3, enable_gqa=True))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(tiled.TILE_NODES, "cpu", few)
-        patch.setattr(flash, "TRUNK_SLACK", few)
+        patch.setitem(tiled.NODES_PER_TILE, "cpu", few)
+        patch.setattr(flash, "MAX_FORK_DISTANCE", few)
         patch.setattr(flash, "flash_forward", forward_on_cpu)
         patch.setattr(flash, "flash_backward", backward_on_cpu)
-        for attend in (TiledAttention(tree, CPU), FlashAttention(tree, CPU), FlashAttention(tree, CPU, spare_keys=0)):
+        for attend in (
+            TiledAttention(tree, CPU),
+            FlashAttention(tree, CPU),
+            FlashAttention(tree, CPU, min_keys_saved=0),
+        ):
             torch.testing.assert_close(with_gradients(attend(*inputs, 0.3)), dense, rtol=1e-4, atol=1e-5)
 
 
@@ -95,7 +99,7 @@ def test_masks_grow_with_the_tree_and_not_with_its_square():
 def test_a_long_prefix_is_not_gathered_for_every_branch(prefix, calls, most_keys):
     tree = build_tree([np.array([0] * prefix + [n] * 40, dtype=np.int32) for n in range(1, 17)])
     made = FlashAttention(tree, CPU).calls
-    assert len(made) == calls and sum(len(call.keys) for call in made) <= most_keys
+    assert len(made) == calls and sum(len(call.key_nodes) for call in made) <= most_keys
 
 
 def without_causality(query, key, value, *options, scale):

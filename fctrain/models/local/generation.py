@@ -66,7 +66,7 @@ def _store_weights_by_column(model: torch.nn.Module) -> None:
             layer.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous().T, requires_grad=False)
 
 
-def _stopping(pick: decoding.Pick, encoder: Encoder) -> decoding.Pick:
+def _stopping(pick: decoding.Sampler, encoder: Encoder) -> decoding.Sampler:
     """Makes any other token that ends a turn the end-of-turn token."""
     end_of_turn, *others = encoder.stop_ids
 
@@ -77,7 +77,7 @@ def _stopping(pick: decoding.Pick, encoder: Encoder) -> decoding.Pick:
     return stopping if others else pick
 
 
-def _sampler(requests: Sequence[Request]) -> decoding.Pick:
+def _sampler(requests: Sequence[Request]) -> decoding.Sampler:
     """Each request draws from a stream of its own, so its sample does not depend on its batch."""
     streams = [random.Random(request.seed) for request in requests]
 
@@ -95,7 +95,7 @@ def _sampler(requests: Sequence[Request]) -> decoding.Pick:
 
 
 def _generate_padded(
-    model: torch.nn.Module, prompts: Sequence[TokenIds], pick: decoding.Pick, stop_id: int, max_new_tokens: int
+    model: torch.nn.Module, prompts: Sequence[TokenIds], pick: decoding.Sampler, stop_id: int, max_new_tokens: int
 ) -> list[list[int]]:
     """transformers' own `generate`, with our choice of token forced on it."""
 
