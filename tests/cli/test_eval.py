@@ -46,20 +46,20 @@ def asked(body):
     return body["messages"][-1]["content"]
 
 
-def verdicts(figures, place=0):
-    return [r["failure"] or r["error"] or r["passed"] for r in figures["models"][place]["results"]]
+def verdicts(report, index=0):
+    return [r["failure"] or r["error"] or r["passed"] for r in report["models"][index]["results"]]
 
 
 def test_predictions_are_scored_and_the_threshold_sets_the_exit_code(evaluate):
     cases = [case_of("a"), case_of("b"), case_of("c", None), case_of("d", None)]
     file = predicted(a=call_text("Goats") + "<|im_end|><|endoftext|>", b="No.", c="No.", d=call_text("x"))
-    code, figures = evaluate(cases, "--predictions", file)
-    [model] = figures["models"]
+    code, report = evaluate(cases, "--predictions", file)
+    [model] = report["models"]
     assert (code, model["name"], model["cases"], model["passed"], model["accuracy"]) == (1, file, 4, 2, 0.5)
-    assert verdicts(figures) == [True, "missed_call", True, "false_call"]
+    assert verdicts(report) == [True, "missed_call", True, "false_call"]
     assert (model["missed_call_rate"], model["false_call_rate"], model["by_tool"]["feed"]["passed"]) == (0.5, 0.5, 1)
     assert {"expected": "feed", "actual": "(no call)", "count": 1} in model["confusion"]
-    assert json.loads(Path("out/results.json").read_text()) == figures
+    assert json.loads(Path("out/results.json").read_text()) == report
     assert evaluate(cases, "--predictions", file, "--threshold", 0.5)[0] == 0
     assert evaluate(cases, "--predictions", file, "--rules", "strict")[1]["models"][0]["passed"] == 1
     assert verdicts(evaluate(cases, "--predictions", file, "--only", "[ab]")[1]) == [True, "missed_call"]
@@ -79,16 +79,16 @@ def test_a_conversation_is_scored_turn_by_turn_with_no_threshold(evaluate, fctra
     write_rows(Path("chat.jsonl"), [TWO_REQUESTS])
     ids = [case["id"] for case in json_lines(fctrain("eval", "chat.jsonl", "--list")[1])]
     outputs = dict(zip(ids, [call_text("goats"), "Fed.", call_text("Hens")], strict=True))
-    code, figures = evaluate("chat.jsonl", "--predictions", predicted(**outputs))
-    assert (code, verdicts(figures)) == (0, [True, True, "wrong_arguments"])
-    assert figures["models"][0]["decision_accuracy"] == 0.5
+    code, report = evaluate("chat.jsonl", "--predictions", predicted(**outputs))
+    assert (code, verdicts(report)) == (0, [True, True, "wrong_arguments"])
+    assert report["models"][0]["decision_accuracy"] == 0.5
 
 
 def test_only_bfcl_takes_broken_output_for_a_refusal_and_says_so(evaluate):
     cases, file = [case_of(name, None) for name in "abc"], predicted(a="Shade.", b="<tool_call>\nfeed x", c="")
     assert verdicts(evaluate(cases, "--predictions", file)[1]) == [True, "malformed", "empty"]
-    code, figures = evaluate(cases, "--predictions", file, "--rules", "bfcl")
-    assert code == 0 and "passes 2 case(s) with malformed or empty output" in figures["notes"][0]
+    code, report = evaluate(cases, "--predictions", file, "--rules", "bfcl")
+    assert code == 0 and "passes 2 case(s) with malformed or empty output" in report["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -99,24 +99,24 @@ def test_only_bfcl_takes_broken_output_for_a_refusal_and_says_so(evaluate):
         ([{"id": "a", "output": None}], "p.jsonl:1: output must be a string"),
     ],
 )
-def test_faulty_predictions(evaluate, rows, message):
+def test_an_invalid_file_of_predictions_is_refused(evaluate, rows, message):
     code, error = evaluate([case_of("a")], "--predictions", write_rows(Path("p.jsonl"), rows))
     assert code == 2 and message in error
 
 
-def test_a_faulty_case_stops_the_run_or_is_counted(evaluate):
+def test_an_invalid_case_stops_the_run_or_is_counted(evaluate):
     cases, file = [case_of("a", None), case_of("b", input="")], predicted(a="No.")
     assert evaluate(cases, "--predictions", file)[0] == 2
-    code, figures = evaluate(cases, "--predictions", file, "--on-error", "drop")
-    assert (code, figures["notes"]) == (0, ["1 case(s) cannot be used, and are left out."])
+    code, report = evaluate(cases, "--predictions", file, "--on-error", "drop")
+    assert (code, report["notes"]) == (0, ["1 case(s) cannot be used, and are left out."])
 
 
 def test_a_failed_request_is_an_error_and_only_it_is_asked_again(evaluate):
     cases, down = [case_of("a"), case_of("b", None)], {"b"}
     with serving(lambda b: (500, "no") if asked(b) in down else RIGHT if asked(b) == "a" else WORDS) as (url, seen):
         words = ("--model", "openai:m", "--base-url", url)
-        code, figures = evaluate(cases, *words)
-        assert (code, verdicts(figures), figures["models"][0]["accuracy"]) == (1, [True, "HTTP 500, not JSON: no"], 1)
+        code, report = evaluate(cases, *words)
+        assert (code, verdicts(report), report["models"][0]["accuracy"]) == (1, [True, "HTTP 500, not JSON: no"], 1)
         suite = ElementTree.parse("out/junit.xml").getroot()[0]
         assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["2", "0", "1"]
         down.clear()
@@ -163,7 +163,7 @@ def test_an_interrupted_run_continues_and_imports_no_torch(evaluate):
     with serving(answer) as (url, seen):
         words = ["--model", f"openai:m@{url}", "--concurrency", "2", "--out", "out"]
         command = [sys.executable, "-X", "importtime", "-m", "fctrain", "eval", "cases.jsonl", *words]
-        with Path("log").open("w") as log, subprocess.Popen(command, stderr=log, preexec_fn=_heeding_ctrl_c) as process:
+        with Path("log").open("w") as log, subprocess.Popen(command, stderr=log, preexec_fn=_restore_ctrl_c) as process:
             stuck.wait()
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 130
@@ -174,7 +174,7 @@ def test_an_interrupted_run_continues_and_imports_no_torch(evaluate):
     assert "httpx" in (imports := Path("log").read_text()) and "torch" not in imports
 
 
-def _heeding_ctrl_c():
+def _restore_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
@@ -209,9 +209,9 @@ def test_a_classifier_is_judged_on_intents_and_a_large_batch_is_halved(evaluate)
         return (413, {"error": "too large"}) if len(scores) > 2 else (200, {"predictions": scores})
 
     with serving(answer) as (url, _):
-        _, figures = evaluate(cases, "--model", f"tfserving:m@{url}", "--labels", "feed,chat")
-    assert verdicts(figures) == [True] * 4 + ["wrong_intent"] and "not scored on 1 case(s)" in figures["notes"][0]
-    assert figures["models"][0]["confusion"][1] == {"expected": "feed", "actual": "chat", "count": 1}
+        _, report = evaluate(cases, "--model", f"tfserving:m@{url}", "--labels", "feed,chat")
+    assert verdicts(report) == [True] * 4 + ["wrong_intent"] and "not scored on 1 case(s)" in report["notes"][0]
+    assert report["models"][0]["confusion"][1] == {"expected": "feed", "actual": "chat", "count": 1}
 
 
 def test_a_chat_models_intent_comes_from_its_tool(evaluate):
@@ -220,7 +220,7 @@ def test_a_chat_models_intent_comes_from_its_tool(evaluate):
     Path("intents.yaml").write_text("feed: care\nnull: chat\n")
     words = ("--predictions", predicted(a=call_text("goats"), b=call_text("goats"), c="Hello."))
     assert verdicts(evaluate(cases, *words, "--intents", "intents.yaml")[1]) == [True, "wrong_intent", True]
-    assert verdicts(figures := evaluate(cases, *words)[1]) == [True, True] and len(figures["notes"]) == 2
+    assert verdicts(report := evaluate(cases, *words)[1]) == [True, True] and len(report["notes"]) == 2
     words = ("--predictions", predicted(a=call_text("goats"), b="<tool_call>", c=""), "--intents", "intents.yaml")
     assert [result["intent"] for result in evaluate(cases, *words)[1]["models"][0]["results"]] == ["care", None, None]
 
@@ -242,8 +242,8 @@ def test_an_episode_runs_the_tools_to_the_end(evaluate, rounds, verdict):
     with serving(lambda _: completion("Fine.", *next(script))) as (url, seen):
         words = ("--model", f"openai:m@{url}", "--tools", "fctrain.tools.demo", "--only", "mail-*", "--max-turns", 3)
         assert "Add --run-tools" in evaluate(cases, *words)[1] and not seen
-        assert verdicts(figures := evaluate(cases, *words, "--run-tools")[1]) == [verdict]
-        assert evaluate(cases, *words, "--run-tools", "--resume", "always")[1] == figures
+        assert verdicts(report := evaluate(cases, *words, "--run-tools")[1]) == [verdict]
+        assert evaluate(cases, *words, "--run-tools", "--resume", "always")[1] == report
     assert "Support review" in seen[1].body["messages"][2]["content"]
 
 
@@ -268,7 +268,7 @@ def test_watch_asks_only_for_the_cases_that_changed(fctrain, monkeypatch):
     assert sorted(asked(request.body) for request in seen) == ["a", "again", "b", "c"] and "cannot be used" in err
 
 
-def test_text_stays_text_in_xml_and_in_the_terminal(fctrain):
+def test_markup_and_control_characters_are_escaped_in_xml_and_in_the_terminal(fctrain):
     odd = '喂 <b>&"\x1b[2J\x00]]>'
     write_rows(Path("cases.jsonl"), [case_of(odd)])
     _, out, _ = fctrain("eval", "cases.jsonl", "--predictions", predicted(**{odd: odd}), "--out", "out")
@@ -292,8 +292,18 @@ def test_answers_in_format_1_are_read(evaluate):
         assert (verdicts(evaluate([case_of("a")], *words)[1]), len(seen)) == ([True], 1)
 
 
-def test_the_example_cases_are_sound(evaluate):
+def test_the_example_cases_are_all_usable(evaluate):
     words = ("--tools", "fctrain.tools.demo", "--intents", EXAMPLES / "intents.yaml")
     with serving(lambda _: WORDS) as (url, _):
         [model] = evaluate(EXAMPLES / "cases.yaml", *words, "--model", f"openai:m@{url}")[1]["models"]
     assert (model["passed"], model["failures"]) == (5, {"missed_call": 15})
+
+
+@pytest.mark.parametrize("damaged", [b"", b"\xff\xfe\x00", b'{"format_version": 1}\n{"key": "k", "replies": 3}'])
+def test_a_damaged_answer_file_is_generated_again_with_a_warning(fctrain, damaged):
+    with serving(lambda _: RIGHT) as (url, seen):
+        words = ("eval", write_rows(Path("cases.jsonl"), [case_of("a")]), "--model", f"openai:m@{url}", "--out", "out")
+        fctrain(*words)
+        next(Path("out/answers").iterdir()).write_bytes(damaged)
+        code, _, err = fctrain(*words, "--resume", "always")
+    assert (code, len(seen)) == (0, 2) and "generated again" in err

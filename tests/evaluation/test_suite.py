@@ -64,12 +64,12 @@ def test_yaml_keeps_values_as_written_and_loses_no_case(tmp_path):
         ([], "must be an object"),
     ],
 )
-def test_a_faulty_case_is_named(tmp_path, case, message):
+def test_an_invalid_case_is_named_with_its_row(tmp_path, case, message):
     with pytest.raises(FctrainError, match=f"a.jsonl:2: .*{message}"):
         read(write_rows(tmp_path / "a.jsonl", [case_of("a"), case]))
 
 
-def test_a_spreadsheet_is_named_as_one():
+def test_a_spreadsheet_is_refused_with_advice():
     with pytest.raises(FctrainError, match="is a spreadsheet"):
         read("cases.XLSX")
 
@@ -118,5 +118,5 @@ def test_bfcl_files_need_their_answers_and_a_python_category(tmp_path):
         read(write_rows(tmp_path / "java.json", [question | {"id": "simple_java_0"}]))
 
 
-def test_the_public_bfcl_files(public_data):
+def test_every_public_bfcl_question_is_read(public_data):
     assert len(read(public_data / "bfcl").cases) == 1040
