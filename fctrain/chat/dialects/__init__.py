@@ -1,4 +1,8 @@
-"""The dialects, by name. A new one is a Jinja template, a module that builds its `Dialect`, and an entry here."""
+"""The dialects, by name.
+
+A new one needs a Jinja template, a module that builds its `Dialect`, an entry here, and its name among the values of
+`model.dialect` in `fctrain.config.settings`.
+"""
 
 from fctrain.chat.dialects.chatml import CHATML
 from fctrain.chat.dialects.llama3 import LLAMA3

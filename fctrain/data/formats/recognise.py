@@ -49,7 +49,7 @@ def read_format(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversatio
 
 def _response_items(row: dict[str, Any]) -> list[Any]:
     """Joins the `input` and the `output` of a Responses API row into one list of items."""
-    items = []
+    items: list[Any] = []
     for key, role in (("input", "user"), ("output", "assistant")):
         value = row.get(key, [])
         items += value if isinstance(value, list) else [{"role": role, "content": value}]

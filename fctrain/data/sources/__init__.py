@@ -72,6 +72,8 @@ def _single_source(data: Any, label: str) -> RowSource | None:
     """The source that `data` is, unless it is a plain list or generator."""
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
+    if isinstance(data, MemoryRows):
+        return data
     if _is_from_datasets(data):
         return MemoryRows(data, label)
     if isinstance(data, Mapping):
