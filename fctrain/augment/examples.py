@@ -1,4 +1,8 @@
-"""An ask is one call with the words that ask for it. Drills are made of asks, so only a clear one is ever taken."""
+"""Finds call examples in a conversation. A call example is one tool call with the words that ask for it.
+
+New rows are built from these, and a wrong one would teach a wrong call. So a call is taken only if its words can be
+separated from those of the other calls, and if they give all of its argument values.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +15,7 @@ from fctrain.data.language import SENTENCES, joined, language_of
 from fctrain.tools.schema import find_tool
 from fctrain.tools.similarity import content_words, subject
 
+# The full stop of an initial or of a title such as "Dr." does not end a sentence.
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)\s+(?=[A-Z])|(?<=[。？！；])")
 _CONNECTIVE = re.compile(
     r"^(?:and )?(?:first(?:ly)?|second(?:ly)?|then|next|after that|afterwards?|also|additionally|furthermore|finally"
@@ -20,68 +25,94 @@ _CONNECTIVE = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
-    text: str
+class CallExample:
+    """A user's request, the one call that answers it, and the tool that is called."""
+
+    request: str
     call: ToolCall
     tool: ToolSpec
 
     def messages(self) -> tuple[Message, ...]:
-        return User(self.text), Assistant("", (self.call,))
+        return User(self.request), Assistant("", (self.call,))
+
+    def as_row(self, source: Conversation) -> Conversation:
+        """A row with the system prompt of `source`, which offers only this example's tool."""
+        return Conversation((*source.preamble, *self.messages()), (self.tool,))
 
 
-def is_bare(row: Conversation) -> bool:
-    """Whether the row is a request and its calls, with no result or reply."""
+def is_request_and_calls(row: Conversation) -> bool:
+    """Whether the row is only one request and its calls, with no tool result or final reply."""
     match row.messages[len(row.preamble) :]:
         case (User(), Assistant("", calls, True)):
             return bool(calls)
     return False
 
 
-def asks_in(row: Conversation) -> list[Ask]:
-    """Those of the row's first calls whose words can be told apart from the others', and give all their values."""
-    match row.messages[len(row.preamble) :]:
-        case (User(request), Assistant("", calls, True), *rest) if calls:
-            pass
-        case (User(first), Assistant(question, ()), User(details), Assistant("", calls, True), *rest) if (
-            calls and re.search("[?？]", question)
-        ):
-            request = joined(first, SENTENCES[language_of(first)].space, _standing_alone(details))
-        case _:
-            return []
-    tools = [tool for call in calls if (tool := find_tool(row.tools, call.name))]
-    if len(tools) < len(calls) or goes_on_calling(rest):
-        return []
-    found = [Ask(request, calls[0], tools[0])] if len(calls) == 1 else _told_apart(request, calls, tools)
-    return [ask for ask in found if not any(ungrounded(Conversation(ask.messages())))]
+def has_question(text: str) -> bool:
+    return "?" in text or "？" in text
 
 
-def goes_on_calling(rest: Sequence[Message]) -> bool:
+def calls_again(rest: Sequence[Message]) -> bool:
+    """Whether the assistant's next turn in `rest` makes more calls, before the user has spoken again."""
     following = next((message for message in rest if isinstance(message, User | Assistant)), None)
     return isinstance(following, Assistant) and bool(following.calls)
 
 
-def _told_apart(request: str, calls: Sequence[ToolCall], tools: Sequence[ToolSpec]) -> Iterator[Ask]:
-    """A call's words run from the sentence that is most about it to the next call's, but for those about another."""
+def examples_in(row: Conversation) -> list[CallExample]:
+    """The call examples in the row's first round of calls.
+
+    If the assistant first asks for details, the user's answer is joined to the request. A round that starts a chain of
+    calls gives no examples, because it answers only a part of the request.
+    """
+    match row.messages[len(row.preamble) :]:
+        case (User(request), Assistant("", calls, True), *rest) if calls:
+            pass
+        case (User(first), Assistant(question, ()), User(details), Assistant("", calls, True), *rest) if (
+            calls and has_question(question)
+        ):
+            request = joined(first, SENTENCES[language_of(first)].space, _without_connective(details))
+        case _:
+            return []
+    tools = [tool for call in calls if (tool := find_tool(row.tools, call.name))]
+    if len(tools) < len(calls) or calls_again(rest):
+        return []
+    found = [CallExample(request, calls[0], tools[0])] if len(calls) == 1 else _split_by_call(request, calls, tools)
+    return [example for example in found if not any(ungrounded(Conversation(example.messages())))]
+
+
+def _split_by_call(request: str, calls: Sequence[ToolCall], tools: Sequence[ToolSpec]) -> Iterator[CallExample]:
+    """Divides a request's sentences between its calls.
+
+    A call starts at the sentence that is most relevant to it. It takes the sentences up to the next call's start,
+    except those that are more relevant to another call. Two calls that start at the same sentence are both left out.
+    """
     sentences = [sentence for sentence in _SENTENCE_END.split(request) if sentence.strip()]
-
-    def fit(sentence: str, call: ToolCall, tool: ToolSpec) -> int:
-        values = sum(mentions(searchable((), sentence), value) for value in scalars(call.arguments))
-        shared = len(content_words(sentence) & subject(tool))
-        return shared and shared + values
-
-    fits = [[fit(sentence, call, tool) for sentence in sentences] for call, tool in zip(calls, tools, strict=True)]
-    if not sentences or not all(map(any, fits)):  # that call may be asked for anywhere
+    scores = [
+        [_relevance(sentence, call, tool) for sentence in sentences] for call, tool in zip(calls, tools, strict=True)
+    ]
+    if not sentences or not all(map(any, scores)):  # A call that matches no sentence may be asked for in any of them.
         return
-    starts = [own.index(max(own)) for own in fits]
-    best = [max(column) for column in zip(*fits, strict=True)]
-    for call, tool, start, fitting in zip(calls, tools, starts, fits, strict=True):
-        if starts.count(start) == 1:
-            stop = min((other for other in starts if other > start), default=len(sentences))
-            places = range(0 if start == min(starts) else start, stop)
-            own = [sentences[place] for place in places if place == start or fitting[place] == best[place]]
-            yield Ask(SENTENCES[language_of(request)].space.join(map(_standing_alone, own)), call, tool)
+    starts = [call_scores.index(max(call_scores)) for call_scores in scores]
+    best = [max(sentence_scores) for sentence_scores in zip(*scores, strict=True)]
+    space = SENTENCES[language_of(request)].space
+    for call, tool, start, call_scores in zip(calls, tools, starts, scores, strict=True):
+        if starts.count(start) > 1:
+            continue
+        first = 0 if start == min(starts) else start  # The first call also takes any introduction.
+        stop = min((other for other in starts if other > start), default=len(sentences))
+        own = [sentences[index] for index in range(first, stop) if index == start or call_scores[index] == best[index]]
+        yield CallExample(space.join(map(_without_connective, own)), call, tool)
 
 
-def _standing_alone(sentence: str) -> str:
+def _relevance(sentence: str, call: ToolCall, tool: ToolSpec) -> int:
+    """Counts the words that a sentence shares with the tool and, if it shares any, the call's values in it."""
+    shared_words = len(content_words(sentence) & subject(tool))
+    if not shared_words:
+        return 0
+    return shared_words + sum(mentions(searchable((), sentence), value) for value in scalars(call.arguments))
+
+
+def _without_connective(sentence: str) -> str:
+    """Turns "Then, mow the lawn." into "Mow the lawn."."""
     rest = _CONNECTIVE.sub("", sentence.strip())
     return rest[:1].upper() + rest[1:] if rest != sentence.strip() else rest

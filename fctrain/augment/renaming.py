@@ -1,4 +1,4 @@
-"""Other names for the tools of rows that share a tool list: in the list, in the calls, and where the text has them."""
+"""Renames the tools of rows that share a tool list: in the list, in the calls, and wherever the text mentions them."""
 
 import random
 import re
@@ -11,11 +11,14 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall
 _LOOKS_LIKE_CODE = re.compile(r"[_.]|[a-z][A-Z]")
 _BETWEEN_WORDS = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 
-Names = dict[str, str]  # old -> new
+Names = dict[str, str]  # From the old name to the new one.
 
 
-def masked(rows: list[Conversation], rng: random.Random) -> list[Conversation]:
-    """Names become random letters. One without a description stays, since nothing else would say what it means."""
+def mask_names(rows: list[Conversation], rng: random.Random) -> list[Conversation]:
+    """Gives tools and parameters random names, so that the model must read their descriptions.
+
+    A name that has no description stays, because nothing else would say what it means.
+    """
 
     def mask() -> str:
         return "".join(rng.choices(ascii_lowercase, k=7))
@@ -25,8 +28,12 @@ def masked(rows: list[Conversation], rng: random.Random) -> list[Conversation]:
     return _renamed(rows, names, {tool.name: {key: mask() for key in _maskable(tool.parameters)} for tool in tools})
 
 
-def restyled(rows: list[Conversation], rng: random.Random) -> list[Conversation]:
-    """getCityWeather becomes get_city_weather, get.city_weather or weather.get_city."""
+def restyle_names(rows: list[Conversation], rng: random.Random) -> list[Conversation]:
+    """Respells the tools' names, so that the model learns to copy a name in any style.
+
+    getCityWeather becomes get_city_weather, get.city_weather or weather.get_city. If two tools would get the same name,
+    nothing is renamed.
+    """
 
     def restyle(name: str) -> str:
         words = [word.lower() for word in _BETWEEN_WORDS.split(name) if word]
@@ -41,14 +48,16 @@ def restyled(rows: list[Conversation], rng: random.Random) -> list[Conversation]
 
 
 def _renamed(rows: list[Conversation], names: Names, keys: dict[str, Names]) -> list[Conversation]:
-    """`keys` has each tool's parameters."""
-    # The result of a call that is wrong on purpose names the tool and its parameters, in words that we cannot mend.
-    if any(isinstance(m, Assistant) and m.calls and not m.trained for row in rows for m in row.messages):
+    """Applies the new tool names in `names`, and the new parameter names that `keys` has for each tool."""
+    # An untrained call may be wrong on purpose. Its error result names the parameters in text that we cannot rewrite.
+    turns = (message for row in rows for message in row.messages if isinstance(message, Assistant))
+    if any(turn.calls and not turn.trained for turn in turns):
         return rows
+    # In text, only a name that looks like code is replaced, since `search` may be an ordinary word there.
     in_text = [re.escape(name) for name in sorted(names, key=len, reverse=True) if _LOOKS_LIKE_CODE.search(name)]
     mention = re.compile(rf"(?<!\w)({'|'.join(in_text) or '(?!)'})(?!\w)", re.ASCII)
 
-    def text(content: str) -> str:
+    def renamed_text(content: str) -> str:
         return mention.sub(lambda match: names[match[0]], content)
 
     def with_new_keys(values: dict[str, Any], tool: str) -> dict[str, Any]:
@@ -59,7 +68,7 @@ def _renamed(rows: list[Conversation], names: Names, keys: dict[str, Names]) -> 
         function = definition["function"]
         function["name"] = names.get(tool.name, tool.name)
         if tool.description:
-            function["description"] = text(tool.description)
+            function["description"] = renamed_text(tool.description)
         if keys.get(tool.name):
             schema = function["parameters"]
             schema["properties"] = with_new_keys(schema["properties"], tool.name)
@@ -69,16 +78,22 @@ def _renamed(rows: list[Conversation], names: Names, keys: dict[str, Names]) -> 
 
     def renamed_message(message: Message) -> Message:
         if isinstance(message, Assistant):
-            calls = (ToolCall.of(names.get(c.name, c.name), with_new_keys(c.arguments, c.name)) for c in message.calls)
-            return replace(message, content=text(message.content), calls=tuple(calls))
-        return type(message)(text(message.content))
+            calls = (
+                ToolCall.of(names.get(call.name, call.name), with_new_keys(call.arguments, call.name))
+                for call in message.calls
+            )
+            return replace(message, content=renamed_text(message.content), calls=tuple(calls))
+        return type(message)(renamed_text(message.content))
 
     tools = tuple(map(renamed_tool, rows[0].tools))
     return [Conversation(tuple(map(renamed_message, row.messages)), tools) for row in rows]
 
 
 def _maskable(schema: dict[str, Any]) -> list[str]:
-    """Other keywords, such as `dependentRequired`, may hold the parameters' names too."""
+    """The parameters that have a description, and so can be masked.
+
+    A schema with other keywords has none, because one such as `dependentRequired` may hold the names too.
+    """
     if not schema.keys() <= {"type", "properties", "required", "additionalProperties", "description", "title"}:
         return []
     return [

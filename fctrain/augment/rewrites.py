@@ -1,182 +1,224 @@
-"""An ask with other values, or with several sets of them. Only a value that the request spells out once is changed."""
+"""Rewrites a call example with other argument values, or with several sets of them.
+
+The request and the call must change together. So a value is changed only if the request spells it out exactly once.
+"""
 
 import random
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from fctrain.augment.examples import Ask
+from fctrain.augment.examples import CallExample
 from fctrain.chat.conversation import ToolCall, ToolSpec
 from fctrain.chat.mentions import mentions, searchable
 from fctrain.data.language import SENTENCES, Sentences, joined, language_of
 from fctrain.tools.similarity import split_words
 
-Values = Mapping[
-    tuple[str, str], Sequence[str]
-]  # (language, a parameter's name or its last word) -> strings that it has had
-Change = dict[str, Any]  # parameter -> its new value
+# The strings that a parameter has had, by language and by the parameter's name or the last word of that name.
+KnownValues = Mapping[tuple[str, str], Sequence[str]]
+Arguments = dict[str, Any]
 
-CALLS, CALL_WEIGHTS = (2, 3, 4), (5, 3, 2)
-CHOICES = 12  # of values, to find a few new ones among
+CALL_COUNTS, CALL_COUNT_WEIGHTS = (2, 3, 4), (5, 3, 2)  # How many calls a parallel request asks for, and how often.
+CANDIDATES = 12  # How many values are drawn for a parameter, to find enough that the request does not already have.
 
+# The preposition and the few words that lead up to a value, as in "from the city of ".
 _LEAD_IN = re.compile(r"\b(?:at|by|for|from|in|of|on|to|using|with) (?:(?!and )[\w-]+ ){0,4}$", re.ASCII)
+# The word after a number, unless it is an article or a preposition: " mm" in "40 mm".
 _UNIT = re.compile(r"(?<=\d) (?!(?:a|and|as|at|by|for|from|in|is|of|on|the|to|using|with)\b)[a-z/]+\b")
-_SEVERAL = re.compile(r"[,，、和]| and ")
+_LIST_SEPARATOR = re.compile(r"[,，、和]| and ")
 
 
 @dataclass(frozen=True, slots=True)
-class Spot:
-    """Where a request spells out an argument, with the quotes, currency sign or percent sign that go with it."""
+class ValueSpan:
+    """Where a request spells out the argument `key`, with any quotes, currency sign or percent sign around it."""
 
     key: str
     start: int
     stop: int
-    before: str
-    after: str
+    prefix: str
+    suffix: str
 
-    def spelled(self, value: Any) -> str:
-        return f"{self.before}{value}{self.after}"
-
-
-def spots_of(ask: Ask) -> list[Spot]:
-    spots = []
-    for key, value in ask.call.arguments.items():
-        if type(value) in (str, int, float) and (text := re.escape(str(value))):
-            alone = rf"""(["'“$]?)(?<![\w-])(?<!\d[.,:/]){text}(?![\w-]|[.,:/]\d)((?<=\d)%|["”]|'(?!\w))?"""
-            if len(found := list(re.finditer(alone, ask.text, re.ASCII))) == 1:
-                spots.append(Spot(key, *found[0].span(), *found[0].groups("")))
-    apart = [a for a in spots if all(a is b or a.stop <= b.start or b.stop <= a.start for b in spots)]
-    return sorted(apart, key=lambda spot: spot.start)
+    def format(self, value: Any) -> str:
+        return f"{self.prefix}{value}{self.suffix}"
 
 
-def values_in(asks: Iterable[Ask]) -> Values:
-    found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for ask in asks:
-        for spot in spots_of(ask):
-            if isinstance(value := ask.call.arguments[spot.key], str) and not _SEVERAL.search(value):
-                for sort in _sorts(ask, spot.key):
-                    found[sort][value] = None
-    return {sort: list(values) for sort, values in found.items()}
+def value_spans(example: CallExample) -> list[ValueSpan]:
+    """The arguments that the request spells out exactly once, and not inside a longer word or number, in order."""
+    spans = []
+    for key, value in example.call.arguments.items():
+        if type(value) not in (str, int, float) or value == "":
+            continue
+        text = re.escape(str(value))
+        standing_alone = rf"""(["'“$]?)(?<![\w-])(?<!\d[.,:/]){text}(?![\w-]|[.,:/]\d)((?<=\d)%|["”]|'(?!\w))?"""
+        matches = list(re.finditer(standing_alone, example.request, re.ASCII))
+        if len(matches) == 1:
+            start, stop = matches[0].span()
+            prefix, suffix = matches[0].groups("")
+            spans.append(ValueSpan(key, start, stop, prefix, suffix))
+
+    def overlaps_another(span: ValueSpan) -> bool:
+        return any(other is not span and other.start < span.stop and span.start < other.stop for other in spans)
+
+    return sorted((span for span in spans if not overlaps_another(span)), key=lambda span: span.start)
 
 
-def _sorts(ask: Ask, key: str) -> list[tuple[str, str]]:
-    return [(language_of(ask.text), name) for name in (key, *split_words(key)[-1:])]
+def known_values(examples: Iterable[CallExample]) -> KnownValues:
+    """Collects the examples' string arguments, so that one request can be rewritten with another's values."""
+    found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # The inner dict is an ordered set.
+    for example in examples:
+        for span in value_spans(example):
+            value = example.call.arguments[span.key]
+            if isinstance(value, str) and not _LIST_SEPARATOR.search(value):
+                for key in _lookup_keys(example, span.key):
+                    found[key][value] = None
+    return {key: list(values) for key, values in found.items()}
 
 
-def _others(ask: Ask, key: str, count: int, values: Values, rng: random.Random) -> list[Any]:
-    """`count` different values for the parameter, none of which the request has; or else none."""
-    old, schema = ask.call.arguments[key], ask.tool.parameters.get("properties", {}).get(key)
+def with_new_values(example: CallExample, known: KnownValues, rng: random.Random) -> CallExample | None:
+    """The same request with other argument values, or None if no value can be changed."""
+    alternatives = _alternatives_by_span(example, 1, known, rng)
+    if not alternatives:
+        return None
+    request = _replace_spans(example.request, {span: span.format(new) for span, [new] in alternatives.items()})
+    call = _call_with(example, {span.key: new for span, [new] in alternatives.items()})
+    return CallExample(request, call, example.tool)
+
+
+def with_list_value(example: CallExample, known: KnownValues, rng: random.Random) -> CallExample | None:
+    """Turns one parameter into an array, in the tool's schema too, and lists its items in the request."""
+    alternatives = _alternatives_by_span(example, rng.randint(1, 4), known, rng)
+    if not alternatives:
+        return None
+    span = rng.choice(list(alternatives))
+    items = [example.call.arguments[span.key], *alternatives[span]]
+    definition = example.tool.definition
+    properties = definition["function"]["parameters"]["properties"]
+    item_schema = properties[span.key]
+    properties[span.key] = {"type": "array", "items": item_schema}
+    if "description" in item_schema:
+        properties[span.key]["description"] = item_schema.pop("description")
+    listed = _in_words([span.format(item) for item in items], SENTENCES[language_of(example.request)])
+    request = _replace_spans(example.request, {span: listed})
+    return CallExample(request, _call_with(example, {span.key: items}), ToolSpec.of(definition))
+
+
+def with_several_values(
+    example: CallExample, known: KnownValues, rng: random.Random
+) -> tuple[str, tuple[ToolCall, ...]] | None:
+    """A request for the same tool with two to four sets of values, and the parallel calls that answer it."""
+    [count] = rng.choices(CALL_COUNTS, CALL_COUNT_WEIGHTS)
+    alternatives = _alternatives_by_span(example, count - 1, known, rng)
+    if not alternatives:
+        return None
+    spans = rng.sample(list(alternatives), rng.randint(1, min(3, len(alternatives))))
+    spans.sort(key=lambda span: span.start)
+    value_sets = [{span.key: example.call.arguments[span.key] for span in spans}]
+    value_sets += [{span.key: alternatives[span][index] for span in spans} for index in range(count - 1)]
+    phrase = rng.choice([_as_lists, _as_lists, _as_clauses, _as_clauses, _as_sentences])
+    if any(_LIST_SEPARATOR.search(str(value)) for value in value_sets[0].values()):
+        phrase = _as_sentences  # A list of values that hold commas would be ambiguous.
+    return phrase(example.request, spans, value_sets, rng), tuple(_call_with(example, own) for own in value_sets)
+
+
+def _lookup_keys(example: CallExample, parameter: str) -> list[tuple[str, str]]:
+    """The keys into KnownValues, most exact first. `departure_city` may also take the values of any other city."""
+    return [(language_of(example.request), name) for name in (parameter, *split_words(parameter)[-1:])]
+
+
+def _alternatives_by_span(
+    example: CallExample, count: int, known: KnownValues, rng: random.Random
+) -> dict[ValueSpan, list[Any]]:
+    """`count` other values for each argument that the request spells out, where that many can be found."""
+    found = {span: _alternatives(example, span.key, count, known, rng) for span in value_spans(example)}
+    return {span: values for span, values in found.items() if values}
+
+
+def _alternatives(example: CallExample, key: str, count: int, known: KnownValues, rng: random.Random) -> list[Any]:
+    """`count` valid values for the parameter that the request does not mention, or none if there are fewer."""
+    old, schema = example.call.arguments[key], example.tool.parameters.get("properties", {}).get(key)
     if not isinstance(schema, dict):
         return []
     if "enum" in schema:
-        choices = [value for value in schema["enum"] if type(value) is type(old)]
-    elif not schema.keys() <= {"type", "description", "title"}:  # a bound, a pattern, a default
-        choices = []
+        candidates = [value for value in schema["enum"] if type(value) is type(old)]
+    elif not schema.keys() <= {"type", "description", "title"}:  # A new value might break a bound or a pattern.
+        candidates = []
     elif isinstance(old, str):
-        choices = next((list(values[sort]) for sort in _sorts(ask, key) if len(values.get(sort, ())) > count), [])
-    elif isinstance(old, int) and 1900 <= old <= 2100:  # a year
-        choices = list(range(old - 30, old + 4))
+        pools = (known.get(lookup, ()) for lookup in _lookup_keys(example, key))
+        candidates = next((list(pool) for pool in pools if len(pool) > count), [])
+    elif isinstance(old, int) and 1900 <= old <= 2100:  # This is probably a year.
+        candidates = list(range(old - 30, old + 4))
     else:
-        choices = [_near(old, rng) for _ in range(CHOICES)]
-    some, text = dict.fromkeys(rng.sample(choices, min(len(choices), CHOICES))), searchable((), ask.text)
-    fresh = [value for value in some if value and not mentions(text, str(value))]
-    return fresh[:count] if len(fresh) >= count else []
+        candidates = [_similar_number(old, rng) for _ in range(CANDIDATES)]
+    drawn = dict.fromkeys(rng.sample(candidates, min(len(candidates), CANDIDATES)))
+    request = searchable((), example.request)
+    unused = [value for value in drawn if value and not mentions(request, str(value))]
+    return unused[:count] if len(unused) >= count else []
 
 
-def _near(number: float, rng: random.Random) -> float:
-    """Of the same type and about the same size, and as round. A share stays below 1."""
+def _similar_number(number: float, rng: random.Random) -> float:
+    """A number of the same type, about the same size and the same precision. A fraction stays below 1."""
     new = rng.uniform(0, 0.94) if 0 < number < 1 else number * rng.uniform(0.2, 1.8) + rng.randint(0, 4)
-    decimals = len(str(number).partition(".")[2]) or (0 if abs(number) < 1000 else -2)
+    decimals = len(str(number).partition(".")[2])
+    if not decimals and abs(number) >= 1000:
+        decimals = -2
     return type(number)(round(new, decimals))
 
 
-def _columns(ask: Ask, count: int, values: Values, rng: random.Random) -> dict[Spot, list[Any]]:
-    return {spot: found for spot in spots_of(ask) if (found := _others(ask, spot.key, count, values, rng))}
-
-
-def _rewritten(text: str, replacements: Mapping[Spot, str], start: int = 0, stop: int | None = None) -> str:
+def _replace_spans(text: str, replacements: Mapping[ValueSpan, str], start: int = 0, stop: int | None = None) -> str:
+    """Returns text[start:stop] with each span replaced."""
     parts = []
-    for spot in sorted(replacements, key=lambda spot: spot.start):
-        parts += [text[start : spot.start], replacements[spot]]
-        start = spot.stop
+    for span in sorted(replacements, key=lambda span: span.start):
+        parts += [text[start : span.start], replacements[span]]
+        start = span.stop
     return "".join(parts) + text[start:stop]
 
 
-def _call_with(ask: Ask, change: Change) -> ToolCall:
-    return ToolCall.of(ask.call.name, ask.call.arguments | change)
+def _call_with(example: CallExample, arguments: Arguments) -> ToolCall:
+    return ToolCall.of(example.call.name, example.call.arguments | arguments)
 
 
-def _listed(items: Sequence[str], words: Sentences) -> str:
+def _in_words(items: Sequence[str], words: Sentences) -> str:
+    """Joins items as "A, B and C"."""
     return words.comma.join(items[:-1]) + words.conjunction + items[-1]
 
 
-def with_new_values(ask: Ask, values: Values, rng: random.Random) -> Ask | None:
-    if not (columns := _columns(ask, 1, values, rng)):
-        return None
-    text = _rewritten(ask.text, {spot: spot.spelled(new) for spot, (new,) in columns.items()})
-    return Ask(text, _call_with(ask, {spot.key: new for spot, (new,) in columns.items()}), ask.tool)
+def _end_with_unit(text: str, span: ValueSpan) -> int:
+    unit = _UNIT.match(text, span.stop)
+    return unit.end() if unit else span.stop
 
 
-def with_a_list(ask: Ask, values: Values, rng: random.Random) -> Ask | None:
-    """One parameter becomes an array, in the tool too, and the request lists its items."""
-    if not (columns := _columns(ask, rng.randint(1, 4), values, rng)):
-        return None
-    spot, definition = rng.choice(list(columns)), ask.tool.definition
-    items = [ask.call.arguments[spot.key], *columns[spot]]
-    properties = definition["function"]["parameters"]["properties"]
-    about = {key: value for key, value in properties[spot.key].items() if key == "description"}
-    item = {key: value for key, value in properties[spot.key].items() if key != "description"}
-    properties[spot.key] = {"type": "array", "items": item, **about}
-    text = _rewritten(ask.text, {spot: _listed(list(map(spot.spelled, items)), SENTENCES[language_of(ask.text)])})
-    return replace(ask, text=text, call=_call_with(ask, {spot.key: items}), tool=ToolSpec.of(definition))
-
-
-def repeated(ask: Ask, values: Values, rng: random.Random) -> tuple[str, tuple[ToolCall, ...]] | None:
-    """A request for the same tool with two to four sets of values, and its calls."""
-    [count] = rng.choices(CALLS, CALL_WEIGHTS)
-    if not (columns := _columns(ask, count - 1, values, rng)):
-        return None
-    varied = sorted(rng.sample(list(columns), rng.randint(1, min(3, len(columns)))), key=lambda s: s.start)
-    changes = [{spot.key: ask.call.arguments[spot.key] for spot in varied}]
-    changes += [{spot.key: columns[spot][number] for spot in varied} for number in range(count - 1)]
-    phrase = rng.choice([_as_lists, _as_lists, _as_clauses, _as_clauses, _as_sentences])
-    if any(_SEVERAL.search(str(value)) for value in changes[0].values()):  # a list of those would be ambiguous
-        phrase = _as_sentences
-    return phrase(ask.text, varied, changes, rng), tuple(_call_with(ask, change) for change in changes)
-
-
-def _as_lists(text: str, spots: list[Spot], changes: list[Change], rng: random.Random) -> str:
-    """From Oslo and Rome to Lima and Bern respectively."""
+def _as_lists(text: str, spans: list[ValueSpan], value_sets: list[Arguments], rng: random.Random) -> str:
+    """Lists each argument's values in its place, as in "from Oslo and Rome to Lima and Bern respectively"."""
     words = SENTENCES[language_of(text)]
-    lists = {spot: _listed([spot.spelled(change[spot.key]) for change in changes], words) for spot in spots}
-    stop = _after_unit(text, spots[-1])
-    return _rewritten(text, lists, 0, stop) + (words.respectively if len(spots) > 1 else "") + text[stop:]
+    lists = {span: _in_words([span.format(values[span.key]) for values in value_sets], words) for span in spans}
+    stop = _end_with_unit(text, spans[-1])
+    return _replace_spans(text, lists, 0, stop) + (words.respectively if len(spans) > 1 else "") + text[stop:]
 
 
-def _after_unit(text: str, spot: Spot) -> int:
-    return unit.end() if (unit := _UNIT.match(text, spot.stop)) else spot.stop
+def _as_clauses(text: str, spans: list[ValueSpan], value_sets: list[Arguments], rng: random.Random) -> str:
+    """Repeats the clause that holds the values, as in "from Oslo to Lima and from Rome to Bern"."""
+    lead_in = _LEAD_IN.search(text, 0, spans[0].start)
+    start = lead_in.start() if lead_in else spans[0].start
+    stop = _end_with_unit(text, spans[-1])
+    if re.search(r"[.?!] |[。？！]", text[start:stop]):  # The values are in different sentences.
+        return _as_sentences(text, spans, value_sets, rng)
+    clauses = [
+        _replace_spans(text, {span: span.format(values[span.key]) for span in spans}, start, stop)
+        for values in value_sets
+    ]
+    return text[:start] + _in_words(clauses, SENTENCES[language_of(text)]) + text[stop:]
 
 
-def _as_clauses(text: str, spots: list[Spot], changes: list[Change], rng: random.Random) -> str:
-    """From Oslo to Lima, and from Rome to Bern."""
-    lead_in = _LEAD_IN.search(text, 0, spots[0].start)
-    start, stop = lead_in.start() if lead_in else spots[0].start, _after_unit(text, spots[-1])
-    if re.search(r"[.?!] |[。？！]", text[start:stop]):
-        return _as_sentences(text, spots, changes, rng)
-    clauses = [_rewritten(text, {s: s.spelled(change[s.key]) for s in spots}, start, stop) for change in changes]
-    return text[:start] + _listed(clauses, SENTENCES[language_of(text)]) + text[stop:]
-
-
-def _as_sentences(text: str, spots: list[Spot], changes: list[Change], rng: random.Random) -> str:
-    """The whole request again, or only what changes: Do the same for Rome."""
-    words, whole = SENTENCES[language_of(text)], text
-    follow_up = rng.choice(words.follow_ups) if len(spots) == 1 else None
-    for change in changes[1:]:
-        spelled = {spot: spot.spelled(change[spot.key]) for spot in spots}
+def _as_sentences(text: str, spans: list[ValueSpan], value_sets: list[Arguments], rng: random.Random) -> str:
+    """Repeats the whole request for each set of values. If only one value varies, adds "Do the same for Rome."."""
+    words, request = SENTENCES[language_of(text)], text
+    follow_up = rng.choice(words.follow_ups) if len(spans) == 1 else None
+    for values in value_sets[1:]:
+        replacements = {span: span.format(values[span.key]) for span in spans}
         if follow_up:
-            whole = joined(whole, words.space, follow_up.format(*spelled.values()))
+            request = joined(request, words.space, follow_up.format(*replacements.values()))
         else:
-            whole = joined(whole, rng.choice(words.joiners), _rewritten(text, spelled))
-    return whole
+            request = joined(request, rng.choice(words.joiners), _replace_spans(text, replacements))
+    return request

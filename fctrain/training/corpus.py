@@ -1,50 +1,49 @@
-"""A run's data: read, checked, and divided so that what is held out has no relative in training."""
+"""A run's data, divided into splits so that no held-out row has a duplicate or a member of its group in training."""
 
 import hashlib
-import random
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
-from fctrain.augment.extra_requests import held_out_drills, split_requests
+from fctrain.augment.before_training import augment_held_out, distractor_candidates, split_requests
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Conversation, Preference, ToolSpec, prompt_of
+from fctrain.chat.conversation import Conversation, Preference, ToolSpec
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.wire import row_dict
-from fctrain.config.settings import Config, Source
+from fctrain.config.settings import Config
 from fctrain.console import log
 from fctrain.data.decontamination import overlap_of, questions_in
-from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
+from fctrain.data.rows import Problem, Row
 from fctrain.data.sources.tools import load_tools
 from fctrain.data.splits import hold_out, hold_out_tools, repeat_by_weight, split_off_related
-from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
-from fctrain.tools.schema import schema_error
+from fctrain.training.sources import DEMO, SourceReader, ToolLoader, demo_rows
 
-DEMO = "demo"
-DEMO_ROWS = 500
 PROBLEMS_SHOWN = 10
-
-Item = TypeVar("Item", Conversation, Preference)
 
 
 @dataclass
 class Corpus:
+    """The rows of each split, and what was left out of them."""
+
     train: list[Row[Conversation]] = field(default_factory=list)
-    mining: list[Row[Conversation]] = field(default_factory=list)  # training rows that SFT does not see
+    mining: list[Row[Conversation]] = field(default_factory=list)  # Training rows that are kept from SFT, for DPO.
     validation: list[Row[Conversation]] = field(default_factory=list)
     test: list[Row[Conversation]] = field(default_factory=list)
     preferences: list[Row[Preference]] = field(default_factory=list)
     dropped: list[Problem] = field(default_factory=list)
     held_out_tools: set[str] = field(default_factory=set)
-    distractors: list[ToolSpec] = field(default_factory=list)
+    distractors: list[ToolSpec] = field(default_factory=list)  # The tools that augmentation may add to a tool list.
+    # The tools of each file or module that the settings name, under the name that the settings give it.
+    tools_by_source: dict[str, tuple[ToolSpec, ...]] = field(default_factory=dict)
 
     def parts(self) -> dict[str, list[Row[Any]]]:
+        """The rows of each split, by its name."""
         return {name: getattr(self, name) for name in ("train", "mining", "validation", "test", "preferences")}
 
     def fingerprints(self) -> dict[str, str]:
-        """A hash of each part's content. Moving or reformatting a file does not change it."""
+        """A hash of each split's content. Moving or reformatting a file does not change it."""
         digests = {name: hashlib.sha256() for name in self.parts()}
         for name, rows in self.parts().items():
             for row in rows:
@@ -53,152 +52,116 @@ class Corpus:
         return {f"data ({name} rows)": digest.hexdigest() for name, digest in digests.items()}
 
 
-def load_corpus(config: Config) -> Corpus:
-    data, corpus = config.data, Corpus()
+def load_corpus(config: Config, load_tools: ToolLoader = load_tools) -> Corpus:
+    """Reads, checks, splits and weights a run's rows. The same settings and files always give the same corpus.
+
+    `load_tools` turns the name of a tools file or module into its tools. To read a run's data without importing its
+    Python, pass a function that looks the name up in a stored `Corpus.tools_by_source`.
+    """
+    data = config.data
     if not data.train and not data.preferences:
         raise FctrainError("There is no data. Set data.train=FILE, or try recipe=quickstart.")
-    corpus.train = _read(data.train, Conversation, "train", config, corpus.dropped)
-    corpus.validation = _read(data.validation, Conversation, "validation", config, corpus.dropped)
-    corpus.test = _read(data.test, Conversation, "test", config, corpus.dropped)
-    corpus.preferences = _read(data.preferences, Preference, "train", config, corpus.dropped)
+    reader = SourceReader(config, load_tools)
+    corpus = Corpus(
+        train=reader.read(data.train, Conversation, "train"),
+        validation=reader.read(data.validation, Conversation, "validation"),
+        test=reader.read(data.test, Conversation, "test"),
+        preferences=reader.read(data.preferences, Preference, "train"),
+        dropped=reader.problems,
+    )
     if corpus.dropped and data.on_error == "stop":
-        shown, more = corpus.dropped[:PROBLEMS_SHOWN], len(corpus.dropped) - PROBLEMS_SHOWN
-        lines = [*map(str, shown), *([f"… and {more} more."] if more > 0 else [])]
+        lines = [str(problem) for problem in corpus.dropped[:PROBLEMS_SHOWN]]
+        if len(corpus.dropped) > PROBLEMS_SHOWN:
+            lines.append(f"… and {len(corpus.dropped) - PROBLEMS_SHOWN} more.")
         raise FctrainError("\n".join([*lines, "Fix these rows, or set data.on_error=drop."]))
     if data.group_key and not any(row.group is not None for rows in corpus.parts().values() for row in rows):
         raise FctrainError(f"No row has a value under data.group_key={data.group_key}.")
-    _leave_out_benchmarks(corpus, data.exclude)
-    _divide(corpus, config)
-    _add_drills(corpus, config)
+    _drop_benchmark_questions(corpus, data.exclude)
+    _make_splits(corpus, config)
+    _augment(corpus, config)
     corpus.train, corpus.preferences = repeat_by_weight(corpus.train), repeat_by_weight(corpus.preferences)
-    if config.augment.distractors or config.augment.remove_tools:
-        corpus.distractors = _distractors(corpus, config)
+    candidates = distractor_candidates(config.augment, [row.item for row in corpus.train], reader.tools)
+    corpus.distractors = [tool for tool in candidates if tool.name not in corpus.held_out_tools]
+    corpus.tools_by_source = reader.tools_by_source
     return corpus
 
 
-def _leave_out_benchmarks(corpus: Corpus, sources: tuple[str, ...]) -> None:
+def _drop_benchmark_questions(corpus: Corpus, sources: tuple[str, ...]) -> None:
+    """Drops the rows that ask a question from one of `sources`. The test split is left alone."""
     questions = questions_in(sources)
     for name in ("train", "validation", "preferences"):
-        found = [(row, overlap_of(row, questions)) for row in corpus.parts()[name]]
-        corpus.dropped += [problem for _, problem in found if problem]
-        setattr(corpus, name, [row for row, problem in found if not problem])
+        checked = [(row, overlap_of(row, questions)) for row in corpus.parts()[name]]
+        corpus.dropped += [problem for _, problem in checked if problem]
+        setattr(corpus, name, [row for row, problem in checked if not problem])
 
 
-def _add_drills(corpus: Corpus, config: Config) -> None:
-    drills, parallel = config.augment, DIALECTS[config.model.dialect].parallel_calls
-
-    def split(rows: list[Row[Conversation]], wanted: bool) -> list[Row[Conversation]]:
-        rows, unclear = split_requests(rows) if wanted else (rows, [])
-        corpus.dropped += unclear
-        return rows
-
-    corpus.train = split(corpus.train, drills.split_requests)
-    if drills.held_out:
-        corpus.mining, corpus.validation, corpus.test = (
-            held_out_drills(split(corpus.parts()[name], drills.held_out == "split"), name, config.seed, parallel)
-            for name in ("mining", "validation", "test")
-        )
-
-
-def _distractors(corpus: Corpus, config: Config) -> list[ToolSpec]:
-    named = config.augment.distractor_tools
-    tools = load_tools(named) if named else dict.fromkeys(tool for row in corpus.train for tool in row.item.tools)
-    if named and (fault := next(filter(None, map(schema_error, tools)), None)):
-        raise FctrainError(f"{named}: {fault}.")
-    if config.augment.distractors and not named and len({row.item.tools for row in corpus.train}) == 1:
-        log.warning("All rows have the same tools, so augment.distractors needs augment.distractor_tools.")
-    return [tool for tool in tools if tool.name not in corpus.held_out_tools]
-
-
-def _read(
-    sources: tuple[Source, ...], kind: type[Item], split: Split, config: Config, dropped: list[Problem]
-) -> list[Row[Item]]:
-    data, dialect = config.data, DIALECTS[config.model.dialect]
-    rows: list[Row[Item]] = []
-    for source in sources:
-        if split != "train" and source.weight != 1:
-            raise FctrainError(f"{source.path} is in data.{split}, where a weight means nothing. Use `rows`.")
-        found: Any
-        if source.path == DEMO:
-            found = _demo_rows(source.rows or DEMO_ROWS, split, config)
-        else:
-            tools = load_tools(named) if (named := source.tools or data.tools) else ()
-            reading = ReadOptions(
-                source.split, tools, source.fields, source.where, data.group_key, data.reasoning == "text", data.repair
-            )
-            found = read_rows(source.path, reading, dialect)
-        usable = []
-        for row in found:
-            if isinstance(row, Problem):
-                dropped.append(row)
-            elif isinstance(row.item, kind):
-                usable.append(replace(row, weight=source.weight))
-            else:
-                advice = "is a preference pair, which belongs in" if kind is Conversation else "is no pair, so not for"
-                dropped.append(row.problem("wrong_kind", f"the row {advice} data.preferences"))
-        if source.with_tools:
-            total, usable = len(usable), [row for row in usable if prompt_of(row.item).tools]
-            log.info("%s: %d of %d rows offer tools; the others are passed over.", source.path, len(usable), total)
-        if source.rows and source.rows < len(usable):
-            usable = random.Random(f"{config.seed} sample").sample(usable, source.rows)
-        rows += usable
-    return rows
-
-
-def _demo_rows(count: int, split: Split, config: Config) -> list[Row[Conversation]]:
-    made = demo_conversations(count, split, config.seed, parallel=DIALECTS[config.model.dialect].parallel_calls)
-    return [Row(f"{DEMO}-{split}", number, conversation) for number, conversation in enumerate(made, 1)]
-
-
-def _divide(corpus: Corpus, config: Config) -> None:
+def _make_splits(corpus: Corpus, config: Config) -> None:
+    """Holds out the splits that have no source and the mining rows, and drops the rows that would leak into them."""
     data, total = config.data, len(corpus.train)
 
-    def without_relatives(rows: list[Row[Any]], others: list[Row[Conversation]]) -> list[Row[Any]]:
-        apart, related = split_off_related(rows, others)
+    def without_related(rows: list[Row[Any]], held_out: list[Row[Conversation]]) -> list[Row[Any]]:
+        unrelated, related = split_off_related(rows, held_out)
         message = "a held-out row is a duplicate of this one, or is in its group"
         corpus.dropped += [row.problem("overlap", message) for row in related]
-        return apart
+        return unrelated
 
-    def held_out(split: Split, size: float) -> list[Row[Conversation]]:
+    def take_from_train(split: Split, size: float) -> list[Row[Conversation]]:
         count = size if isinstance(size, int) else round(size * total)
         if [source.path for source in data.train] == [DEMO] and data.hold_out == "rows":
-            return _demo_rows(count, split, config)
+            return demo_rows(count, split, config)
         if count >= len(corpus.train) > 0 and isinstance(size, int):
             raise FctrainError(f"data.{split}_size={size} leaves none of the {total} rows to train on.")
         if data.hold_out == "rows":
-            corpus.train, held = hold_out(corpus.train, count, f"{config.seed} {split}")
-            return held
-        corpus.train, held, names = hold_out_tools(corpus.train, count, f"{config.seed} {split}")
+            corpus.train, taken = hold_out(corpus.train, count, f"{config.seed} {split}")
+            return taken
+        corpus.train, taken, names = hold_out_tools(corpus.train, count, f"{config.seed} {split}")
         corpus.held_out_tools |= names
-        return held
+        return taken
 
-    corpus.validation = without_relatives(corpus.validation, corpus.test)
-    corpus.train = without_relatives(corpus.train, corpus.validation + corpus.test)
+    corpus.validation = without_related(corpus.validation, corpus.test)
+    corpus.train = without_related(corpus.train, corpus.validation + corpus.test)
     if not data.test:
-        corpus.test = held_out("test", data.test_size)
+        corpus.test = take_from_train("test", data.test_size)
     if not data.validation:
-        corpus.validation = held_out("validation", data.validation_size)
-    corpus.preferences = without_relatives(corpus.preferences, corpus.validation + corpus.test)
-    pairs, corpus.preferences = corpus.preferences, []
+        corpus.validation = take_from_train("validation", data.validation_size)
+    pairs = without_related(corpus.preferences, corpus.validation + corpus.test)
+    corpus.preferences = []
     for row in pairs:
         if unseen := corpus.held_out_tools & {tool.name for tool in row.item.prompt.tools}:
             corpus.dropped.append(row.problem("overlap", f"the pair offers {min(unseen)}, a tool that is held out"))
         else:
             corpus.preferences.append(row)
 
-    # A row has at least one prompt, so the rounds cannot use more rows than this.
+    # Each row gives at least one prompt, so the DPO rounds cannot use more rows than they use prompts.
     mining = config.dpo.mining
     count = min(round(mining.share * len(corpus.train)), config.dpo.rounds * mining.max_prompts)
     corpus.train, corpus.mining = hold_out(corpus.train, count, f"{config.seed} mining")
 
 
+def _augment(corpus: Corpus, config: Config) -> None:
+    """Applies augment.split_requests to the training rows, and augment.held_out to the other splits."""
+    if config.augment.split_requests:
+        corpus.train, problems = split_requests(corpus.train)
+        corpus.dropped += problems
+    if not config.augment.held_out:
+        return
+    parallel_calls = DIALECTS[config.model.dialect].parallel_calls
+    for name in ("mining", "validation", "test"):
+        rows = corpus.parts()[name]
+        if config.augment.held_out == "split":
+            rows, problems = split_requests(rows)
+            corpus.dropped += problems
+        setattr(corpus, name, augment_held_out(rows, name, seed=config.seed, parallel_calls=parallel_calls))
+
+
 def describe(corpus: Corpus, *, listed: bool = True) -> None:
+    """Logs the size of each split and what was left out. `listed` says whether dropped.jsonl has been written."""
     log.info("Rows: %s.", ", ".join(f"{len(rows)} {name}" for name, rows in corpus.parts().items() if rows) or "none")
     if corpus.held_out_tools:
         log.info("Tools that training does not see: %d.", len(corpus.held_out_tools))
-    if thinking := sum(any(turn.reasoning for _, turn in row.item.trained_turns()) for row in corpus.train):
-        log.warning("%d rows have reasoning text, which is not trained. data.reasoning=text trains it.", thinking)
+    if with_reasoning := sum(any(turn.reasoning for _, turn in row.item.trained_turns()) for row in corpus.train):
+        log.warning("%d rows have reasoning text, which is not trained. data.reasoning=text trains it.", with_reasoning)
     if corpus.dropped:
         counts = Counter(problem.code for problem in corpus.dropped).most_common()
         where = ", and listed in dropped.jsonl" if listed else ""
-        log.warning("Left out%s: %s.", where, ", ".join(f"{n} {code}" for code, n in counts))
+        log.warning("Left out%s: %s.", where, ", ".join(f"{count} {code}" for code, count in counts))

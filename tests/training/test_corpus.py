@@ -99,3 +99,18 @@ def test_with_tools_passes_over_plain_chat(tmp_path):
     for wanted, count in (("true", 40), ("false", 41)):
         corpus = load_corpus(smoke(f"data.train=[{{path: {path}, with_tools: {wanted}}}]"))
         assert sum(map(len, corpus.parts().values())) == count
+
+
+def test_the_loaded_tools_are_kept_and_can_replace_their_files(tmp_path):
+    tools = write_rows(tmp_path / "tools.json", [ONE_CALL["tools"]])
+    others = write_rows(tmp_path / "others.json", [[tool_of("mow", {})]])
+    train = write_rows(tmp_path / "rows.jsonl", [{"messages": value["messages"]} for value in ROWS])
+    config = smoke(
+        f"data.train={train}", f"data.tools={tools}", "augment.distractors=1", f"augment.distractor_tools={others}"
+    )
+    corpus = load_corpus(config)
+    names = {source: [tool.name for tool in loaded] for source, loaded in corpus.tools_by_source.items()}
+    assert names == {tools: ["feed"], others: ["mow"]}
+    for name in ("tools.json", "others.json"):
+        (tmp_path / name).unlink()
+    assert load_corpus(config, corpus.tools_by_source.__getitem__) == corpus

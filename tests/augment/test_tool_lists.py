@@ -2,13 +2,14 @@ import random
 
 import pytest
 
-from fctrain.augment.tool_lists import parallel_rows, vary_step
+from fctrain.augment.before_training import join_requests
+from fctrain.augment.step import StepAugmenter
 from fctrain.chat.dialects.qwen import QWEN
+from fctrain.config.settings import AugmentConfig
 from fctrain.data.formats.definitions import read_tools
 from fctrain.demo.conversations import demo_conversations
 from fctrain.synth.kinds import validate_conversation
 from tests.samples import FEED, ONE_CALL, checked, feeds, result, row, says, user
-from tests.trainers import smoke
 
 STEP = demo_conversations(24, "train", 0)
 NAMES = ["feed_animal", "mow_lawn", "paint_barn", "sell_wool", "goat_census"]
@@ -16,11 +17,11 @@ POOL = read_tools([{"name": name} for name in NAMES], "pool")
 
 
 def varied(rows, seed=0, pool=POOL, **settings):
-    return vary_step(rows, smoke().augment.model_copy(update=settings), pool, random.Random(seed))
+    return StepAugmenter(AugmentConfig(**settings), rows, pool).augment(rows, random.Random(seed))
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_step_keeps_one_prefix_and_its_rows_stay_sound(seed):
+def test_a_step_keeps_one_prefix_and_its_rows_stay_valid(seed):
     rows = varied(STEP, seed, distractors=3, shuffle_tools=True, mask_names=0.5, remove_tools=0.3)
     assert len(rows) == len(STEP) and len({found.tools for found in rows}) == 1 and rows[0].tools != STEP[0].tools
     for found, plain in zip(rows, STEP, strict=True):
@@ -42,7 +43,7 @@ def test_a_request_whose_tool_is_gone_is_declined_in_its_language():
     [refusal] = varied([asked], pool=read_tools([{"name": "mow", "description": "修剪草坪"}], "pool"), remove_tools=1.0)
     assert [tool.name for tool in refusal.tools] == ["mow"]
     assert refusal.messages[:3] == asked.messages[:3] and "工具" in refusal.messages[-1].content
-    assert varied([asked], remove_tools=1.0) == [asked]  # no word tells whether an English tool would fit
+    assert varied([asked], remove_tools=1.0) == [asked]  # Words cannot show that an English tool does not fit.
 
 
 @pytest.mark.parametrize("rest", [(), (user("Goats."), feeds("goats"))])
@@ -63,7 +64,7 @@ def test_a_tool_stays_if_another_could_do_its_job():
     assert varied([value], remove_tools=1.0) == [value]
 
 
-def test_masks_reach_calls_and_mentions_but_not_what_is_undescribed():
+def test_masking_renames_calls_and_mentions_but_keeps_names_without_a_description():
     properties = {"pen": {"type": "string", "description": "Which pen."}, "kilos": {"type": "number"}}
     tool = {"name": "feed_pen", "description": "Feed.", "parameters": {"properties": properties, "required": ["pen"]}}
     turn = says("", tool_calls=[{"name": "feed_pen", "arguments": {"pen": "pen", "kilos": 2}}])
@@ -76,7 +77,7 @@ def test_masks_reach_calls_and_mentions_but_not_what_is_undescribed():
 
 def test_requests_for_one_tool_are_joined_in_the_order_of_their_calls():
     rows = [checked(row(user(f"Feed the {pen}"), feeds(pen))) for pen in ("goats", "hens", "hens")]
-    made = parallel_rows(rows, 1.0, random.Random(0))
+    made = join_requests(rows, 1.0, random.Random(0))
     assert len(made) == 2
     for joined in made:
         first, second = (call.arguments["pen"] for call in joined.calls())

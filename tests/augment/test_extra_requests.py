@@ -3,9 +3,12 @@ import random
 import pytest
 
 from fctrain.augment import rewrites
-from fctrain.augment.examples import asks_in
-from fctrain.augment.extra_requests import ExamplePool, drilled, held_out_drills, split_requests
-from fctrain.augment.renaming import restyled
+from fctrain.augment.before_training import augment_held_out, split_requests
+from fctrain.augment.example_pool import ExamplePool
+from fctrain.augment.examples import examples_in
+from fctrain.augment.extra_requests import with_extra_requests
+from fctrain.augment.renaming import restyle_names
+from fctrain.augment.step import StepAugmenter
 from fctrain.chat.conversation import ToolCall
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.config.settings import AugmentConfig
@@ -43,7 +46,7 @@ PAINT = asking('Paint the barn of "Cobb" red.', paint_barn={"farm": "Cobb", "col
 SELL = asking("Sell the wool from Dale for $7.", sell_wool={"farm": "Dale", "price": 7})
 WATER = asking("给菜地浇30升水。", jiao_shui={"litres": 30})
 ROWS = [WEIGH, MOW, PAINT, SELL, WATER, asking("用12公斤饲料喂鸡。", wei_ji={"kilos": 12})]
-BANK = ExamplePool.of(ROWS)
+POOL = ExamplePool.from_rows(ROWS)
 EVERYTHING = AugmentConfig(merge_tool_lists=4, new_values=1, list_values=0.3, parallel_calls=1, irrelevant_requests=1)
 
 
@@ -79,9 +82,11 @@ def test_a_row_with_results_stays_whole():
     assert split_requests([whole]) == ([whole], [])
 
 
-def test_the_first_step_of_a_chain_is_no_ask():
+def test_the_first_step_of_a_chain_is_not_a_call_example():
     second = says("", tool_calls=[call({"farm": "Birch"}, "weighCattle")])
-    assert asks_in(asking("Weigh Ashby, and then Birch.", result("{}"), second, weighCattle={"farm": "Ashby"})) == []
+    assert (
+        examples_in(asking("Weigh Ashby, and then Birch.", result("{}"), second, weighCattle={"farm": "Ashby"})) == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,32 +99,32 @@ def test_the_first_step_of_a_chain_is_no_ask():
     ],
 )
 def test_only_a_value_that_stands_once_and_alone_is_changed(request_, spelled):
-    [ask] = asks_in(asking(request_, mow_lawn={"farm": "Birch", "height": 40}))
-    assert [ask.text[spot.start : spot.stop] for spot in rewrites.spots_of(ask)] == spelled
+    [example] = examples_in(asking(request_, mow_lawn={"farm": "Birch", "height": 40}))
+    assert [example.request[span.start : span.stop] for span in rewrites.value_spans(example)] == spelled
 
 
 def test_the_three_ways_to_ask_for_several_calls():
-    [ask] = asks_in(MOW)
-    spots, changes = rewrites.spots_of(ask), [{"farm": "Birch", "height": 40}, {"farm": "Cobb", "height": 25}]
+    [example] = examples_in(MOW)
+    spans, changes = rewrites.value_spans(example), [{"farm": "Birch", "height": 40}, {"farm": "Cobb", "height": 25}]
     rng = random.Random(0)
-    assert rewrites._as_lists(ask.text, spots, changes, rng) == (
+    assert rewrites._as_lists(example.request, spans, changes, rng) == (
         "Mow the lawn at Birch and Cobb to 40 and 25 mm respectively."
     )
-    assert rewrites._as_clauses(ask.text, spots, changes, rng) == (
+    assert rewrites._as_clauses(example.request, spans, changes, rng) == (
         "Mow the lawn at Birch to 40 mm and at Cobb to 25 mm."
     )
-    assert rewrites._as_sentences(ask.text, spots, changes, rng).endswith(" Mow the lawn at Cobb to 25 mm.")
+    assert rewrites._as_sentences(example.request, spans, changes, rng).endswith(" Mow the lawn at Cobb to 25 mm.")
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_drills_are_sound_and_add_no_tool_list(seed):
-    made = drilled(ROWS, EVERYTHING, BANK, random.Random(seed))
-    rows, drills = made[: len(ROWS)], made[len(ROWS) :]
+def test_extra_requests_are_valid_and_add_no_tool_list(seed):
+    made = with_extra_requests(ROWS, EVERYTHING, POOL, random.Random(seed))
+    rows, extra = made[: len(ROWS)], made[len(ROWS) :]
     assert [found.calls()[0].name for found in rows] == list(TOOLS)
-    assert {found.tools for found in drills} <= {found.tools for found in rows}
-    assert any(len(found.calls()) > 1 for found in drills)
-    everything_pooled = len({found.tools for found in rows}) == 2  # one list a language, so no request is foreign
-    assert everything_pooled or any(not found.calls() for found in drills)
+    assert {found.tools for found in extra} <= {found.tools for found in rows}
+    assert any(len(found.calls()) > 1 for found in extra)
+    all_merged = len({found.tools for found in rows}) == 2  # One list for each language: no request is irrelevant.
+    assert all_merged or any(not found.calls() for found in extra)
     for found in made:
         check_content(found, QWEN)
         assert not list(ungrounded(found)) and len(set(found.calls())) == len(found.calls())
@@ -132,31 +137,48 @@ def test_drills_are_sound_and_add_no_tool_list(seed):
 def test_a_request_is_not_declined_by_a_tool_that_may_serve_it():
     twin = asking("Weigh the cattle at Cobb.", weighCattle={"farm": "Cobb"})
     settings = AugmentConfig(irrelevant_requests=1)
-    assert drilled([WEIGH], settings, ExamplePool.of([WEIGH, twin, WATER]), random.Random(0)) == [WEIGH]
+    assert with_extra_requests([WEIGH], settings, ExamplePool.from_rows([WEIGH, twin, WATER]), random.Random(0)) == [
+        WEIGH
+    ]
 
 
 def test_a_list_changes_the_tool_with_the_call():
-    [ask] = asks_in(WEIGH)
-    changed = next(filter(None, (rewrites.with_a_list(ask, BANK.values, random.Random(seed)) for seed in range(9))))
+    [example] = examples_in(WEIGH)
+    changed = next(
+        filter(None, (rewrites.with_list_value(example, POOL.values, random.Random(seed)) for seed in range(9)))
+    )
     farms = changed.call.arguments["farm"]
     assert changed.tool.parameters["properties"]["farm"] == {"type": "array", "items": {"type": "string"}}
-    assert changed.text == f"Weigh the cattle at {', '.join(farms[:-1])} and {farms[-1]}."
+    assert changed.request == f"Weigh the cattle at {', '.join(farms[:-1])} and {farms[-1]}."
 
 
-def test_a_teams_rows_keep_their_one_tool_list():
+def test_rows_that_all_have_the_same_tools_keep_them():
     rows = demo_conversations(40, "train", 0)
-    made = drilled(rows, EVERYTHING, ExamplePool.of(rows), random.Random(0))
+    made = with_extra_requests(rows, EVERYTHING, ExamplePool.from_rows(rows), random.Random(0))
     assert made[:40] == rows and len(made) > 40 and {found.tools for found in made} == {rows[0].tools}
     assert all(found.calls() for found in made[40:])
 
 
-def test_held_out_drills_have_no_parallel_calls_where_the_dialect_has_none():
+def test_held_out_rows_get_no_parallel_calls_where_the_dialect_has_none():
     rows = [Row("f", number, item) for number, item in enumerate(ROWS * 3)]
-    most = [max(len(r.item.calls()) for r in held_out_drills(rows, "test", 0, parallel)) for parallel in (True, False)]
+    most = [
+        max(len(r.item.calls()) for r in augment_held_out(rows, "test", seed=0, parallel_calls=parallel))
+        for parallel in (True, False)
+    ]
     assert most[0] > 1 and most[1] == 1
 
 
 def test_a_restyled_name_is_the_same_in_the_list_and_in_the_call():
-    found = {restyled([WEIGH], random.Random(seed))[0] for seed in range(20)}
+    found = {restyle_names([WEIGH], random.Random(seed))[0] for seed in range(20)}
     assert {own.tools[0].name for own in found} == {"weigh_cattle", "weigh.cattle", "cattle.weigh"}
     assert all(own.calls() == [ToolCall.of(own.tools[0].name, {"farm": "Ashby"})] for own in found)
+
+
+def test_both_ways_to_make_a_refusal_word_it_the_same():
+    def refusals(**settings):
+        augmenter = StepAugmenter(AugmentConfig(**settings), ROWS, [own.tools[0] for own in ROWS])
+        made = [found for seed in range(20) for found in augmenter.augment(ROWS, random.Random(seed))]
+        return {found.messages[-1].content for found in made if not found.calls()}
+
+    expected = {"Sorry, none of my tools can do that.", "抱歉，我现有的工具做不到这件事。"}
+    assert refusals(irrelevant_requests=1) == refusals(remove_tools=1) == expected

@@ -1,0 +1,29 @@
+"""The pool that extra requests take their words and values from."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from fctrain.augment.examples import CallExample, examples_in
+from fctrain.augment.rewrites import KnownValues, known_values
+from fctrain.chat.conversation import Conversation
+from fctrain.tools.similarity import content_words
+
+
+@dataclass(frozen=True)
+class ExamplePool:
+    """The distinct call examples in a set of rows, with an index of their words and the argument values they use."""
+
+    examples: list[CallExample]
+    by_word: dict[str, list[CallExample]]  # The examples whose request has that word.
+    values: KnownValues
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Conversation]) -> Self:
+        examples = list(dict.fromkeys(example for row in rows for example in examples_in(row)))
+        by_word = defaultdict(list)
+        for example in examples:
+            for word in content_words(example.request):
+                by_word[word].append(example)
+        return cls(examples, dict(by_word), known_values(examples))
