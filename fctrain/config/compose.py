@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from fctrain.config import hydra_state
 from fctrain.config.overrides import Assignment, from_command_line, from_python, literal, split_sweep
-from fctrain.config.recipes import PRESETS, RECIPES, Recipe, read_recipe
+from fctrain.config.recipes import OWN_RECIPE, PRESETS, RECIPES, Recipe, recipe_with_bases
 from fctrain.config.settings import BUILT_IN_STAGES, CURRICULA, Config, default_settings
 from fctrain.config.validation import no_such_setting, validate
 from fctrain.console import log
@@ -27,7 +27,7 @@ from fctrain.errors import FctrainError
 __all__ = ["RECIPES", "config_from", "config_text", "load_config", "sweep"]
 
 _PRESET_GROUPS = ("model", "augment", "augment/extra_requests")
-_OWN_RECIPE = "from_file"  # The name under which Hydra knows the user's recipe file.
+_DEFINES_STAGE = re.compile(r"stages\.[^.]+\.rows")
 
 
 def load_config(overrides: Sequence[str]) -> Config:
@@ -74,13 +74,14 @@ def sweep(overrides: Sequence[str]) -> list[Config]:
 
 def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
     """Returns the merged settings, and the keys for `Config.unchosen`."""
-    recipes = {name: read_recipe(path) for name, path in RECIPES.items()}
+    recipes: dict[str, Recipe] = {}
     choices: dict[str, Any] = {}
     given = []
     for assignment in assignments:
         key, value = assignment.key, None if assignment.deletes else assignment.value
         if key == "recipe":
-            choices[key] = _recipe_option(value, recipes)
+            recipes = {} if value is None else recipe_with_bases(value)
+            choices[key] = next(iter(recipes), None)
         elif key in _PRESET_GROUPS:
             choices[key] = _preset_option(key, value)
         elif key.startswith(("hydra.", "hydra/")):
@@ -97,25 +98,15 @@ def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
     for assignment in given:
         _apply(assignment, settings)
 
-    own = recipes[_OWN_RECIPE].settings if choices.get("recipe") == _OWN_RECIPE else {}
+    own = recipes[OWN_RECIPE].settings if OWN_RECIPE in recipes else {}
     in_file = [Assignment(key, value) for key, value in own.items()]
     unchosen = set()
-    if not _settle_curriculum(settings, in_file, given):
+    if not _choose_curriculum(settings, [*in_file, *given]):
         unchosen.add("curriculum")
+    _add_and_drop_stages(settings, in_file, given)
     if augment_preset == "generalist" and all(item.key != "augment.mask_names" for item in [*in_file, *given]):
         unchosen.add("augment.mask_names")
     return settings, unchosen
-
-
-def _recipe_option(name: str | os.PathLike[str] | None, recipes: dict[str, Recipe]) -> str | None:
-    """The recipe's name for Hydra. A user's file is read, and added to `recipes`."""
-    if name is None or (isinstance(name, str) and name in RECIPES):
-        return name
-    path = Path(str(name)).expanduser()
-    if not path.is_file():
-        raise FctrainError(f"recipe={name} is neither a file nor one of {', '.join(RECIPES)}.")
-    recipes[_OWN_RECIPE] = read_recipe(path)
-    return _OWN_RECIPE
 
 
 def _preset_option(group: str, name: Any) -> str:
@@ -136,9 +127,8 @@ def _apply(assignment: Assignment, settings: DictConfig) -> None:
     """Sets or deletes one key. An unknown key is added like any other, and validation then reports it."""
     key, value = assignment.key, assignment.value
     parent_key, _, name = key.rpartition(".")
+    _check_list_indices(key, settings)
     parent = OmegaConf.select(settings, parent_key)
-    if isinstance(parent, ListConfig) and not (name.isdigit() and int(name) < len(parent)):
-        raise FctrainError(f"{key} cannot be set: {parent_key} is a list of {len(parent)}, numbered from 0.")
     if not assignment.deletes:
         both_are_mappings = isinstance(value, dict) and isinstance(OmegaConf.select(settings, key), DictConfig)
         OmegaConf.update(settings, key, value, merge=both_are_mappings)
@@ -150,48 +140,59 @@ def _apply(assignment: Assignment, settings: DictConfig) -> None:
     del parent[int(name) if isinstance(parent, ListConfig) else name]
 
 
-def _settle_curriculum(settings: DictConfig, in_file: list[Assignment], given: list[Assignment]) -> bool:
-    """Writes the list of stages into `settings.curriculum`, and returns whether the user chose it.
+def _check_list_indices(key: str, settings: DictConfig) -> None:
+    """A key may reach into a list, as `data.train.0.rows` does, but only to an item that exists."""
+    parts = key.split(".")
+    for depth, part in enumerate(parts):
+        outer_key = ".".join(parts[:depth])
+        outer = OmegaConf.select(settings, outer_key)
+        if isinstance(outer, ListConfig) and not (part.isdecimal() and int(part) < len(outer)):
+            raise FctrainError(f"There is no setting {key}: {outer_key} is a list of {len(outer)}, numbered from 0.")
 
-    A user who names no curriculum, but changes a stage of the staged one, means that one. A stage that the user
-    defines with `rows` is added at the end, unless the same file or command lists the stages. `~stages.NAME` drops one.
+
+def _changed_stages(assignments: Sequence[Assignment]) -> set[str]:
+    return {item.key.split(".")[1] for item in assignments if item.key.startswith("stages.")}
+
+
+def _choose_curriculum(settings: DictConfig, assignments: Sequence[Assignment]) -> bool:
+    """Sets the curriculum that the user asks for, if any, and returns whether there is one.
+
+    A user who names no curriculum, but changes a stage of the staged one, asks for that one.
     """
-    assignments = [*in_file, *given]
-    named = [item for item in assignments if item.key == "curriculum" and not item.deletes]
-    changed = {item.key.split(".")[1] for item in assignments if item.key.startswith("stages.")}
+    named = [item.value for item in assignments if item.key == "curriculum" and not item.deletes]
+    changed = _changed_stages(assignments)
     if named:
-        settings.curriculum = named[-1].value
-    elif "curriculum" not in settings or (changed.intersection(CURRICULA["staged"]) and "mixed" not in changed):
+        settings.curriculum = named[-1]
+    elif changed.intersection(CURRICULA["staged"]) and "mixed" not in changed:
         settings.curriculum = "staged"
-    if isinstance(settings.curriculum, ListConfig):
-        names = [str(name) for name in settings.curriculum]
-    elif isinstance(settings.curriculum, str) and settings.curriculum in CURRICULA:
-        names = list(CURRICULA[settings.curriculum])
-    else:
-        return True  # Validation explains what is wrong with it.
-
-    keys = {item.key for item in assignments}
-    for layer in (in_file, given):
-        if any(item.key == "curriculum" and isinstance(item.value, list) for item in layer):
-            names = names if layer is in_file else [str(name) for name in settings.curriculum]
-            continue
-        for name in _defined_stages(layer):
-            if name not in names:
-                names.append(name)
-                if f"stages.{name}.replay" not in keys:  # A built-in stage that is defined anew loses its default.
-                    OmegaConf.update(settings, f"stages.{name}.replay", 0.0)
-    dropped = {item.key for item in given if item.deletes}
-    settings.curriculum = [name for name in names if f"stages.{name}" not in dropped]
-
-    for item in given:
-        if item.key.startswith("stages.") and not item.deletes and item.key.split(".")[1] not in names:
-            log.warning("%s has no effect, because the curriculum is [%s].", item.key, ",".join(names))
     return bool(named or changed.intersection(BUILT_IN_STAGES))
 
 
-def _defined_stages(assignments: Sequence[Assignment]) -> list[str]:
-    matches = (re.fullmatch(r"stages\.([^.]+)\.rows", item.key) for item in assignments if not item.deletes)
-    return [match[1] for match in matches if match]
+def _add_and_drop_stages(settings: DictConfig, in_file: list[Assignment], given: list[Assignment]) -> None:
+    """Appends the stages that the user defines with `rows` to the curriculum, and drops those that `~` deletes."""
+    curriculum = settings.get("curriculum", "staged")
+    if isinstance(curriculum, ListConfig):
+        names = [str(name) for name in curriculum]
+    elif isinstance(curriculum, str) and curriculum in CURRICULA:
+        names = list(CURRICULA[curriculum])
+    else:
+        return  # Validation explains what is wrong with it.
+    keys = {item.key for item in [*in_file, *given]}
+    added: list[str] = []
+    for assignments in (in_file, given):
+        if any(item.key == "curriculum" and isinstance(item.value, list) for item in assignments):
+            added = []  # A list of stages is complete as it stands.
+        else:
+            added += [item.key.split(".")[1] for item in assignments if _DEFINES_STAGE.fullmatch(item.key)]
+    for name in added:
+        if name not in names:
+            names.append(name)
+            if f"stages.{name}.replay" not in keys:  # A new stage replays nothing, even if it has a built-in's name.
+                OmegaConf.update(settings, f"stages.{name}.replay", 0.0)
+    dropped = {item.key for item in given if item.deletes}
+    settings.curriculum = [name for name in names if f"stages.{name}" not in dropped]
+    for name in sorted(_changed_stages(given).intersection(BUILT_IN_STAGES).difference(names)):
+        log.warning("stages.%s has no effect, because the curriculum is [%s].", name, ",".join(names))
 
 
 def _typed(settings: DictConfig, unchosen: set[str]) -> Config:

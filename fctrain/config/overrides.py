@@ -60,6 +60,8 @@ def from_python(settings: Mapping[str, Any]) -> list[Assignment]:
 
 def literal(value: Any) -> Any:
     """Converts a value to the types that OmegaConf holds, and escapes what it would take for an interpolation."""
+    if isinstance(value, str) and value == "???":  # OmegaConf's mark for a missing value has no escape.
+        return "??${oc.decode:'?'}"
     if isinstance(value, str | os.PathLike):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
     if isinstance(value, Mapping):

@@ -1,5 +1,6 @@
 """Finds and reads recipe files: those that ship with fctrain, and a user's own."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
 PRESETS = _ROOT / "configs"
 RECIPES = {path.stem: path for path in sorted((_ROOT / "recipes").glob("*.yaml"))}
+OWN_RECIPE = "from_file"  # The name under which Hydra knows a user's recipe file.
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,24 @@ class Recipe:
         return {"defaults": self.defaults, **nested(self.settings)}
 
 
-def read_recipe(path: Path) -> Recipe:
+def recipe_with_bases(name: str | os.PathLike[str]) -> dict[str, Recipe]:
+    """Reads the recipe with this name or path, followed by the shipped recipes that it builds on."""
+    if isinstance(name, str) and name in RECIPES:
+        key, path = name, RECIPES[name]
+    else:
+        key, path = OWN_RECIPE, Path(str(name)).expanduser()
+        if not path.is_file():
+            raise FctrainError(f"recipe={name} is neither a file nor one of {', '.join(RECIPES)}.")
+    recipes = {key: _read_recipe(path)}
+    for entry in recipes[key].defaults:
+        # Hydra also allows /recipe/smoke, smoke.yaml and smoke@_global_.
+        base = Path(entry.partition("@")[0]).stem if isinstance(entry, str) else None
+        if base in RECIPES:
+            recipes |= recipe_with_bases(base)
+    return recipes
+
+
+def _read_recipe(path: Path) -> Recipe:
     with open_text(path) as file:
         values = OmegaConf.to_container(OmegaConf.load(file))
     if not isinstance(values, dict):
@@ -42,7 +61,7 @@ def read_recipe(path: Path) -> Recipe:
         if isinstance(entry, str):
             defaults.append(entry)
             continue
-        if not isinstance(entry, dict) or len(entry) != 1:
+        if not _is_preset_choice(entry):
             raise FctrainError(f"{path}: {entry} in `defaults` is neither a recipe's name nor `override /GROUP: NAME`.")
         [(key, option)] = entry.items()
         keywords, slash, group = str(key).partition("/")
@@ -53,3 +72,10 @@ def read_recipe(path: Path) -> Recipe:
         else:
             defaults += [{f"{keywords}/{name}": preset} for name, preset in current_settings(group, option)]
     return Recipe(defaults, settings)
+
+
+def _is_preset_choice(entry: Any) -> bool:
+    match list(entry.items()) if isinstance(entry, dict) else None:
+        case [(str(), str() | list() | None)]:
+            return True
+    return False

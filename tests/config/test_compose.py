@@ -132,3 +132,56 @@ def test_only_the_smoke_recipe_needs_no_run_dir():
     assert load_config(["recipe=smoke", "run_dir=x"]).run_dir == "x"
     with pytest.raises(FctrainError, match="run_dir=DIR"):
         load_config(["recipe=quickstart"])
+
+
+def test_a_curriculum_may_list_built_in_and_new_stages():
+    config = load_config(["run_dir=x", "stages.easy.rows=[single_turn]", "curriculum=[easy,mixed]"])
+    assert config.curriculum == ("easy", "mixed") and config.stages["easy"].rows == ("single_turn",)
+
+
+def test_a_setting_of_a_stage_that_is_not_trained_gets_a_warning(caplog):
+    load_config(["run_dir=x", "curriculum=mixed", "stages.multi_step.epochs=3"])
+    assert "stages.multi_step has no effect" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("+sfd.epochs=1", "There is no setting sfd.epochs. Did you mean sft.epochs?"),
+        ("~sft.epoch", "Did you mean sft.epochs?"),
+        ("drills.new_value=1", "Did you mean augment.new_values?"),
+        ("stages.multistep.epochs=1", "stages.multistep.rows is missing"),
+        ("curriculum=stage", "choose one of staged, mixed, none"),
+        ("curriculum=[mixed,mixed]", "twice"),
+        ("augment=all", "takes one of generalist, none"),
+        ("drills=all", "takes one of generalist, none"),
+        ("seed.low=1", "seed"),
+        ("data.train.0.rows=1", "data.train is a list of 0"),
+        ("~seed=3", "seed is 0"),
+        ("seed=${absent}", "absent"),
+        ("seed", "seed"),
+    ],
+)
+def test_a_mistaken_override_is_explained(override, message):
+    with pytest.raises(FctrainError) as error:
+        load_config(["run_dir=x", override])
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sft: {epoch: 1}", "Did you mean sft.epochs?"),
+        ("[a, b]", "must be a YAML mapping"),
+        ("sft: {", "line 1"),
+        ("defaults: smoke", "must be a list"),
+        ("defaults: [smok, _self_]", "no recipe or preset smok"),
+        ("defaults: [{override /model: 3}]", "in `defaults`"),
+        ("defaults: [{override /model: huge}]", "model= takes one of"),
+    ],
+)
+def test_a_mistaken_recipe_is_explained(tmp_path, text, message):
+    (tmp_path / "own.yaml").write_text(text)
+    with pytest.raises(FctrainError) as error:
+        load_config(["run_dir=x", f"recipe={tmp_path / 'own.yaml'}"])
+    assert message in str(error.value)
