@@ -25,6 +25,7 @@ from fctrain.chat.model import Request
 from fctrain.data.rows import ReadOptions
 from fctrain.data.sources.tools import load_tools
 from fctrain.evaluation.readers.suite import read_suite
+from fctrain.models.local.loading import load_weights
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import ModelSpec, find_local
 
@@ -89,7 +90,7 @@ def local(name: str) -> None:
     requests = [Request(case.prompt) for case in suite.cases]
     saved = find_local(ModelSpec(name), ModelSettings(MAX_NEW_TOKENS, dtype="float32", device="cpu"))
     base, model = saved.base, saved.load()
-    stock = AutoModelForCausalLM.from_pretrained(base.folder, dtype=base.dtype, use_kernels=False)
+    stock = load_weights(AutoModelForCausalLM, base.folder, dtype=base.dtype)
     ours, our_seconds = timed("fctrain", lambda: [reply.text for reply in model.reply(requests)])
     theirs, their_seconds = timed("generate", partial(plain_generate, stock, base.encoder, requests))
     same = sum(first == second for first, second in zip(ours, theirs, strict=True))

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
-from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedModel
 
 from fctrain.chat.conversation import Conversation
 from fctrain.chat.wire import row_dict
@@ -24,6 +24,7 @@ from fctrain.errors import FctrainError
 from fctrain.evaluation.cases import Case, cases_of
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.loading import load_tokenizer
 from fctrain.training.finished import FinishedRun
 
 MOST_DIVERGENCE = 0.02  # nats a token, in any one reply
@@ -89,7 +90,7 @@ def references(base: BaseLM, adapter: Path, prompts: Sequence[Conversation], max
 
 
 def check_tokenizer(folder: Path, expected: Sequence[Reference]) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = load_tokenizer(folder)
     for reference in expected:
         row = row_dict(reference.prompt)
         ids = tokenizer.apply_chat_template(row["messages"], row["tools"], add_generation_prompt=True)["input_ids"]

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
 from fctrain import __version__
 from fctrain.console import log
@@ -21,6 +21,7 @@ from fctrain.exporting.targets import GGUF_FILE, Precision, Target
 from fctrain.files import write_json, write_text
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.loading import load_model_config
 from fctrain.models.local.memory import free_memory
 from fctrain.models.local.saved import find_saved
 from fctrain.models.settings import ModelSettings
@@ -47,7 +48,7 @@ def export(run: FinishedRun, job: Export, settings: ModelSettings) -> dict[str, 
     precision = _precision(job, base)
     if job.target.is_gguf:
         gguf.require_convertible(base)
-    longest = AutoConfig.from_pretrained(base.folder).get_text_config()
+    longest = load_model_config(base.folder).get_text_config()
     context = base.window + run.config.eval.max_new_tokens
     context = min(context, getattr(longest, "max_position_embeddings", context))
     revision = run.config.model.revision

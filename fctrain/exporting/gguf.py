@@ -14,12 +14,13 @@ import gguf
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from fctrain.errors import FctrainError
 from fctrain.exporting.targets import Precision
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.loading import load_model_config
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2, "qwen3": gguf.MODEL_ARCH.QWEN3}
 _TYPES = {
@@ -41,7 +42,7 @@ _PRE_TOKENIZERS: dict[str, list[dict[str, Any]]] = {
 
 
 def require_convertible(base: BaseLM) -> None:
-    config = AutoConfig.from_pretrained(base.folder)
+    config = load_model_config(base.folder)
     if config.model_type not in _ARCHITECTURES:
         feature = f"the {config.model_type} architecture"
     elif (rope := config.rope_parameters["rope_type"]) not in ("default", "llama3"):
@@ -86,7 +87,12 @@ def load_gguf(path: Path, config: Any, base: BaseLM) -> PreTrainedModel:
     """Through transformers' own reader, which shares no code with `write_gguf`."""
     with redirect_stderr(StringIO()):  # it has a progress bar that cannot be turned off
         model = AutoModelForCausalLM.from_pretrained(
-            path.parent, gguf_file=path.name, config=config, dtype=base.dtype, use_kernels=False
+            path.parent,
+            gguf_file=path.name,
+            config=config,
+            dtype=base.dtype,
+            use_kernels=False,
+            trust_remote_code=False,
         )
     return model.to(base.device)
 

@@ -4,18 +4,18 @@ import shutil
 from pathlib import Path
 
 import torch
-from peft import PeftModel
-from transformers import AutoConfig, GenerationConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedModel
 
 from fctrain.exporting.targets import Precision
 from fctrain.files import read_json, write_json
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.loading import attach_adapter, load_model_config
 
 DTYPES = {Precision.FLOAT32: torch.float32, Precision.BFLOAT16: torch.bfloat16, Precision.FLOAT16: torch.float16}
 
 
 def stored_precision(base: BaseLM) -> Precision:
-    stored = AutoConfig.from_pretrained(base.folder).dtype
+    stored = load_model_config(base.folder).dtype
     return next((precision for precision, dtype in DTYPES.items() if dtype == stored), Precision.FLOAT32)
 
 
@@ -29,7 +29,7 @@ def merged(base: BaseLM, adapter: Path, precision: Precision) -> PreTrainedModel
         model = model.dequantize(base.dtype)
     dtype = DTYPES.get(precision, torch.float16)
     model = model if base.dtype == torch.float32 else model.to(dtype)  # so that the sums are rounded only once
-    return PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload().to(dtype)
+    return attach_adapter(model, adapter).merge_and_unload().to(dtype)
 
 
 def write_merged(model: PreTrainedModel, base: BaseLM, folder: Path) -> None:

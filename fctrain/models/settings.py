@@ -1,15 +1,17 @@
-"""How to run a model that a command names."""
+"""The settings with which a model is run for evaluation, chat or sampling."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class ModelSettings:
+    """The limits and options for generating with one model, whether it is local or behind a server."""
+
     max_new_tokens: int = 1024
-    # for a server
+    # These apply only to a model behind a server. The timeout is in seconds.
     timeout: float = 120.0
     retries: int = 4
-    # for a local model; None is its own
+    # These apply only to a local model. None means the value that the model or its run was saved with.
     dialect: str | None = None
     max_length: int | None = None
     dtype: str | None = None

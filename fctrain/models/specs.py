@@ -1,4 +1,4 @@
-"""From what a user writes after `--model` to a model. Only a local one imports torch."""
+"""Parsing the model names that users write, as after `--model`, and opening them. Only a local model imports torch."""
 
 import os
 import re
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 CLASSIFIER = "tfserving"
 
-# kind -> the variable that holds its key, and its makers' own endpoint
+# For each kind of server, the environment variable that holds its key, and the provider's default endpoint.
 _KINDS = {
     "openai": ("OPENAI_API_KEY", DEFAULT_URL),
     "glm": ("ZHIPUAI_API_KEY", ZHIPU_URL),
@@ -32,7 +32,11 @@ _REMOTE = re.compile(r"(?P<kind>\w+):(?P<name>.*?)(@(?P<url>https?://[^#]*))?(#(
 
 @dataclass(frozen=True, slots=True)
 class ModelSpec:
-    """`KIND:NAME[@URL][#KEY_VARIABLE]`, or with no kind a Hub name or a folder."""
+    """A parsed model name.
+
+    A model behind a server is written as `KIND:NAME[@URL][#KEY_VARIABLE]`. A local model has no kind, and its name is a
+    Hub name or a folder.
+    """
 
     name: str
     kind: str | None = None
@@ -44,7 +48,9 @@ class ModelSpec:
 
 
 def read_spec(text: str) -> ModelSpec:
-    if os.path.isdir(text) or not (match := _REMOTE.fullmatch(text)):  # noqa: PTH112 (Path's raises for a long name)
+    """Parses a model name. An existing folder is always a local model, even if its name has a colon in it."""
+    match = _REMOTE.fullmatch(text)
+    if not match or os.path.isdir(text):  # noqa: PTH112 (Path.is_dir raises for a very long name.)
         return ModelSpec(text)
     kind, name, url, variable = match.group("kind", "name", "url", "variable")
     if kind not in _KINDS or not name:
@@ -76,6 +82,7 @@ def specs_named(names: Sequence[str], urls: Sequence[str], temperature: float) -
 
 
 def open_chat_model(spec: ModelSpec, settings: ModelSettings) -> ChatModel:
+    """Returns a model that is ready to reply: a client for a served one, or a local one with its weights loaded."""
     if spec.kind == CLASSIFIER:
         raise FctrainError(f"{spec} is an intent classifier, and cannot chat.")
     if spec.kind:
@@ -84,26 +91,38 @@ def open_chat_model(spec: ModelSpec, settings: ModelSettings) -> ChatModel:
 
 
 def served_model(spec: ModelSpec, service: Service, settings: ModelSettings) -> ChatModel:
+    """Returns the client for the API that `spec.kind` names."""
     if spec.kind == "minimax":
         return MiniMaxModel(spec.name, service, settings.max_new_tokens)
     return OpenAiModel(spec.name, service, settings.max_new_tokens, for_zhipu if spec.kind == "glm" else dict)
 
 
 def service_of(spec: ModelSpec, settings: ModelSettings) -> Service:
-    variable, own_url = _KINDS[str(spec.kind)]
+    """Works out a served model's endpoint and key.
+
+    The URL is the spec's own, or else OPENAI_BASE_URL for `openai:`, or else the provider's default if a key is set.
+    """
+    variable, default_url = _KINDS[str(spec.kind)]
     key = key_from(spec.key_variable or variable)
-    url = spec.url or (os.environ.get("OPENAI_BASE_URL") if spec.kind == "openai" else None) or (key and own_url)
+    url = spec.url
+    if not url and spec.kind == "openai":
+        url = os.environ.get("OPENAI_BASE_URL")
+    if not url and key:
+        url = default_url
     if not url:
-        advice = f", or set {variable} to use its makers' own" if own_url else ""
+        advice = f", or set {variable} to use its makers' own" if default_url else ""
         raise FctrainError(f"Give the server of {spec} as --base-url{advice}.")
     if spec.kind == CLASSIFIER:
         url = predict_url(url, spec.name)
+    elif spec.kind == "minimax":
+        url = minimax_url(url)
     else:
-        url = minimax_url(url) if spec.kind == "minimax" else completions_url(url)
+        url = completions_url(url)
     return Service(url, key, settings.timeout, settings.retries)
 
 
 def find_local(spec: ModelSpec, settings: ModelSettings) -> "SavedModel":
+    """Finds and checks a local model's files, without loading its weights. This is where torch is first imported."""
     from fctrain.models.local.saved import find_saved
 
     return find_saved(spec.name, settings)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from fctrain.chat.dialects.qwen import QWEN
+from fctrain.models.local.loading import load_weights, model_folder
 from fctrain.models.local.special_tokens import grow_embeddings
-from fctrain.models.local.tokenizer import model_folder, open_tokenizer
+from fctrain.models.local.tokenizer import open_tokenizer
 from speed.qwen import qwen_7b_config, qwen_tokenizer
 
 RANDOM_7B = "random-7b"
@@ -32,7 +33,7 @@ class Subject:
         config = copy.deepcopy(self.model.config)
         config.update({"num_hidden_layers": min(SMALL_LAYERS, config.num_hidden_layers), "vocab_size": vocabulary})
         name = f"{config.num_hidden_layers} random layers of {self.name}, with {vocabulary} tokens"
-        return Subject(name, _adapted(AutoModelForCausalLM.from_config(config, dtype=self.model.dtype)), self.tokenizer)
+        return Subject(name, _adapted(_random_model(config, self.model.dtype)), self.tokenizer)
 
 
 def load_subject(name: str, device: torch.device) -> Subject:
@@ -40,14 +41,16 @@ def load_subject(name: str, device: torch.device) -> Subject:
     torch.manual_seed(0)
     if name == RANDOM_7B:
         with device:
-            return Subject(
-                name, _adapted(AutoModelForCausalLM.from_config(qwen_7b_config(), dtype=dtype)), qwen_tokenizer()
-            )
+            return Subject(name, _adapted(_random_model(qwen_7b_config(), dtype)), qwen_tokenizer())
     tokenizer, _ = open_tokenizer(name, None, QWEN)
     folder = model_folder(name, None, weights=True)
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, use_kernels=False).to(device)
+    model = load_weights(AutoModelForCausalLM, folder, dtype=dtype).to(device)
     grow_embeddings(model, len(tokenizer))
     return Subject(Path(name).name, _adapted(model), tokenizer)
+
+
+def _random_model(config: PreTrainedConfig, dtype: torch.dtype) -> PreTrainedModel:
+    return AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
 
 
 def _adapted(model: PreTrainedModel) -> PeftModel:

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from fctrain.config.settings import AdapterConfig
 from fctrain.errors import FctrainError
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.loading import attach_adapter, build_without_weights
 from fctrain.models.local.special_tokens import (
     embedding_layer_names,
     find_untrained_tokens,
@@ -22,8 +23,8 @@ def check_adapter(base: BaseLM, settings: AdapterConfig) -> PeftModel:
 
     Returns the adapted model on torch's meta device, where it has shapes but takes no memory.
     """
+    model = build_without_weights(AutoModelForCausalLM, base.folder)
     with torch.device("meta"):
-        model = base.build_without_weights()
         adapted = _add_lora(model, base.name, settings, trainable_token_ids=[])
     if not settings.train_markers and (untrained := _untrained_tokens(base, model)):
         raise FctrainError(
@@ -55,7 +56,7 @@ def load_with_new_adapter(base: BaseLM, settings: AdapterConfig, seed: int) -> P
 
 def load_with_adapter(base: BaseLM, folder: Path) -> PeftModel:
     """Loads the base model with the adapter that is saved in `folder`, ready for further training."""
-    adapted = PeftModel.from_pretrained(base.load(), folder, is_trainable=True, torch_device="cpu")
+    adapted = attach_adapter(base.load(), folder, trainable=True)
     _expose_head_bias(adapted)
     return adapted
 

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.encoder import Encoder
 from fctrain.config.settings import ModelConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.models.local.loading import load_model_config, load_weights, model_folder
 from fctrain.models.local.special_tokens import grow_embeddings
-from fctrain.models.local.tokenizer import model_folder, open_tokenizer
+from fctrain.models.local.tokenizer import open_tokenizer
 from fctrain.tree.attention import why_unsupported
 from fctrain.tree.layers import use_tree
 
@@ -42,8 +42,6 @@ class BaseLM:
         options = {"quantization_config": _nf4_config(self.dtype)} if self.quantized else {}
         try:
             model = self.load_from(self.folder, **options)
-        except (OSError, SafetensorError) as error:
-            raise FctrainError(f"Cannot load the weights of {self.name}: {error}") from error
         except torch.OutOfMemoryError as error:
             advice = "" if self.quantized else ", or train with model.quantization=nf4"
             raise FctrainError(
@@ -61,14 +59,7 @@ class BaseLM:
 
     def load_from(self, folder: Path, **options: Any) -> PreTrainedModel:
         """Loads the unchanged model in `folder`, on this model's device and in its precision."""
-        return AutoModelForCausalLM.from_pretrained(
-            folder, dtype=self.dtype, device_map={"": self.device}, use_kernels=False, **options
-        )
-
-    def build_without_weights(self) -> PreTrainedModel:
-        """Builds the architecture on torch's meta device, which reads no weights and takes no memory."""
-        with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(self.folder))
+        return load_weights(AutoModelForCausalLM, folder, dtype=self.dtype, device_map={"": self.device}, **options)
 
     def fingerprint(self) -> str:
         """Hashes the vocabulary and the end of each weights file, which tells models apart without reading them all."""
@@ -91,10 +82,7 @@ def open_model(
     dialect = DIALECTS[config.dialect]
     tokenizer, added_tokens = open_tokenizer(config.name, config.revision, dialect)
     folder = model_folder(config.name, config.revision, weights=weights)
-    try:
-        architecture = AutoConfig.from_pretrained(folder)
-    except (OSError, ValueError) as error:
-        raise FctrainError(f"{config.name} is not a model that transformers can load: {error}") from error
+    architecture = load_model_config(folder)
     limit = getattr(architecture, "max_position_embeddings", config.max_length)
     if config.max_length > limit:
         raise FctrainError(

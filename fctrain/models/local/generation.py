@@ -1,4 +1,4 @@
-"""A model in this process, as a `ChatModel`."""
+"""Generating replies with a model whose weights are loaded in this process."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -21,31 +21,40 @@ from fctrain.tree import decoding
 
 @dataclass(frozen=True)
 class LocalModel:
+    """A loaded model as a `ChatModel`. It answers requests in batches that fit the KV cache's token budget."""
+
     base: BaseLM
     module: torch.nn.Module
     max_new_tokens: int
-    cache_tokens: int
-    on_replies: Callable[[int], None] = lambda count: None
-    folder: Path | None = None  # that it was loaded from
+    cache_tokens: int  # The most tokens that one batch's KV cache may hold.
+    on_replies: Callable[[int], None] = lambda count: None  # It is called with the size of each finished batch.
+    folder: Path | None = None  # The folder that the model was loaded from.
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
-        encoder, stop_id = self.base.encoder, self.base.encoder.end_of_turn_id
-        encoded = {prompt: fit_prompt(prompt, encoder, self.base.window) for prompt in {r.prompt for r in requests}}
-        prompts = [ids for request in requests if (ids := encoded[request.prompt]) is not None]
-        if len(prompts) < len(requests):
-            raise RequestError(f"The tools and the last exchange exceed the window of {self.base.window} tokens.")
-
+        encoder = self.base.encoder
+        stop_id = encoder.end_of_turn_id
+        prompts = self._encode_prompts(requests)
         generate = decoding.generate if self.base.tree else _generate_padded
         replies = {}
         for batch in decoding.batches(prompts, self.max_new_tokens, self.cache_tokens, shared=self.base.tree):
-            pick = _stopping(_sampler([requests[index] for index in batch]), encoder)
-            outputs = generate(self.module, [prompts[index] for index in batch], pick, stop_id, self.max_new_tokens)
+            sample = _with_one_stop_token(_sampler([requests[index] for index in batch]), encoder)
+            outputs = generate(self.module, [prompts[index] for index in batch], sample, stop_id, self.max_new_tokens)
             for index, output in zip(batch, outputs, strict=True):
                 cut_off = output[-1] != stop_id
                 reply = reply_of(encoder.decode(output if cut_off else output[:-1]), cut_off, encoder.dialect)
                 replies[index] = replace(reply, usage=Usage(None, len(prompts[index]) + len(output), len(output)))
             self.on_replies(len(batch))
         return [replies[index] for index in range(len(requests))]
+
+    def _encode_prompts(self, requests: Sequence[Request]) -> list[TokenIds]:
+        """Tokenizes each request's prompt, cut to the window. A prompt that is sampled many times is encoded once."""
+        encoded = {}
+        for prompt in {request.prompt for request in requests}:
+            ids = fit_prompt(prompt, self.base.encoder, self.base.window)
+            if ids is None:
+                raise RequestError(f"The tools and the last exchange exceed the window of {self.base.window} tokens.")
+            encoded[prompt] = ids
+        return [encoded[request.prompt] for request in requests]
 
 
 def load_for_generation(base: BaseLM, adapter: Path | None) -> torch.nn.Module:
@@ -66,46 +75,52 @@ def _store_weights_by_column(model: torch.nn.Module) -> None:
             layer.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous().T, requires_grad=False)
 
 
-def _stopping(pick: decoding.Sampler, encoder: Encoder) -> decoding.Sampler:
-    """Makes any other token that ends a turn the end-of-turn token."""
-    end_of_turn, *others = encoder.stop_ids
+def _with_one_stop_token(sample: decoding.Sampler, encoder: Encoder) -> decoding.Sampler:
+    """Wraps a sampler so that it returns the end-of-turn token in place of any other token that ends a turn."""
+    end_of_turn, *other_stop_ids = encoder.stop_ids
 
-    def stopping(logits: Tensor, rows: list[int]) -> Tensor:
-        tokens = pick(logits, rows)
-        return tokens.masked_fill(torch.isin(tokens, tokens.new_tensor(others)), end_of_turn)
+    def sample_with_one_stop_token(logits: Tensor, indices: list[int]) -> Tensor:
+        tokens = sample(logits, indices)
+        return tokens.masked_fill(torch.isin(tokens, tokens.new_tensor(other_stop_ids)), end_of_turn)
 
-    return stopping if others else pick
+    return sample_with_one_stop_token if other_stop_ids else sample
 
 
 def _sampler(requests: Sequence[Request]) -> decoding.Sampler:
-    """Each request draws from a stream of its own, so its sample does not depend on its batch."""
-    streams = [random.Random(request.seed) for request in requests]
+    """Returns a sampler that uses each request's temperature, and is greedy where that is zero.
 
-    def pick(logits: Tensor, rows: list[int]) -> Tensor:
+    Each request has a random generator of its own, so its reply does not depend on which others share its batch.
+    """
+    rngs = [random.Random(request.seed) for request in requests]
+
+    def sample(logits: Tensor, indices: list[int]) -> Tensor:
         greedy = logits.argmax(-1)
-        if not any(requests[row].temperature for row in rows):
+        if not any(requests[index].temperature for index in indices):
             return greedy
-        temperatures = torch.tensor([requests[row].temperature for row in rows], device=logits.device)[:, None]
-        draws = torch.tensor([streams[row].random() for row in rows], device=logits.device)[:, None]
+        temperatures = torch.tensor([requests[index].temperature for index in indices], device=logits.device)[:, None]
+        draws = torch.tensor([rngs[index].random() for index in indices], device=logits.device)[:, None]
         cumulative = (logits.float() / temperatures.clamp(min=1e-4)).softmax(-1).cumsum(-1)
         sampled = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
         return torch.where(temperatures[:, 0] > 0, sampled[:, 0], greedy)
 
-    return pick
+    return sample
 
 
 def _generate_padded(
-    model: torch.nn.Module, prompts: Sequence[TokenIds], pick: decoding.Sampler, stop_id: int, max_new_tokens: int
+    model: torch.nn.Module, prompts: Sequence[TokenIds], sample: decoding.Sampler, stop_id: int, max_new_tokens: int
 ) -> list[list[int]]:
-    """transformers' own `generate`, with our choice of token forced on it."""
+    """Does what `decoding.generate` does, but with transformers' own `generate`, for a model that cannot use the tree.
 
-    def force(_ids: Tensor, logits: Tensor) -> Tensor:
-        return torch.full_like(logits, -torch.inf).scatter(1, pick(logits, list(range(len(prompts))))[:, None], 0.0)
+    A logits processor leaves only the token that `sample` chose, so both ways draw the same samples.
+    """
 
-    rows = [torch.tensor(prompt, dtype=torch.long) for prompt in prompts]
-    ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left").to(
-        next(model.parameters()).device
-    )
+    def force_sampled_token(_ids: Tensor, logits: Tensor) -> Tensor:
+        tokens = sample(logits, list(range(len(prompts))))
+        return torch.full_like(logits, -torch.inf).scatter(1, tokens[:, None], 0.0)
+
+    device = next(model.parameters()).device
+    sequences = [torch.tensor(prompt, dtype=torch.long) for prompt in prompts]
+    ids = pad_sequence(sequences, batch_first=True, padding_value=-1, padding_side="left").to(device)
     # A model's own generation settings, such as Qwen's repetition penalty, would change what is measured.
     settings = GenerationConfig(
         max_new_tokens=max_new_tokens,
@@ -118,7 +133,7 @@ def _generate_padded(
         input_ids=ids.clamp(min=0),
         attention_mask=(ids >= 0).long(),
         generation_config=settings,
-        logits_processor=[force],
+        logits_processor=[force_sampled_token],
     )
     outputs = generated[:, ids.size(1) :].tolist()
     return [output[: output.index(stop_id) + 1] if stop_id in output else output for output in outputs]

@@ -1,4 +1,4 @@
-"""A model on disk or on the Hub: whole weights, an adapter on its base, or a run's final adapter."""
+"""Finding the model that a user names: full weights, an adapter on its base model, or a run's final adapter."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,16 +15,18 @@ from fctrain.errors import FctrainError
 from fctrain.files import read_json
 from fctrain.models.local.base import BaseLM, open_model
 from fctrain.models.local.generation import LocalModel, load_for_generation
-from fctrain.models.local.tokenizer import model_folder
+from fctrain.models.local.loading import ADAPTER_CONFIG, check_adapter_files, model_folder
 from fctrain.models.settings import ModelSettings
 from fctrain.runs.record import MODEL_FILES, RECORD, RunRecord, read_record, run_of
 
-USUAL_WINDOW = 8192  # for a model whose files state none
+DEFAULT_WINDOW = 8192  # The context length of a model whose files state none.
 GENERATION_ADVICE = "Lower --generation-tokens, and run again."
 
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A local model, with its adapter if it has one, whose files are checked but not yet loaded."""
+
     base: BaseLM
     adapter: Path | None
     settings: ModelSettings
@@ -32,25 +34,34 @@ class SavedModel:
 
     def load(self) -> LocalModel:
         module = load_for_generation(self.base, self.adapter)
-        limits = self.settings.max_new_tokens, self.settings.generation_tokens
-        return LocalModel(self.base, module, *limits, folder=self.folder)
+        return LocalModel(
+            self.base, module, self.settings.max_new_tokens, self.settings.generation_tokens, folder=self.folder
+        )
 
     def fingerprint(self) -> str:
-        """Changes with all that decides a reply."""
+        """Hashes the weights and settings that a reply depends on, so that another model's replies are not reused."""
         base = self.base
         digest = hashlib.sha256(f"{base.fingerprint()} {base.dtype} {base.window} {base.encoder.dialect.name}".encode())
-        for path in sorted(self.adapter.glob("adapter_*")) if self.adapter else ():
-            digest.update(path.read_bytes())
+        if self.adapter:
+            for path in sorted(self.adapter.glob("adapter_*")):
+                digest.update(path.read_bytes())
         return digest.hexdigest()
 
 
 def find_saved(name: str, settings: ModelSettings) -> SavedModel:
-    """Fetch and check the files. No weights are loaded yet."""
+    """Finds or downloads the model `name` and checks its files, without loading the weights.
+
+    An adapter that belongs to a run gets the run's dialect, window and dtype, unless `settings` overrides them.
+    """
     transformers.logging.disable_progress_bar()
     folder = model_folder(name, None, weights=True)
-    if (folder / RECORD).exists() and not (folder := folder / "final").exists():
-        raise FctrainError(f"{name} has no final adapter. Finish the run, or name one of its stages/*/adapter.")
-    adapter = folder if (folder / "adapter_config.json").exists() else None
+    if (folder / RECORD).exists():
+        folder = folder / "final"
+        if not folder.exists():
+            raise FctrainError(f"{name} has no final adapter. Finish the run, or name one of its stages/*/adapter.")
+    adapter = folder if (folder / ADAPTER_CONFIG).exists() else None
+    if adapter:
+        check_adapter_files(adapter)
     run = run_of(adapter) if adapter else None
     record = read_record(run) if run else None
 
@@ -74,24 +85,29 @@ def _of_run(run: Path, record: RunRecord, adapter: Path) -> dict[str, Any]:
 
 
 def _of_folder(name: str, folder: Path, adapter: Path | None) -> dict[str, Any]:
+    """Works out the model settings from the files alone, for a model or an adapter that belongs to no run."""
     base = _base_of(adapter) if adapter else name
-    revision = read_json(adapter / "adapter_config.json").get("revision") if adapter else None
-    if not (architecture := model_folder(base, revision, weights=False) / "config.json").exists():
+    revision = read_json(adapter / ADAPTER_CONFIG).get("revision") if adapter else None
+    config_path = model_folder(base, revision, weights=False) / "config.json"
+    if not config_path.exists():
         raise FctrainError(f"{base} holds no model, adapter or run: it has no config.json.")
-    limits = read_json(architecture)
-    template = path.read_text(encoding="utf-8") if (path := folder / "chat_template.jinja").exists() else ""
+    architecture = read_json(config_path)
+    template_path = folder / "chat_template.jinja"
+    template = template_path.read_text(encoding="utf-8") if template_path.exists() else ""
     return {
         "name": base,
         "revision": revision,
         "dtype": "auto",
         "dialect": next((dialect.name for dialect in DIALECTS.values() if dialect.template == template), QWEN.name),
-        "max_length": limits.get("max_position_embeddings") or limits.get("n_positions") or USUAL_WINDOW,
+        "max_length": architecture.get("max_position_embeddings") or architecture.get("n_positions") or DEFAULT_WINDOW,
     }
 
 
 def _base_of(adapter: Path) -> str:
-    if not (base := read_json(adapter / "adapter_config.json").get("base_model_name_or_path")):
-        raise FctrainError(f"{adapter}/adapter_config.json does not name its model. Set base_model_name_or_path there.")
+    """Returns the name or path of the base model that the adapter was trained on."""
+    base = read_json(adapter / ADAPTER_CONFIG).get("base_model_name_or_path")
+    if not base:
+        raise FctrainError(f"{adapter / ADAPTER_CONFIG} does not name its model. Set base_model_name_or_path there.")
     return base
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from safetensors import safe_open
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from fctrain.chat.dialect import Dialect
+from fctrain.models.local.loading import open_safetensors
 from fctrain.tree.head import trainable_embeddings
 
 # Two embeddings count as equal if their distance is below this share of a typical embedding's norm. It is small
@@ -47,7 +47,7 @@ def find_untrained_tokens(folder: Path, layer_names: Sequence[str], token_ids: d
         return []
     untrained: set[str] = set()
     for path in folder.glob("*.safetensors"):
-        with safe_open(path, "pt") as file:
+        with open_safetensors(path) as file:
             stored_names = set(file.keys())
             for name in layer_names:
                 if f"{name}.weight" in stored_names:

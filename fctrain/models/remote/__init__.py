@@ -1,1 +1,1 @@
-"""Models behind a server."""
+"""Clients for models that run behind a server, with one module for each API. None of them imports torch."""

@@ -1,4 +1,4 @@
-"""What the chat APIs have in common: tool names of the letters that they allow, and reading a reply."""
+"""The parts that the chat API clients share: renaming tools for the API, and reading a reply and its usage."""
 
 import re
 from typing import Any
@@ -13,13 +13,16 @@ _THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 
 
 def portable_names(prompt: Conversation) -> dict[str, str]:
-    """A different name for each tool, of the letters that hosted APIs allow."""
-    own = dict.fromkeys([tool.name for tool in prompt.tools] + [call.name for call in prompt.calls()])
+    """Maps each tool's name to a distinct one that hosted APIs accept: at most 64 letters, digits, `_` and `-`.
+
+    For example, `math.factorial` is sent as `math_factorial`. A name that is already acceptable does not change.
+    """
+    originals = dict.fromkeys([tool.name for tool in prompt.tools] + [call.name for call in prompt.calls()])
     names: dict[str, str] = {}
-    for name in own:
+    for name in originals:
         portable = stem = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64]
         number = 1
-        while portable != name and (portable in own or portable in names.values()):
+        while portable != name and (portable in originals or portable in names.values()):
             number += 1
             portable = f"{stem[:58]}_{number}"
         names[name] = portable
@@ -27,26 +30,27 @@ def portable_names(prompt: Conversation) -> dict[str, str]:
 
 
 def read_turn(message: dict[str, Any], names: dict[str, str]) -> Assistant | Malformed:
-    """A message in OpenAI's shape, with the tools' own names again."""
-    own = {portable: name for name, portable in names.items()}
+    """Parses an assistant message in OpenAI's format, and undoes the renaming that `portable_names` gave as `names`."""
+    originals = {portable: name for name, portable in names.items()}
     calls = []
     try:
         text, reasoning = read_reply(message, "content", "message")
         for entry, field in objects(message.get("tool_calls") or [], "tool_calls"):
             if isinstance(function := entry.get("function"), dict):
                 name, arguments = str(function.get("name")), function.get("arguments")
-                entry = {"name": own.get(name, name), "arguments": {} if arguments in ([], "[]") else arguments}
+                entry = {"name": originals.get(name, name), "arguments": {} if arguments in ([], "[]") else arguments}
             calls.append(read_call(entry, field))
     except RowError as error:
         return Malformed(str(error))
     if thinking := _THINKING.match(text):
         text, reasoning = text[thinking.end() :], thinking[1].strip()
-    if not calls and "<tool_call>" in text:  # or it would pass for a refusal
+    if not calls and "<tool_call>" in text:  # Otherwise a broken call would be scored as a refusal.
         return Malformed("the server passed a call on as text: the call is broken, or the server has no tool parser")
     return Assistant(text, tuple(calls), reasoning=reasoning)
 
 
 def read_usage(answer: dict[str, Any], seconds: float) -> Usage:
+    """Reads the token counts from a response. A count that is missing, or is not an integer, is left unknown."""
     usage = answer.get("usage")
     counts = {key: count for key, count in usage.items() if type(count) is int} if isinstance(usage, dict) else {}
     prompt, output = counts.get("prompt_tokens"), counts.get("completion_tokens")

@@ -1,4 +1,4 @@
-"""A model behind MiniMax's `chatcompletion_pro`, as a `ChatModel`. It has no call ids, and one call to a message."""
+"""A client for MiniMax's `chatcompletion_pro` API, in which calls have no ids and a message holds at most one."""
 
 import os
 from collections.abc import Sequence
@@ -14,14 +14,15 @@ from fctrain.models.remote.hosted import portable_names, read_turn, read_usage
 from fctrain.models.remote.http import Service
 
 MINIMAX_URL = "https://api.minimax.chat"
-LOWEST_TEMPERATURE = 0.01  # it refuses 0
+LOWEST_TEMPERATURE = 0.01  # The API refuses a temperature of 0.
 
 _PATH = "/text/chatcompletion_pro"
 _BOT = "Assistant"
-_DEFAULT_SETTING = "You are a helpful assistant."  # it refuses a bot without one
+_DEFAULT_SYSTEM_PROMPT = "You are a helpful assistant."  # The API refuses a bot that has no system prompt.
 
 
 def minimax_url(base_url: str) -> str:
+    """Completes a base URL to the endpoint's, and adds MINIMAX_GROUP_ID unless the URL has a query already."""
     path, _, query = base_url.partition("?")
     if not query and (group := os.environ.get("MINIMAX_GROUP_ID", "").strip()):
         query = urlencode({"GroupId": group})
@@ -32,7 +33,7 @@ def minimax_url(base_url: str) -> str:
 
 @dataclass(frozen=True)
 class MiniMaxModel:
-    """It may be called from several threads. A request that fails raises RequestError."""
+    """A model behind MiniMax's API, as a `ChatModel`. It is thread-safe, and a failed request raises RequestError."""
 
     name: str
     service: Service
@@ -53,16 +54,18 @@ class MiniMaxModel:
                 messages, cut_off = [], False
             case _:
                 raise RequestError("the server's answer has no choices[0].messages", retryable=True)
-        calls = [m["function_call"] for m in messages if m.get("function_call")]
-        calls = calls or list(filter(None, [answer.get("function_call")]))
-        words = "\n".join(str(m["text"]) for m in messages if m.get("text")) or str(answer.get("reply") or "")
-        turn = read_turn({"content": words, "tool_calls": [{"function": call} for call in calls]}, names)
-        text = strict_json.dumps({"text": words, "function_calls": calls}) if calls else words
+        calls = [message["function_call"] for message in messages if message.get("function_call")]
+        if not calls and answer.get("function_call"):
+            calls = [answer["function_call"]]
+        content = "\n".join(str(message["text"]) for message in messages if message.get("text"))
+        content = content or str(answer.get("reply") or "")
+        turn = read_turn({"content": content, "tool_calls": [{"function": call} for call in calls]}, names)
+        text = strict_json.dumps({"text": content, "function_calls": calls}) if calls else content
         return Reply(text, CUT_OFF if cut_off else turn, cut_off, read_usage(answer, seconds))
 
     def _body(self, request: Request, names: dict[str, str]) -> dict[str, Any]:
         prompt = request.prompt
-        setting = "\n\n".join(message.content for message in prompt.messages if isinstance(message, System))
+        system_prompt = "\n\n".join(message.content for message in prompt.messages if isinstance(message, System))
         functions = [
             {
                 "name": names[tool.name],
@@ -75,8 +78,8 @@ class MiniMaxModel:
             "model": self.name,
             "tokens_to_generate": self.max_new_tokens,
             "temperature": max(request.temperature, LOWEST_TEMPERATURE),
-            "mask_sensitive_info": False,  # or it would blank out addresses and phone numbers in the arguments
-            "bot_setting": [{"bot_name": _BOT, "content": setting or _DEFAULT_SETTING}],
+            "mask_sensitive_info": False,  # Otherwise it blanks out addresses and phone numbers in the arguments.
+            "bot_setting": [{"bot_name": _BOT, "content": system_prompt or _DEFAULT_SYSTEM_PROMPT}],
             "reply_constraints": {"sender_type": "BOT", "sender_name": _BOT},
             "messages": _messages(prompt, names),
             **({"functions": functions} if functions else {}),
@@ -84,10 +87,10 @@ class MiniMaxModel:
 
 
 def _messages(prompt: Conversation, names: dict[str, str]) -> list[dict[str, Any]]:
-    """Each call is a message, and its result is the next."""
+    """Converts a conversation to MiniMax's messages, in which each call is directly followed by its result."""
     messages: list[dict[str, Any]] = []
     open_calls: list[ToolCall] = []
-    beside = ""
+    call_text = ""  # The text that the assistant wrote along with its calls. It is sent with the first of them.
     for message in prompt.messages:
         match message:
             case User(text):
@@ -95,11 +98,13 @@ def _messages(prompt: Conversation, names: dict[str, str]) -> list[dict[str, Any
             case Assistant(text, ()):
                 messages.append({"sender_type": "BOT", "sender_name": _BOT, "text": text})
             case Assistant(text, calls):
-                beside, open_calls = text, list(calls)
+                call_text, open_calls = text, list(calls)
             case ToolResult(text):
                 call = open_calls.pop(0)
-                made = {"name": names[call.name], "arguments": call.arguments_json}
-                messages.append({"sender_type": "BOT", "sender_name": _BOT, "text": beside, "function_call": made})
+                function_call = {"name": names[call.name], "arguments": call.arguments_json}
+                messages.append(
+                    {"sender_type": "BOT", "sender_name": _BOT, "text": call_text, "function_call": function_call}
+                )
                 messages.append({"sender_type": "FUNCTION", "sender_name": _BOT, "text": text})
-                beside = ""
+                call_text = ""
     return messages

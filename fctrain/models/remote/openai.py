@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible server, such as vLLM, llama.cpp, Ollama or Zhipu's, as a `ChatModel`."""
+"""A client for the chat completions API of OpenAI and of compatible servers: vLLM, llama.cpp, Ollama and Zhipu."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ ZHIPU_URL = "https://open.bigmodel.cn/api/paas/v4"
 
 Body = dict[str, Any]
 
-# The service, and not the model, ended such a reply.
+# These finish reasons mean that the server, and not the model, ended the reply.
 _ABORTED = ("content_filter", "sensitive", "network_error", "model_context_window_exceeded", "abort", "error")
 
 
@@ -27,20 +27,22 @@ def completions_url(base_url: str) -> str:
 
 
 def for_zhipu(body: Body) -> Body:
-    """GLM-4 has a switch for greedy decoding, and neither seeds nor a switch for parallel calls."""
+    """Adapts a request for GLM-4, which takes no seed or `parallel_tool_calls`, and is made greedy by `do_sample`."""
     greedy = not body["temperature"]
-    unknown = ("seed", "parallel_tool_calls", *(["temperature"] if greedy else []))
-    return {key: value for key, value in body.items() if key not in unknown} | {"do_sample": not greedy}
+    dropped = {"seed", "parallel_tool_calls"}
+    if greedy:
+        dropped.add("temperature")
+    return {key: value for key, value in body.items() if key not in dropped} | {"do_sample": not greedy}
 
 
 @dataclass(frozen=True)
 class OpenAiModel:
-    """It may be called from several threads. A request that fails raises RequestError."""
+    """A model behind such a server, as a `ChatModel`. It is thread-safe, and a failed request raises RequestError."""
 
     name: str
     service: Service
     max_new_tokens: int = 1024
-    adapt: Callable[[Body], Body] = dict
+    adapt: Callable[[Body], Body] = dict  # Changes each request for one provider. The default only copies it.
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
         return list(map(self._reply, requests))

@@ -10,19 +10,21 @@ from fctrain.models.remote.http import Service
 
 
 def predict_url(base_url: str, name: str) -> str:
-    """`name` may go on with /versions/N."""
+    """Returns the URL of a model's predict endpoint. `name` may end in `/versions/N`."""
     return f"{base_url.rstrip('/').removesuffix('/models').removesuffix('/v1')}/v1/models/{name}:predict"
 
 
 @dataclass(frozen=True)
 class IntentClassifier:
+    """A served model that gives each text one label. The tensor names are needed only if the model has several."""
+
     service: Service
-    labels: tuple[str, ...] = ()  # in the order of the model's scores
+    labels: tuple[str, ...] = ()  # These are in the order of the model's scores.
     input_tensor: str | None = None
     output_tensor: str | None = None
 
     def classify(self, texts: Sequence[str]) -> tuple[list[str], float]:
-        """Each text's intent, and the seconds that the request took."""
+        """Returns each text's intent, and the seconds that the request took."""
         instances = [{self.input_tensor: text} if self.input_tensor else text for text in texts]
         answer, seconds = self.service.post({"instances": instances})
         if not isinstance(predictions := answer.get("predictions"), list) or len(predictions) != len(texts):
@@ -30,17 +32,18 @@ class IntentClassifier:
         return [self._label(self._output(prediction)) for prediction in predictions], seconds
 
     def _output(self, prediction: Any) -> Any:
+        """Picks the output that holds the label: the one that is named, the only text output, or the only output."""
         if not isinstance(prediction, dict):
             return prediction
         if self.output_tensor in prediction:
             return prediction[self.output_tensor]
-        named = [value for value in prediction.values() if isinstance(_unwrapped(value), str)]
-        if self.output_tensor or len(named or prediction) != 1:
+        texts = [value for value in prediction.values() if isinstance(_unwrapped(value), str)]
+        if self.output_tensor or len(texts or prediction) != 1:
             raise FctrainError(f"The classifier's outputs are {', '.join(prediction)}. Name one as --output-tensor.")
-        return (named or list(prediction.values()))[0]
+        return (texts or list(prediction.values()))[0]
 
     def _label(self, output: Any) -> str:
-        """The output is a label, a label's index, or a score for each label."""
+        """Turns an output into a label. The output may be the label, its index, or a score for each label."""
         match output := _unwrapped(output):
             case str():
                 return output

@@ -1,7 +1,7 @@
-"""An adapter that a vLLM server loads for a while, as a `ChatModel`.
+"""Sampling from a vLLM server, into which the current adapter is loaded for the length of a mining round.
 
-It is sent token ids and returns raw text. So the prompt is the one that is trained, whatever the server's template,
-and a malformed call reaches the verdict and not the server's parser.
+The server is sent token ids and returns raw text. The prompt is therefore exactly the trained one, whatever chat
+template the server has, and a malformed call is judged by fctrain and not dropped by the server's tool parser.
 """
 
 import uuid
@@ -19,7 +19,7 @@ from fctrain.chat.encoder import Encoder
 from fctrain.chat.model import Reply, Request, reply_of
 from fctrain.chat.truncation import fit_prompt
 from fctrain.errors import FctrainError, RequestError
-from fctrain.models.remote.http import Service, key_from
+from fctrain.models.remote.http import MAX_MESSAGE_LENGTH, Service, key_from
 
 CONCURRENCY = 64
 TIMEOUT = 600.0
@@ -27,6 +27,8 @@ TIMEOUT = 600.0
 
 @dataclass(frozen=True)
 class VllmModel:
+    """A model or an adapter on a vLLM server, as a `ChatModel`. It sends a batch of requests concurrently."""
+
     name: str
     service: Service
     encoder: Encoder
@@ -53,7 +55,7 @@ class VllmModel:
             "stop_token_ids": self.encoder.stop_ids,
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
-            # Or the server would take these from the model's generation_config.json.
+            # Without these, the server would take its values from the model's generation_config.json.
             "top_p": 1.0,
             "top_k": -1,
             "repetition_penalty": 1.0,
@@ -69,8 +71,9 @@ def vllm_service(url: str) -> Service:
 
 
 def served_models(service: Service) -> list[dict[str, Any]]:
+    """Lists the base models that the server runs, without the adapters that are loaded on them."""
     try:
-        return [model for model in _ask(service, "GET", "models").json()["data"] if not model.get("parent")]
+        return [model for model in _send(service, "GET", "models").json()["data"] if not model.get("parent")]
     except (ValueError, KeyError, TypeError) as error:
         raise FctrainError(f"{service.address} does not list its models, as vLLM does.") from error
 
@@ -79,29 +82,34 @@ def served_models(service: Service) -> list[dict[str, Any]]:
 def serving_adapter(
     service: Service, adapter: Path | None, encoder: Encoder, window: int, max_new_tokens: int
 ) -> Iterator[VllmModel]:
-    """The server must see `adapter` at the same path. The name is new each time, so no stale adapter can answer."""
+    """Loads `adapter` into the server for the length of a `with` block. With no adapter, the base model answers.
+
+    The server must see the adapter's folder at the same path. The adapter gets a new name each time, so that one left
+    over from an earlier round cannot answer in its place.
+    """
     name = f"fctrain-{uuid.uuid4().hex}" if adapter else served_models(service)[0]["id"]
     if adapter:
-        _ask(service, "POST", "load_lora_adapter", {"lora_name": name, "lora_path": str(adapter.resolve())})
+        _send(service, "POST", "load_lora_adapter", {"lora_name": name, "lora_path": str(adapter.resolve())})
     try:
         yield VllmModel(name, replace(service, url=f"{service.url}/completions"), encoder, window, max_new_tokens)
     finally:
         service.close()
         if adapter:
-            with suppress(FctrainError):  # the samples are saved, and the server drops an idle adapter by itself
-                _ask(service, "POST", "unload_lora_adapter", {"lora_name": name})
+            with suppress(FctrainError):  # The samples are saved, and the server evicts an idle adapter by itself.
+                _send(service, "POST", "unload_lora_adapter", {"lora_name": name})
 
 
-def _ask(service: Service, method: str, path: str, body: dict[str, str] | None = None) -> httpx.Response:
+def _send(service: Service, method: str, path: str, body: dict[str, str] | None = None) -> httpx.Response:
     headers = {"Authorization": f"Bearer {service.key}"} if service.key else {}
     try:
         response = service.client.request(method, f"{service.url}/{path}", json=body, headers=headers, timeout=120)
     except (httpx.RequestError, httpx.InvalidURL) as error:
         raise FctrainError(f"Cannot reach the mining server, {service.address}: {error}.") from error
     if not response.is_success:
-        said = " ".join((response.text.replace(service.key, "[key]") if service.key else response.text).split())[:300]
+        text = response.text.replace(service.key, "[key]") if service.key else response.text
+        message = " ".join(text.split())[:MAX_MESSAGE_LENGTH]
         raise FctrainError(
-            f"{service.address}/{path} answers HTTP {response.status_code}: {said}. vLLM needs --enable-lora, "
+            f"{service.address}/{path} answers HTTP {response.status_code}: {message}. vLLM needs --enable-lora, "
             "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True and sight of the run folder. Its key is read from VLLM_API_KEY."
         )
     return response
