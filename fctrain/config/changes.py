@@ -50,7 +50,7 @@ def _flattened(value: Any, key: str = "") -> dict[str, Any]:
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {key: value}
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, inner in value.items():
         flat |= _flattened(inner, f"{key}.{name}" if key else name)
     return flat

@@ -84,9 +84,9 @@ def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
             choices[key] = next(iter(recipes), None)
         elif key in _PRESET_GROUPS:
             choices[key] = _preset_option(key, value)
-        elif key.startswith(("hydra.", "hydra/")):
+        elif key == "hydra.searchpath":
             choices[key] = value
-        else:
+        elif not key.startswith(("hydra.", "hydra/")):  # Hydra's other settings are for a launcher, and none is used.
             given.append(assignment)
 
     in_memory = {f"recipe/{name}": recipe.for_hydra() for name, recipe in recipes.items()}
@@ -137,7 +137,10 @@ def _apply(assignment: Assignment, settings: DictConfig) -> None:
         raise FctrainError(no_such_setting(key))
     if value is not None and value != OmegaConf.select(settings, key):
         raise FctrainError(f"~{key}={value} does not match: {key} is {OmegaConf.select(settings, key)}.")
-    del parent[int(name) if isinstance(parent, ListConfig) else name]
+    if isinstance(parent, ListConfig):
+        del parent[int(name)]
+    else:
+        del parent[name]
 
 
 def _check_list_indices(key: str, settings: DictConfig) -> None:
@@ -198,7 +201,7 @@ def _add_and_drop_stages(settings: DictConfig, in_file: list[Assignment], given:
 def _typed(settings: DictConfig, unchosen: set[str]) -> Config:
     if "run_dir" not in settings:
         raise FctrainError("Say where to keep the run: run_dir=DIR.")
-    values: Any = OmegaConf.to_container(settings, resolve=True)
+    values: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
     return validate(values).with_unchosen(unchosen)
 
 

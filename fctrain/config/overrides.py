@@ -39,8 +39,8 @@ def from_command_line(overrides: Sequence[str]) -> list[Assignment]:
                 f"{text} has several values. Add --multirun for a run with each, or write a list as {key}=[A,B]."
             )
         if parsed.is_delete():
-            # `~drills` deletes a group, and the table knows groups by their `=`.
-            name = (current_name(f"{key}=") if "." not in key else current_name(key)) or key
+            # A key without a dot may be a group of presets, such as `drills`, which the table spells with its `=`.
+            name = current_name(key if "." in key else f"{key}=") or key
             assignments.append(Assignment(name.removesuffix("="), parsed.value(), deletes=True))
         else:
             value = current_interpolations(parsed.value())

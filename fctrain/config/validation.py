@@ -10,6 +10,8 @@ from pydantic import ValidationError
 from fctrain.config.settings import BUILT_IN_STAGES, Config, default_settings
 from fctrain.errors import FctrainError
 
+_TYPES = ("bool", "str")
+
 
 def validate(values: Mapping[str, Any]) -> Config:
     try:
@@ -26,8 +28,8 @@ def no_such_setting(key: str) -> str:
 
 
 def _describe(error: Mapping[str, Any]) -> str:
-    # pydantic also puts the members of a union, such as `constrained-int`, into an error's location.
-    key = ".".join(part for part in map(str, error["loc"]) if re.fullmatch(r"\w+", part))
+    # pydantic also puts the members of a union, such as `bool` or `constrained-int`, into an error's location.
+    key = ".".join(part for part in map(str, error["loc"]) if re.fullmatch(r"\w+", part) and part not in _TYPES)
     if error["type"] == "extra_forbidden":
         return no_such_setting(max([key, *_keys(error["input"], f"{key}.")], key=len))
     if error["type"] == "missing" and error["loc"][0] == "stages":

@@ -160,6 +160,8 @@ def test_a_setting_of_a_stage_that_is_not_trained_gets_a_warning(caplog):
         ("~seed=3", "seed is 0"),
         ("seed=${absent}", "absent"),
         ("seed", "seed"),
+        ("model.name=???", "model.name"),
+        ("augment.held_out=maybe", "augment.held_out=maybe: Input should be a valid boolean"),
     ],
 )
 def test_a_mistaken_override_is_explained(override, message):
