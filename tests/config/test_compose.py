@@ -98,7 +98,7 @@ def test_the_wheel_carries_its_configs_and_recipes(tmp_path):
     script += "print(RECIPES['smoke'], config.adapter.rank)"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == f"{tmp_path}/fctrain/recipes/smoke.yaml 4\n"
-    assert {"qwen.jinja", "demo.yaml", "report.html.jinja"} <= {path.name for path in tmp_path.rglob("*")}
+    assert {"qwen.jinja", "conversations.yaml", "report.html.jinja"} <= {path.name for path in tmp_path.rglob("*")}
 
 
 def test_a_recipe_that_tunes_its_stages_takes_another_curriculum():
