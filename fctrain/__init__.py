@@ -8,12 +8,15 @@ from fctrain.api.agent import Agent, Outcome
 from fctrain.api.data import check_data
 from fctrain.api.evaluation import evaluate
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
+from fctrain.api.training import load_run, plan, train
 from fctrain.data.audit.report import DataReport
 from fctrain.data.rows import Problem
 from fctrain.errors import FctrainError
 from fctrain.evaluation.evaluator import Evaluation
+from fctrain.runs.run import Run
 from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox, ToolError
+from fctrain.training.plan_types import Plan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,14 +26,19 @@ __all__ = [
     "FctrainError",
     "Guards",
     "Outcome",
+    "Plan",
     "Problem",
+    "Run",
     "SynthesisResult",
     "ToolError",
     "Toolbox",
     "__version__",
     "check_data",
     "evaluate",
+    "load_run",
+    "plan",
     "starter_phrasebook",
     "synthesize",
     "tool",
+    "train",
 ]

@@ -1,7 +1,6 @@
 """The agent's default system prompt, and the tool list to show a model that was trained on one fixed list."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from fctrain.chat.conversation import ToolSpec
 from fctrain.console import log
@@ -12,12 +11,6 @@ DEFAULT_SYSTEM = (
     "If a result is an error, try again only if it is retryable, and otherwise say what went wrong. "
     "Reply in the user's language."
 )
-
-
-@dataclass(frozen=True, slots=True)
-class TrainedPrompt:
-    system: str | None = None  # empty if the rows had none; None if no one prompt was usual
-    tools: tuple[ToolSpec, ...] = ()  # empty unless every step showed this one list
 
 
 def fixed_tool_list(trained: Sequence[ToolSpec], tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:

@@ -12,7 +12,7 @@ from fctrain.agent.execution import TURN_TOKENS
 from fctrain.agent.guards import Guards, StopReason, fallback_reply
 from fctrain.agent.history import truncate_history
 from fctrain.agent.loop import Episode, run_episodes
-from fctrain.agent.prompt import DEFAULT_SYSTEM, TrainedPrompt, fixed_tool_list
+from fctrain.agent.prompt import DEFAULT_SYSTEM, fixed_tool_list
 from fctrain.agent.routing import Groups, Router, check_groups
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolSpec, User, untrained
 from fctrain.chat.dialect import inert
@@ -21,6 +21,7 @@ from fctrain.chat.wire import message_dicts, row_dict
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.models.settings import ModelSettings
+from fctrain.runs.prompt import PROMPT_FILE, TrainedPrompt, read_prompt
 from fctrain.tools.decorator import Tool
 from fctrain.tools.toolbox import Toolbox, invalid_call_result, specs_of
 
@@ -182,14 +183,13 @@ def _clean_text(text: str, what: str) -> str:
     return inert(TURN_TOKENS, text)
 
 
-def _trained_prompt(named: Folder | None, own: Path | None) -> TrainedPrompt:
-    if not (folder := named or own):
-        return TrainedPrompt()
-    from fctrain.training.prompt import PROMPT_FILE, read_prompt
-
-    if not (found := read_prompt(Path(folder))) and named:
-        raise FctrainError(f"{named} is not a run, and has no {PROMPT_FILE}.")
-    return found or TrainedPrompt()
+def _trained_prompt(prompt_from: Folder | None, model_folder: Path | None) -> TrainedPrompt:
+    """The prompt of the run that `prompt_from` names, or else the one that the model's own folder holds, if any."""
+    folder = prompt_from or model_folder
+    prompt = read_prompt(Path(folder)) if folder else None
+    if prompt_from and not prompt:
+        raise FctrainError(f"{prompt_from} is not a run, and has no {PROMPT_FILE}.")
+    return prompt or TrainedPrompt()
 
 
 def _make_router(tools: tuple[ToolSpec, ...], limit: int, groups: Groups | None, embedder: Folder | None) -> Router:

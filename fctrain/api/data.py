@@ -27,7 +27,8 @@ from fctrain.data.sources import Data, RowSource, files_of, sources_of
 from fctrain.data.sources.tools import ToolSource
 from fctrain.data.token_cache import cached_encoder
 from fctrain.errors import FctrainError, wrap_os_errors
-from fctrain.runs.record import read_record, run_of
+from fctrain.runs.folder import run_of
+from fctrain.runs.record import read_record
 
 
 def check_data(

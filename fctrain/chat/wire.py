@@ -4,7 +4,17 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, System, ToolResult, User
+from fctrain.chat.conversation import (
+    Assistant,
+    Conversation,
+    Message,
+    Preference,
+    System,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    User,
+)
 
 
 def message_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -49,3 +59,22 @@ def row_dict(item: Conversation | Preference) -> dict[str, Any]:
         "tools": [tool.definition for tool in item.prompt.tools],
         **({"rated": True} if item.rated else {}),
     }
+
+
+def preference_from_dict(row: dict[str, Any]) -> Preference:
+    """The exact inverse of `row_dict`, for fctrain's own files. The readers in `data/formats` would tidy the text."""
+    prompt, chosen, rejected = (tuple(map(_message_from_dict, row[key])) for key in ("prompt", "chosen", "rejected"))
+    tools = tuple(map(ToolSpec.of, row["tools"]))
+    return Preference(Conversation(prompt, tools), chosen, rejected, row.get("rated", False))
+
+
+def _message_from_dict(message: dict[str, Any]) -> Message:
+    match message["role"]:
+        case "system":
+            return System(message["content"])
+        case "user":
+            return User(message["content"])
+        case "tool":
+            return ToolResult(message["content"])
+    calls = tuple(ToolCall.of(**call["function"]) for call in message.get("tool_calls", ()))
+    return Assistant(message["content"], calls, message.get("weight") != 0, message.get("reasoning_content", ""))

@@ -38,16 +38,14 @@ def run(options: Namespace) -> int:
     from fctrain.exporting.check import ExportMismatchError
     from fctrain.exporting.export import Export, export
     from fctrain.models.local.memory import explain_out_of_memory
-    from fctrain.training.finished import open_finished
+    from fctrain.runs.run import open_run
 
     quiet_libraries()
     out, precision = options.out.expanduser(), options.precision and Precision(options.precision)
     job = Export(Target(options.to), out, precision, options.stage, options.name, options.check, options.overwrite)
     try:
         with explain_out_of_memory("The export", "Free some, or add --device cpu --dtype bfloat16."):
-            record = export(
-                open_finished(options.run_dir), job, ModelSettings(dtype=options.dtype, device=options.device)
-            )
+            record = export(open_run(options.run_dir), job, ModelSettings(dtype=options.dtype, device=options.device))
     except ExportMismatchError as error:
         log.error("%s Nothing was written.", error)
         return 1

@@ -16,7 +16,7 @@ from fctrain.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from fctrain.review.folder import ReviewFolder
-    from fctrain.training.finished import FinishedRun
+    from fctrain.runs.run import Run
 
 PROBLEMS_SHOWN = 5
 
@@ -52,22 +52,26 @@ def add_commands(commands: Any) -> None:
 
 def run(options: Namespace) -> int:
     from fctrain.review.folder import ReviewFolder
-    from fctrain.training.finished import open_finished
+    from fctrain.runs.run import open_run
 
-    finished = open_finished(options.run_dir)
-    folder = ReviewFolder((options.out or finished.folder.path / "review").expanduser())
+    finished = open_run(options.run_dir)
+    folder = ReviewFolder((options.out or finished.path / "review").expanduser())
     return (_take_ratings if options.ratings else _make_page)(options, finished, folder)
 
 
-def _make_page(options: Namespace, finished: "FinishedRun", folder: "ReviewFolder") -> int:
+def _make_page(options: Namespace, finished: "Run", folder: "ReviewFolder") -> int:
     from fctrain.review.pairs import Sampling
     from fctrain.review.sampling import make_page, own_rows, shuffled
 
     if not options.overwrite:
         folder.require_unused()
     quiet_libraries()
-    config = finished.config
-    rows = shuffled(_given_rows(options, finished), options.seed) if options.data else own_rows(finished, options.seed)
+    config = finished.record.config
+    rows = (
+        shuffled(_given_rows(options, finished), options.seed)
+        if options.data
+        else own_rows(finished, options.seed, reading_of(options).tools)
+    )
     settings = ModelSettings(
         options.max_new_tokens or config.eval.max_new_tokens,
         device=options.device,
@@ -87,16 +91,16 @@ def _make_page(options: Namespace, finished: "FinishedRun", folder: "ReviewFolde
         page = str(folder.page) if pairs else None
         print_json({"page": page, "pairs": pairs, "prompts": sampled.prompts, "samples": samples})
     elif pairs:
-        words = ["fctrain", "review", finished.folder.path, *(["--out", folder.path] if options.out else [])]
+        words = ["fctrain", "review", finished.path, *(["--out", folder.path] if options.out else [])]
         print(f"Rate {pairs} pair(s) in a browser: {folder.page.resolve().as_uri()}")
         print(f"Then: {shlex.join(map(str, words))} --ratings FILE")
     return 0 if pairs else 1
 
 
-def _given_rows(options: Namespace, finished: "FinishedRun") -> list[Row[Conversation]]:
+def _given_rows(options: Namespace, finished: "Run") -> list[Row[Conversation]]:
     rows: list[Any] = []
     problems = []
-    reading, dialect = reading_of(options), DIALECTS[finished.config.model.dialect]
+    reading, dialect = reading_of(options), DIALECTS[finished.record.config.model.dialect]
     for row in (row for source in options.data for row in read_rows(source, reading, dialect)):
         if isinstance(row, Problem):
             problems.append(row)
@@ -110,11 +114,11 @@ def _given_rows(options: Namespace, finished: "FinishedRun") -> list[Row[Convers
     return rows
 
 
-def _take_ratings(options: Namespace, finished: "FinishedRun", folder: "ReviewFolder") -> int:
+def _take_ratings(options: Namespace, finished: "Run", folder: "ReviewFolder") -> int:
     from fctrain.review.round import take_ratings
 
     found = take_ratings(finished, [path.expanduser() for path in options.ratings], folder)
-    count, run_dir = len(found.preferences), finished.folder.path.resolve()
+    count, run_dir = len(found.preferences), finished.path.resolve()
     command = shlex.join(["fctrain", "train", f"recipe={folder.recipe}", f"run_dir={run_dir}-rated"])
     if not count:
         log.warning("No reply was preferred (%s), so nothing was written.", _listed(+found.left_out))

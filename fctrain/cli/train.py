@@ -1,18 +1,21 @@
 """`fctrain train`."""
 
-import logging
-import signal
+import os
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from fctrain.cli.compare import print_comparison
-from fctrain.cli.output import quiet_libraries, results_console
-from fctrain.console import log
-from fctrain.training.comparison import compare
+from fctrain.api.training import train_config
+from fctrain.cli.compare import print_comparison, with_interval
+from fctrain.cli.output import results_console
+from fctrain.evaluation.report.formatting import p_value_text
+from fctrain.evaluation.report.page import counted, percent
+from fctrain.evaluation.run_comparison import compare_runs
+from fctrain.runs.metrics import StageMetrics
+from fctrain.runs.run import Run
+from fctrain.training.stopping import SIGTERM_EXIT_CODE, Terminated
 
 
 def add_commands(commands: Any) -> None:
@@ -28,51 +31,59 @@ def add_commands(commands: Any) -> None:
 
 
 def run(options: Namespace) -> int:
-    from fctrain.config import compose as settings
+    from fctrain.config.compose import config_text, load_config, sweep
 
     if options.cfg:
-        taken = [options.cfg] if "=" in options.cfg else []  # Hydra's own spelling is `--cfg job`
-        print(settings.config_text([*options.overrides, *taken]), end="")
+        # Hydra spells this `--cfg job`. After a bare `--cfg`, argparse takes the next override for its value.
+        swallowed = [options.cfg] if "=" in options.cfg else []
+        print(config_text([*options.overrides, *swallowed]), end="")
         return 0
-    configs = settings.sweep(options.overrides) if options.multirun else [settings.load_config(options.overrides)]
 
-    from fctrain.training.distributed import distributed_context
-    from fctrain.training.pipeline import train
-    from fctrain.training.stopping import Terminated, on_sigterm, stop_now
-
-    quiet_libraries()
-    with distributed_context(configs[0].runtime.device) as distributed:
-        if not distributed.is_main:
-            log.setLevel(logging.ERROR)
-        log.info(
-            "Running on %s%s.",
-            distributed.device.type,
-            f", in {distributed.world_size} processes" * (distributed.world_size > 1),
-        )
+    is_main_process = os.environ.get("RANK", "0") == "0"
+    runs = []
+    for config in sweep(options.overrides) if options.multirun else [load_config(options.overrides)]:
         try:
-            with on_sigterm(stop_now):
-                for config in configs:
-                    metrics = train(config, distributed)
-                    if distributed.is_main:
-                        _print_results(metrics, config.run_dir)
-        except Terminated as stop:
-            log.warning("Stopped by SIGTERM. %s The same command continues the run.", stop)
-            return 128 + signal.SIGTERM
-        if len(configs) > 1 and distributed.is_main:
-            print_comparison(compare([Path(config.run_dir).expanduser() for config in configs]))
+            runs.append(train_config(config))
+        except Terminated:
+            return SIGTERM_EXIT_CODE
+        if is_main_process:
+            _print_results(runs[-1])
+    if len(runs) > 1 and is_main_process:
+        print_comparison(compare_runs(runs))
     return 0
 
 
-def _print_results(metrics: dict[str, Any], run_dir: str) -> None:
-    from fctrain.training.report import final_stage, table_rows
-
-    rows = table_rows(metrics)
-    table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False, title=f"{metrics['scored_on'].title()} cases")
-    for row in rows:
-        table.add_row(*row.values())
+def _print_results(run: Run) -> None:
+    split, final = run.metrics.scored_on, run.metrics.final_stage
+    headings = "Stage", "Accuracy", "Calls", "Declines", "Validation", "Change"
+    title = f"{final.on(split).cases:,} {split} cases, with 95% intervals"
+    table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, title=title)
+    for stage in run.stages:
+        scores = stage.on(split)
+        table.add_row(
+            _stage_label(stage, final),
+            with_interval(scores),
+            counted(scores.calls),
+            counted(scores.declines),
+            percent(stage.validation.accuracy),
+            _change_text(stage),
+        )
     results_console().print(table)
-    if failures := final_stage(metrics)[metrics["scored_on"]]["failures"]:
+    if failures := final.on(split).failures:
         print(f"The final model's failures: {', '.join(f'{count} {kind}' for kind, count in failures.items())}")
-    if (Path(run_dir).expanduser() / "final").exists():
-        print(f"Adapter: {run_dir}/final")
-    print(f"Report:  {run_dir}/report.html")
+    if run.adapter:
+        print(f"Adapter: {run.adapter}")
+    print(f"Report:  {run.report}")
+
+
+def _stage_label(stage: StageMetrics, final: StageMetrics) -> str:
+    if stage.name == final.name:
+        return f"{stage.name} (final)"
+    return stage.name if stage.promoted else f"{stage.name} (not promoted)"
+
+
+def _change_text(stage: StageMetrics) -> str:
+    if not stage.change:
+        return ""
+    judgement = "more than noise" if stage.change.significant else "could be noise"
+    return f"{stage.change.difference * 100:+.1f}, {judgement} ({p_value_text(stage.change.p_value)})"

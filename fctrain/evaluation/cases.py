@@ -55,6 +55,11 @@ class Case:
         return CaseKind.REPLY if isinstance(self.prompt.messages[-1], ToolResult) else CaseKind.DECLINE
 
 
+def offers_a_decision(prompt: Conversation) -> bool:
+    """Whether the turn after this prompt can be a case: it has tools to choose from, and something to respond to."""
+    return bool(prompt.tools) and prompt.messages != prompt.preamble
+
+
 def cases_of(
     rows: Iterable[Row[Conversation]], fits: Callable[[Conversation], bool], limit: int | None = None
 ) -> tuple[list[Case], Counter[str]]:
@@ -67,7 +72,7 @@ def cases_of(
     for row in rows:
         for index, turn in row.item.trained_turns():
             prompt = row.item.before(index)
-            if not prompt.tools or prompt.messages == prompt.preamble:
+            if not offers_a_decision(prompt):
                 skipped["no tool to decide on"] += 1
             elif (prompt, turn) in cases:
                 skipped["repeated"] += 1

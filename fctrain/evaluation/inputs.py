@@ -25,7 +25,8 @@ from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import CLASSIFIER, ModelSpec, service_of, specs_named
-from fctrain.runs.record import RECORD, read_record
+from fctrain.runs.folder import RECORD
+from fctrain.runs.record import read_record
 from fctrain.tools.toolbox import source_digest
 
 TEST_CASE_THRESHOLD = 0.95  # the default threshold where there are test cases; other cases have none

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from fctrain.evaluation.cases import Case, CaseKind, Scope
 from fctrain.evaluation.diff import align_calls
 from fctrain.evaluation.grading import UNREADABLE, CaseResult, GradedAnswer, matcher_of
-from fctrain.evaluation.statistics import percentile, sign_test, wilson_interval
+from fctrain.statistics import percentile, sign_test, wilson_interval
 from fctrain.verify.verdict import Failure
 
 NO_CALL = "(no call)"

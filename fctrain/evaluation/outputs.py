@@ -12,7 +12,7 @@ from fctrain.evaluation.evaluator import Evaluation
 from fctrain.evaluation.report.html import report_html
 from fctrain.evaluation.report.junit import junit_xml
 from fctrain.files import write_json, write_text
-from fctrain.runs.record import RECORD
+from fctrain.runs.folder import RECORD
 
 RESULTS, JUNIT, REPORT, ANSWERS = OUTPUT_NAMES = ("results.json", "junit.xml", "report.html", "answers")
 

@@ -17,15 +17,16 @@ from transformers import GenerationConfig, PreTrainedModel
 
 from fctrain.chat.conversation import Conversation
 from fctrain.chat.wire import row_dict
-from fctrain.console import log, progress
-from fctrain.data.rows import Row
+from fctrain.console import progress
+from fctrain.data.rows import Row, read_rows
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.evaluation.cases import Case, cases_of
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.loading import load_tokenizer
-from fctrain.training.finished import FinishedRun
+from fctrain.runs.metrics import HELD_OUT_SPLITS
+from fctrain.runs.run import Run
 
 MOST_DIVERGENCE = 0.02  # nats a token, in any one reply
 MOST_NEW_TOKENS = 128
@@ -45,14 +46,10 @@ class Reference:
     log_probs: Tensor  # [reply tokens, vocabulary]
 
 
-def check_prompts(run: FinishedRun, base: BaseLM, count: int) -> list[Conversation]:
-    """From the run's own data, on which the adapter has most to say. Each kind of turn gets its share."""
-    try:
-        corpus = run.corpus()
-        rows = [*corpus.validation, *corpus.mining, *corpus.train]
-    except FctrainError as error:
-        log.warning("%s The check uses the demo tools instead.", error)
-        rows = []
+def check_prompts(run: Run, base: BaseLM, count: int) -> list[Conversation]:
+    """Prompts from the run's held-out conversations, or else the demo's. Each kind of turn gets its share."""
+    files = [path for path in map(run.folder.held_out, HELD_OUT_SPLITS) if path.is_file() and path.stat().st_size]
+    rows: list[Row[Any]] = [row for path in files for row in read_rows(str(path)) if isinstance(row, Row)]
 
     def cases(rows: Sequence[Row[Conversation]]) -> list[Case]:
         return cases_of(rows, lambda prompt: len(base.encoder.encode_prompt(prompt)) <= base.window, 16 * count)[0]

@@ -25,8 +25,9 @@ from fctrain.models.local.loading import load_model_config
 from fctrain.models.local.memory import free_memory
 from fctrain.models.local.saved import find_saved
 from fctrain.models.settings import ModelSettings
-from fctrain.training.finished import FinishedRun
-from fctrain.training.prompt import PROMPT_FILE
+from fctrain.runs.metrics import StageMetrics
+from fctrain.runs.prompt import PROMPT_FILE
+from fctrain.runs.run import Run
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Export:
     overwrite: bool = False
 
 
-def export(run: FinishedRun, job: Export, settings: ModelSettings) -> dict[str, Any]:
+def export(run: Run, job: Export, settings: ModelSettings) -> dict[str, Any]:
     """Returns what export.json holds."""
     stage, adapter = _stage(run, job.stage)
     name = _name(run, job.name)
@@ -49,17 +50,17 @@ def export(run: FinishedRun, job: Export, settings: ModelSettings) -> dict[str, 
     if job.target.is_gguf:
         gguf.require_convertible(base)
     longest = load_model_config(base.folder).get_text_config()
-    context = base.window + run.config.eval.max_new_tokens
+    context = base.window + run.record.config.eval.max_new_tokens
     context = min(context, getattr(longest, "max_position_embeddings", context))
-    revision = run.config.model.revision
+    revision = run.record.config.model.revision
 
     with publishing(job.out, overwrite=job.overwrite) as folder:
         prompts = check.check_prompts(run, base, job.check_prompts) if job.check_prompts else []
-        expected = check.references(base, adapter, prompts, run.config.eval.max_new_tokens) if prompts else []
+        expected = check.references(base, adapter, prompts, run.record.config.eval.max_new_tokens) if prompts else []
         free_memory()
         log.info("Writing the %s export.", job.target)
         load = _write(job.target, base, adapter, precision, name, revision, folder)
-        if (prompt := run.folder.path / PROMPT_FILE).exists() and not job.target.is_gguf:
+        if (prompt := run.path / PROMPT_FILE).exists() and not job.target.is_gguf:
             shutil.copyfile(prompt, folder / PROMPT_FILE)
         if job.target == Target.OLLAMA:
             write_text(folder / "Modelfile", modelfile(base.encoder.dialect, context))
@@ -69,20 +70,20 @@ def export(run: FinishedRun, job: Export, settings: ModelSettings) -> dict[str, 
         if expected and not job.target.is_gguf:
             check.check_tokenizer(folder, expected)
 
-        dialect, split = base.encoder.dialect, run.metrics["scored_on"]
+        dialect, split = base.encoder.dialect, run.metrics.scored_on
         hub_base = not Path(base.name).is_dir()
         record = {
             "format_version": FORMAT_VERSION,
             "fctrain": __version__,
             "to": job.target,
             "name": name,
-            "base_model": base.name if hub_base else Path(run.config.model.name).name,
-            "stage": stage["name"],
+            "base_model": base.name if hub_base else Path(run.record.config.model.name).name,
+            "stage": stage.name,
             "precision": precision,
             "dialect": dialect.name,
             "stop_tokens": [base.encoder.decode([token]) for token in base.encoder.stop_ids],
             "scored_on": split,
-            "scores": [{"name": shown["name"], **shown[split]} for shown in (run.metrics["stages"][0], stage)],
+            "scores": [{"name": shown.name, **asdict(shown.on(split))} for shown in (run.stages[0], stage)],
             "check": check.check_weights(load().eval(), expected) if expected else None,
             **asdict(serving(job.target, name, base, adapter, revision, context)),
             "files": sorted(["README.md", RECORD, *(path.name for path in folder.iterdir())]),
@@ -114,23 +115,23 @@ def _write(
     return lambda: gguf.load_gguf(folder / GGUF_FILE, config, base)
 
 
-def _stage(run: FinishedRun, name: str | None) -> tuple[dict[str, Any], Path]:
+def _stage(run: Run, name: str | None) -> tuple[StageMetrics, Path]:
     """A stage's metrics, and its adapter."""
-    stages = {stage["name"]: stage for stage in run.metrics["stages"]}
+    stages = {stage.name: stage for stage in run.stages}
     if name is None:
         if not run.folder.final.exists():
-            raise FctrainError(f"{run.folder.path} promoted no stage, so it has no final adapter. Name a --stage.")
-        return stages[run.metrics["final"]], run.folder.final
+            raise FctrainError(f"{run.path} promoted no stage, so it has no final adapter. Name a --stage.")
+        return stages[run.metrics.final], run.folder.final
     trained = [known for known in stages if run.folder.stage(known).adapter.exists()]
     if not (found := next((known for known in trained if run.folder.stage(known) == run.folder.stage(name)), None)):
-        raise FctrainError(f"{run.folder.path} has no stage {name}. It has {', '.join(trained) or 'none'}.")
+        raise FctrainError(f"{run.path} has no stage {name}. It has {', '.join(trained) or 'none'}.")
     return stages[found], run.folder.stage(found).adapter
 
 
-def _name(run: FinishedRun, given: str | None) -> str:
+def _name(run: Run, given: str | None) -> str:
     """Ollama is the strictest about names, so its rule holds for all."""
     if given is None:
-        return "-".join(re.findall(r"[a-z0-9]+", run.folder.path.resolve().name.lower()))[:80] or "fctrain"
+        return "-".join(re.findall(r"[a-z0-9]+", run.path.resolve().name.lower()))[:80] or "fctrain"
     if not re.fullmatch(r"\w[\w.-]{0,79}", given, re.ASCII):
         raise FctrainError(f"--name {given}: use up to 80 ASCII letters and digits, with . - or _ between them.")
     return given

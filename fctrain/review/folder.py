@@ -13,7 +13,7 @@ from fctrain.errors import FctrainError
 from fctrain.files import read_versioned, write_json, write_text
 from fctrain.review.page import review_page
 from fctrain.review.pairs import Pair
-from fctrain.training.finished import FinishedRun
+from fctrain.runs.run import Run
 
 FORMAT_VERSION = 1
 
@@ -46,7 +46,7 @@ class ReviewFolder:
                 f"{used[0]} exists. Choose another --out, or add --overwrite, which voids the old page's ratings."
             )
 
-    def begin(self, pairs: Sequence[Pair], run: FinishedRun) -> None:
+    def begin(self, pairs: Sequence[Pair], run: Run) -> None:
         rows = []
         for pair in pairs:
             row = row_dict(Preference(pair.prompt, pair.sides[:1], pair.sides[1:]))
@@ -56,16 +56,16 @@ class ReviewFolder:
         self.recipe.unlink(missing_ok=True)
         record = {"format_version": FORMAT_VERSION, "review": review, "adapter": _fingerprint(run), "pairs": rows}
         write_json(self.record, record)
-        write_text(self.page, review_page(pairs, review, run.folder.path.resolve().name))
+        write_text(self.page, review_page(pairs, review, run.path.resolve().name))
 
-    def read(self, run: FinishedRun) -> dict[str, Any]:
+    def read(self, run: Run) -> dict[str, Any]:
         if not self.record.exists():
             raise FctrainError(f"{self.path} holds no review. If the page was made with --out, give the same here.")
         record = read_versioned(self.record, FORMAT_VERSION)
         if record["adapter"] != _fingerprint(run):
-            raise FctrainError(f"{self.path} is the review of another run than {run.folder.path}.")
+            raise FctrainError(f"{self.path} is the review of another run than {run.path}.")
         return record
 
 
-def _fingerprint(run: FinishedRun) -> str:
+def _fingerprint(run: Run) -> str:
     return hashlib.sha256((run.folder.final / "adapter_model.safetensors").read_bytes()).hexdigest()

@@ -8,10 +8,10 @@ import yaml
 from fctrain.files import write_json_lines, write_text
 from fctrain.review.folder import ReviewFolder
 from fctrain.review.ratings import Tally, tally
-from fctrain.training.finished import FinishedRun
+from fctrain.runs.run import Run
 
 
-def take_ratings(run: FinishedRun, files: Sequence[Path], folder: ReviewFolder) -> Tally:
+def take_ratings(run: Run, files: Sequence[Path], folder: ReviewFolder) -> Tally:
     """Nothing is written if there is no preference."""
     found = tally(folder.read(run), files)
     if found.preferences:
@@ -20,10 +20,10 @@ def take_ratings(run: FinishedRun, files: Sequence[Path], folder: ReviewFolder) 
     return found
 
 
-def _recipe(run: FinishedRun, preferences: Path) -> str:
+def _recipe(run: Run, preferences: Path) -> str:
     """It keeps the run's data and seed, so that the round is judged on the same held-out cases."""
-    settings = run.config.model_dump(mode="json", exclude={"run_dir", "curriculum", "resume_from"})
-    settings["init_from"] = str(run.folder.path.resolve())
+    settings = run.record.config.model_dump(mode="json", exclude={"run_dir", "curriculum", "resume_from"})
+    settings["init_from"] = str(run.path.resolve())
     settings["data"]["preferences"] = str(preferences.resolve())
     settings["dpo"]["rounds"], settings["dpo"]["mining"]["max_prompts"] = 1, 0
     recipe = {**settings, "curriculum": []}

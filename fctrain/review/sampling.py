@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from fctrain.chat.conversation import Conversation, Preference
+from fctrain.chat.conversation import Conversation, Preference, ToolSpec
 from fctrain.chat.truncation import fit_preference, fit_prompt
 from fctrain.data.audit.checks import check_content
 from fctrain.data.rows import Row
@@ -13,15 +13,16 @@ from fctrain.models.local.saved import GENERATION_ADVICE, find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.review.folder import ReviewFolder
 from fctrain.review.pairs import Sampled, Sampling, prose_cases, sample_pairs
-from fctrain.training.finished import FinishedRun
+from fctrain.review.run_data import reload_corpus
+from fctrain.runs.run import Run
 
 PROMPTS_A_PAIR = 5  # that are tried, at most
 
 
-def own_rows(run: FinishedRun, seed: int) -> list[Row[Conversation]]:
+def own_rows(run: Run, seed: int, tools: tuple[ToolSpec, ...] = ()) -> list[Row[Conversation]]:
     """Never held-out rows, since the ratings are trained on. Those that SFT did not see come first: they vary more."""
     try:
-        corpus = run.corpus()
+        corpus = reload_corpus(run, tools)
     except FctrainError as error:
         raise FctrainError(f"{error}\nRun this where it was trained, or name conversations with --data.") from error
     return [*shuffled(corpus.mining, seed), *shuffled(corpus.train, seed)]
@@ -32,14 +33,14 @@ def shuffled(rows: Sequence[Row[Conversation]], seed: int) -> list[Row[Conversat
 
 
 def make_page(
-    run: FinishedRun,
+    run: Run,
     rows: Sequence[Row[Conversation]],
     sampling: Sampling,
     settings: ModelSettings,
     folder: ReviewFolder,
 ) -> Sampled:
     """Nothing is written if there is no pair."""
-    saved = find_saved(str(run.folder.path), settings)
+    saved = find_saved(str(run.path), settings)
     encoder, window = saved.base.encoder, saved.base.window
 
     def require_trainable(pair: Preference) -> None:

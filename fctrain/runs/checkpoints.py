@@ -1,10 +1,9 @@
-"""Telling a whole checkpoint from a half-written one.
+"""Telling a complete checkpoint from a half-written or damaged one.
 
-transformers writes a checkpoint file by file, and resumes from whichever files it finds. So each is sealed, last of
-all, with the hash of every file in it.
+transformers writes a checkpoint file by file, and resumes from whichever files it finds. So fctrain seals each
+checkpoint by writing one more file last, which holds the digest of all the others.
 """
 
-import hashlib
 import shutil
 from itertools import takewhile
 from pathlib import Path
@@ -12,58 +11,68 @@ from pathlib import Path
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.files import read_json, write_json
+from fctrain.runs.digests import file_digest
 
 SEAL = "complete.json"
-KEPT = 2
+CHECKPOINTS_KEPT = 2
 
 
 def seal(checkpoint: Path) -> None:
-    write_json(checkpoint / SEAL, {path.name: _hash(path) for path in sorted(checkpoint.iterdir()) if path.is_file()})
-    for old in _checkpoints(checkpoint.parent)[KEPT:]:
+    """Mark a checkpoint as complete, and delete the oldest ones."""
+    write_json(checkpoint / SEAL, _digests(checkpoint))
+    for old in _newest_first(checkpoint.parent)[CHECKPOINTS_KEPT:]:
         shutil.rmtree(old)
 
 
 def choose_checkpoint(folder: Path, named: str | None = None) -> Path | None:
-    """The checkpoint to go on from. Later ones are removed, since they will be written again."""
-    found = _checkpoints(folder)
-    chosen = named_checkpoint(named, folder) if named else next(filter(_is_whole, found), None)
-    for later in takewhile(lambda checkpoint: checkpoint != chosen, found):
+    """The checkpoint to resume from. Later ones are deleted, since they will be written again."""
+    checkpoints = _newest_first(folder)
+    chosen = named_checkpoint(named, folder) if named else next(filter(_is_complete, checkpoints), None)
+    for later in takewhile(lambda checkpoint: checkpoint != chosen, checkpoints):
         shutil.rmtree(later)
     return chosen
 
 
 def named_checkpoint(name: str, folder: Path) -> Path:
-    found = _checkpoints(folder)
-    chosen = next((path for path in found if name == path.name or Path(name).resolve() == path.resolve()), None)
+    """The checkpoint that `resume_from` names, by its folder's name or by its path."""
+    checkpoints = _newest_first(folder)
+    chosen = next((path for path in checkpoints if name == path.name or Path(name).resolve() == path.resolve()), None)
     if not chosen:
-        there = ", ".join(path.name for path in found) or "none"
+        there = ", ".join(path.name for path in checkpoints) or "none"
         raise FctrainError(f"resume_from={name} is not a checkpoint of the interrupted stage; {folder} has {there}.")
-    if fault := _fault(chosen):
-        raise FctrainError(f"{chosen} is incomplete: {fault}. Leave resume_from out to use the last whole one.")
+    if damage := _damage(chosen):
+        raise FctrainError(f"{chosen} is incomplete: {damage}. Leave resume_from out to use the last complete one.")
     return chosen
 
 
-def _is_whole(checkpoint: Path) -> bool:
-    if fault := _fault(checkpoint):
-        log.warning("Skipping %s, which is incomplete: %s.", checkpoint, fault)
-    return not fault
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
-def _checkpoints(folder: Path) -> list[Path]:
-    """Newest first."""
-    steps = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
-    return sorted((path for path in steps if steps[path].isdigit()), key=lambda path: -int(steps[path]))
+def _is_complete(checkpoint: Path) -> bool:
+    if damage := _damage(checkpoint):
+        log.warning("Skipping %s, which is incomplete: %s.", checkpoint, damage)
+    return not damage
 
 
-def _fault(checkpoint: Path) -> str | None:
+def _newest_first(folder: Path) -> list[Path]:
+    numbered = [path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
+    return sorted(numbered, key=step_of, reverse=True)
+
+
+def _damage(checkpoint: Path) -> str | None:
     if not (checkpoint / SEAL).exists():
         return "its writing never finished"
-    for name, expected in read_json(checkpoint / SEAL).items():
-        if not (checkpoint / name).exists() or _hash(checkpoint / name) != expected:
-            return f"{name} is missing or damaged"
-    return None
+    try:
+        sealed = read_json(checkpoint / SEAL)
+    except FctrainError:
+        sealed = None
+    if not sealed or not isinstance(sealed, dict):
+        return f"{SEAL} is damaged"
+    actual = _digests(checkpoint)
+    return next((f"{name} is missing or damaged" for name in sealed if actual.get(name) != sealed[name]), None)
 
 
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _digests(checkpoint: Path) -> dict[str, str | None]:
+    files = [path for path in sorted(checkpoint.iterdir()) if path.is_file() and path.name != SEAL]
+    return {path.name: file_digest(path) for path in files}

@@ -1,4 +1,4 @@
-"""What a run will store, and what to say when the disk is full."""
+"""Estimating the disk space that a run needs, and explaining a write that fails for lack of it."""
 
 import shutil
 from collections.abc import Iterator
@@ -9,31 +9,34 @@ from safetensors import SafetensorError
 
 from fctrain.console import log
 from fctrain.errors import FctrainError
-from fctrain.runs.checkpoints import KEPT
+from fctrain.runs.checkpoints import CHECKPOINTS_KEPT
 
-CHECKPOINT_SIZE = 3  # adapters: the weights, and Adam's two moments
+ADAPTERS_PER_CHECKPOINT = 3  # the weights, and Adam's two moments
 
 
-def warn_if_short(run: Path, adapter_bytes: int, stages: int) -> None:
-    """Each stage keeps an adapter and so does final/. A new checkpoint is written before the oldest is removed."""
-    stored = sum(path.stat().st_size for path in run.glob("stages/**/*") if path.is_file())
-    needed = adapter_bytes * (stages + 1 + CHECKPOINT_SIZE * (KEPT + 1)) - stored
-    if needed > (free := shutil.disk_usage(run).free):
-        log.warning("The run may need %s more in %s, and only %s are free.", _size(needed), run, _size(free))
+def warn_if_space_is_short(run: Path, adapter_bytes: int, stages: int) -> None:
+    adapters = stages + 1  # each stage keeps one, and so does final/
+    checkpoints = CHECKPOINTS_KEPT + 1  # a new one is written before the oldest is deleted
+    already_stored = sum(path.stat().st_size for path in run.glob("stages/**/*") if path.is_file())
+    needed = adapter_bytes * (adapters + ADAPTERS_PER_CHECKPOINT * checkpoints) - already_stored
+    free = shutil.disk_usage(run).free
+    if needed > free:
+        log.warning("The run may need %s more in %s, and only %s are free.", _megabytes(needed), run, _megabytes(free))
 
 
 @contextmanager
-def if_unwritten(what: str, folder: Path) -> Iterator[None]:
-    """Torch and safetensors each report a full disk with an error of their own, and torch's does not name it."""
+def explain_write_errors(what: str, folder: Path) -> Iterator[None]:
+    """Turn a failed write into a message with the disk's free space. torch's own error does not mention the disk."""
     try:
         yield
     except (OSError, RuntimeError, SafetensorError) as error:
-        free = shutil.disk_usage(next(path for path in (folder, *folder.resolve().parents) if path.exists())).free
+        existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+        free = _megabytes(shutil.disk_usage(existing).free)
         raise FctrainError(
-            f"Cannot write {what} to {folder}, whose disk has {_size(free)} free ({str(error).splitlines()[0]}). "
-            "Make room, or move the run. The same command then continues from the last whole checkpoint."
+            f"Cannot write {what} to {folder}, whose disk has {free} free ({str(error).splitlines()[0]}). "
+            "Make room, or move the run. The same command then continues from the last complete checkpoint."
         ) from error
 
 
-def _size(count: int) -> str:
+def _megabytes(count: int) -> str:
     return f"{count / 1e6:,.1f} MB"

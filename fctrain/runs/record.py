@@ -1,42 +1,99 @@
-"""What a run's run.json says of it, and which run a folder belongs to. It imports no torch."""
+"""run.json: the settings, data and model that a run was started with. A run continues only with the same ones."""
 
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal
 
+import yaml
+
+from fctrain.config.changes import changed_settings
 from fctrain.config.moved import config_from_stored
 from fctrain.config.settings import Config
-from fctrain.files import read_versioned, write_json
+from fctrain.console import log
+from fctrain.errors import FctrainError
+from fctrain.files import read_versioned, write_json, write_text
+from fctrain.runs.folder import RunFolder
+from fctrain.runs.typed_json import parse_as
 
-RECORD = "run.json"
-FORMAT_VERSION = 1  # of the whole run folder
-MODEL_FILES = "the model's files"  # among the fingerprints
+FORMAT_VERSION = 2  # of the whole run folder
+MODEL_FILES = "the model's files"  # the key of the base model's fingerprint
+LIBRARIES = ("fctrain", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers")
+
+Dtype = Literal["float32", "bfloat16"]
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    config: Config  # with the defaults of the settings that are newer than the run
-    fingerprints: dict[str, str]
+    config: Config  # settings that are newer than the run have their defaults
+    fingerprints: dict[str, str]  # digests of the data, the model and the starting adapter
+    libraries: dict[str, str]  # the versions that the run began on
+    dtype: Dtype | None  # what model.dtype resolved to; format 1 did not record it
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class _StoredRecord:
+    format_version: int
     libraries: dict[str, str]
+    fingerprints: dict[str, str]
+    config: dict[str, Any]
+    dtype: Dtype | None = None
 
 
 def read_record(run: Path) -> RunRecord:
-    stored = read_versioned(run / RECORD, FORMAT_VERSION)
-    return RunRecord(config_from_stored(stored["config"]), stored["fingerprints"], stored["libraries"])
+    path = RunFolder(run).record
+    stored = parse_as(_StoredRecord, read_versioned(path, FORMAT_VERSION), path)
+    try:
+        config = config_from_stored(stored.config)
+    except FctrainError as error:
+        raise FctrainError(f"{path} is damaged: {error}") from error
+    return RunRecord(config, stored.fingerprints, stored.libraries, stored.dtype, stored.format_version)
 
 
-def write_record(record: RunRecord, run: Path) -> None:
-    facts = {"libraries": record.libraries, "fingerprints": record.fingerprints}
-    write_json(
-        run / RECORD, {"format_version": FORMAT_VERSION, **facts, "config": record.config.model_dump(mode="json")}
-    )
+def write_record(record: RunRecord, folder: RunFolder) -> None:
+    """Write run.json, and the same settings as config.yaml, which can be used as a recipe."""
+    settings = record.config.model_copy(update={"resume_from": None}).model_dump(mode="json")
+    stored = _StoredRecord(FORMAT_VERSION, record.libraries, record.fingerprints, settings, record.dtype)
+    write_json(folder.record, vars(stored))
+    write_text(folder.config, yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
 
 
-def holders_of(folder: Path) -> list[Path]:
-    """The folder itself, and those whose final or stage adapter it may be."""
-    folder = folder.expanduser().resolve()
-    above = (place for place in folder.parents[:3] if folder.relative_to(place).parts[0] in ("final", "stages"))
-    return [folder, *above]
+def earlier_record(folder: RunFolder) -> RunRecord | None:
+    """The record of the run that this folder already holds, or None if it holds no results yet."""
+    if not folder.has_results():
+        return None
+    if not folder.record.exists():
+        raise FctrainError(
+            f"{folder.record} is missing, so fctrain cannot tell which settings and data the results in "
+            f"{folder.path} came from. Restore that file, or choose another run_dir."
+        )
+    return read_record(folder.path)
 
 
-def run_of(folder: Path) -> Path | None:
-    return next((place for place in holders_of(folder) if (place / RECORD).exists()), None)
+def require_same_settings(earlier: RunRecord, config: Config, folder: RunFolder) -> None:
+    _refuse_changes(changed_settings(earlier.config, config), folder)
+
+
+def require_same_inputs(earlier: RunRecord, fingerprints: dict[str, str], folder: RunFolder) -> None:
+    before = earlier.fingerprints
+    changed = [name for name in before | fingerprints if before.get(name) != fingerprints.get(name)]
+    _refuse_changes([f"{name} changed" for name in changed], folder)
+
+
+def library_versions(earlier: RunRecord | None) -> dict[str, str]:
+    """The versions to record. A continued run keeps those that it began on, with a warning for each that changed."""
+    installed = {name: version(name) for name in LIBRARIES}
+    if not earlier:
+        return installed
+    for name, began_on in earlier.libraries.items():
+        if installed.get(name) != began_on:
+            log.warning("This run began on %s %s, and continues on %s.", name, began_on, installed.get(name))
+    return earlier.libraries
+
+
+def _refuse_changes(changes: list[str], folder: RunFolder) -> None:
+    if changes:
+        listed = "".join(f"\n  {change}" for change in changes)
+        advice = f"Undo that, or choose another run_dir; init_from={folder.path} starts from a finished run."
+        raise FctrainError(f"{folder.path} holds a different run:{listed}\n{advice}")

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from fctrain.config.settings import Config
 from fctrain.console import log
 from fctrain.data.decontamination import overlap_of, questions_in
 from fctrain.data.rows import Problem, Row
+from fctrain.data.sources import MemoryRows
 from fctrain.data.sources.tools import load_tools
 from fctrain.data.splits import hold_out, hold_out_tools, repeat_by_weight, split_off_related
 from fctrain.errors import FctrainError
@@ -52,16 +54,19 @@ class Corpus:
         return {f"data ({name} rows)": digest.hexdigest() for name, digest in digests.items()}
 
 
-def load_corpus(config: Config, load_tools: ToolLoader = load_tools) -> Corpus:
+def load_corpus(
+    config: Config, load_tools: ToolLoader = load_tools, in_memory: Mapping[str, MemoryRows] | None = None
+) -> Corpus:
     """Reads, checks, splits and weights a run's rows. The same settings and files always give the same corpus.
 
     `load_tools` turns the name of a tools file or module into its tools. To read a run's data without importing its
-    Python, pass a function that looks the name up in a stored `Corpus.tools_by_source`.
+    Python, pass a function that looks the name up in a stored `Corpus.tools_by_source`. `in_memory` has the rows to
+    use in place of the files at some paths.
     """
     data = config.data
     if not data.train and not data.preferences:
         raise FctrainError("There is no data. Set data.train=FILE, or try recipe=quickstart.")
-    reader = SourceReader(config, load_tools)
+    reader = SourceReader(config, load_tools, in_memory or {})
     corpus = Corpus(
         train=reader.read(data.train, Conversation, "train"),
         validation=reader.read(data.validation, Conversation, "validation"),

@@ -1,118 +1,108 @@
-"""A round's preference pairs. Chosen is always the reference turn; the policy's samples are only ever rejected."""
+"""Mining preference pairs from the policy's own mistakes.
+
+The chosen side is always the reference turn from the data. The rejected side is a sample of the policy that fails the
+verdict, or, when there are too few of those, a near miss made by rule. The model is never trained towards a sample.
+"""
 
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
 
 from fctrain.chat.conversation import Assistant, Preference
 from fctrain.chat.model import Reply, Request
-from fctrain.chat.truncation import fit_preference
-from fctrain.chat.wire import row_dict
 from fctrain.config.settings import MiningConfig
 from fctrain.errors import RowError
 from fctrain.evaluation.cases import Case
+from fctrain.evaluation.queries import Query
 from fctrain.models.local.base import BaseLM
 from fctrain.synth.negatives import near_misses
-from fctrain.training.trainers import EncodedPair
-from fctrain.verify.verdict import Verdict, judge
-
-
-@dataclass(frozen=True)
-class Pair:
-    id: str
-    source: str  # sampled, rule or file
-    preference: Preference
-    encoded: EncodedPair
-    verdict: Verdict | None = None  # on the rejected side
-    rule: str | None = None
-
-    def as_dict(self) -> dict[str, Any]:
-        verdict = self.verdict and {"failure": self.verdict.failure, "message": self.verdict.message}
-        return {"id": self.id, "source": self.source, "rule": self.rule, "verdict": verdict} | row_dict(self.preference)
+from fctrain.training.pairs import DpoPair, encode_pair
+from fctrain.verify.verdict import judge
 
 
 @dataclass
-class Mined:
-    pairs: list[Pair] = field(default_factory=list)
-    samples: Counter[str] = field(default_factory=Counter)  # what became of each sample
-
-    def summary(self) -> dict[str, Any]:
-        sources = Counter(pair.source for pair in self.pairs)
-        failures = Counter(str(pair.verdict.failure) for pair in self.pairs if pair.verdict)
-        return {
-            "total": len(self.pairs),
-            **{source: sources[source] for source in ("sampled", "rule", "file")},
-            "on_policy_share": sources["sampled"] / len(self.pairs) if self.pairs else None,
-            "failures": dict(failures.most_common()),
-            "samples": dict(self.samples.most_common()),
-        }
-
-
-def pair_of(preference: Preference, base: BaseLM) -> EncodedPair:
-    return EncodedPair(*fit_preference(preference, base.encoder, base.window), preference.rated)
+class MinedPairs:
+    pairs: list[DpoPair] = field(default_factory=list)
+    samples: Counter[str] = field(default_factory=Counter)  # how many samples passed, were paired, were cut off, …
 
 
 def prompts_of_round(cases: Sequence[Case], number: int, settings: MiningConfig) -> list[Case]:
-    """Each round takes up the pool where the last one stopped, and wraps around."""
+    """The prompts that a round samples on. It starts where the previous round stopped, and wraps around at the end."""
     count = min(settings.max_prompts, len(cases))
-    return [cases[((number - 1) * count + offset) % len(cases)] for offset in range(count)]
+    start = (number - 1) * count
+    return [cases[(start + offset) % len(cases)] for offset in range(count)]
 
 
-def requests_for(cases: Sequence[Case], settings: MiningConfig, seed: str) -> list[Request]:
+def sampling_queries(cases: Sequence[Case], settings: MiningConfig, seed: str) -> list[Query]:
+    """`settings.samples` queries for each prompt, each with a seed of its own."""
     return [
-        Request(case.prompt, settings.temperature, f"{seed} {place} {sample}")
-        for place, case in enumerate(cases)
+        Query(case, Request(case.prompt, settings.temperature, f"{seed} {index} {sample}"), sample)
+        for index, case in enumerate(cases)
         for sample in range(settings.samples)
     ]
 
 
-def mine(cases: Sequence[Case], replies: Sequence[Reply], base: BaseLM, settings: MiningConfig, seed: str) -> Mined:
-    mined = Mined()
-    for place, case in enumerate(cases):
-        rejected: list[Assistant] = []
-        for reply in replies[place * settings.samples : (place + 1) * settings.samples]:
-            verdict = judge(reply.turn, case.prompt.tools, case.expected)
-            turn = reply.turn if isinstance(reply.turn, Assistant) else Assistant(reply.text)
-            if verdict.passed:
-                outcome = "passed"
-            elif reply.cut_off:  # as a whole turn it would be rejected with an end-of-turn token that it never had
-                outcome = "cut_off"
-            elif verdict.free_text_only:
-                outcome = "reworded"
-            elif turn in rejected or len(rejected) >= settings.pairs_per_prompt:
-                outcome = "surplus"
-            elif base.encoder.dialect.turn_token_in(reply.text) or not (pair := _pair(case, turn, verdict, base)):
-                outcome = "unusable"
-            else:
-                outcome = "paired"
-                rejected.append(turn)
-                mined.pairs.append(pair)
-            mined.samples[outcome] += 1
-
-    # Every prompt gives one near miss before any gives a second.
-    offers = [_by_rule(case, base, random.Random(f"{seed} {place}")) for place, case in enumerate(cases)]
-    random.Random(seed).shuffle(offers)
-    made = {pair.preference for pair in mined.pairs}
-    for pair in (pair for layer in zip_longest(*offers) for pair in layer if pair and pair.preference not in made):
-        if len(mined.pairs) >= settings.min_pairs:
-            break
-        mined.pairs.append(pair)
+def mine(
+    cases: Sequence[Case], replies: Sequence[Reply], base: BaseLM, settings: MiningConfig, seed: str
+) -> MinedPairs:
+    """`replies` are the policy's answers to `sampling_queries`, in that order."""
+    mined = MinedPairs()
+    for index, case in enumerate(cases):
+        samples = replies[index * settings.samples : (index + 1) * settings.samples]
+        _pair_samples(case, samples, base, settings.pairs_per_prompt, mined)
+    _fill_with_near_misses(cases, base, settings.min_pairs, seed, mined)
     return mined
 
 
-def _by_rule(case: Case, base: BaseLM, rng: random.Random) -> Iterator[Pair]:
+def _pair_samples(case: Case, samples: Sequence[Reply], base: BaseLM, max_pairs: int, mined: MinedPairs) -> None:
+    rejected: list[Assistant] = []
+    for reply in samples:
+        verdict = judge(reply.turn, case.prompt.tools, case.expected)
+        turn = reply.turn if isinstance(reply.turn, Assistant) else Assistant(reply.text)
+        preference = Preference(case.prompt, (case.expected,), (turn,))
+        if verdict.passed:
+            outcome = "passed"
+        elif reply.cut_off:  # as a whole turn, it would be rejected with an end-of-turn token that it never wrote
+            outcome = "cut_off"
+        elif verdict.free_text_only:
+            outcome = "reworded"
+        elif turn in rejected or len(rejected) >= max_pairs:
+            outcome = "surplus"
+        elif base.encoder.dialect.turn_token_in(reply.text) or not _fits(preference, base):
+            outcome = "unusable"
+        else:
+            outcome = "paired"
+            rejected.append(turn)
+            mined.pairs.append(DpoPair(case.id, "sampled", preference, verdict))
+        mined.samples[outcome] += 1
+
+
+def _fill_with_near_misses(cases: Sequence[Case], base: BaseLM, min_pairs: int, seed: str, mined: MinedPairs) -> None:
+    """Add pairs made by rule until there are `min_pairs`. Every prompt gives one before any prompt gives a second."""
+    by_prompt = [_near_miss_pairs(case, base, random.Random(f"{seed} {index}")) for index, case in enumerate(cases)]
+    random.Random(seed).shuffle(by_prompt)
+    sampled = {pair.preference for pair in mined.pairs}
+    for one_from_each in zip_longest(*by_prompt):
+        for pair in one_from_each:
+            if len(mined.pairs) >= min_pairs:
+                return
+            if pair and pair.preference not in sampled:
+                mined.pairs.append(pair)
+
+
+def _near_miss_pairs(case: Case, base: BaseLM, rng: random.Random) -> Iterator[DpoPair]:
     for rule, turn in near_misses(case.prompt, case.expected, rng):
         verdict = judge(turn, case.prompt.tools, case.expected)
-        if not verdict.passed and not verdict.free_text_only and (pair := _pair(case, turn, verdict, base, rule)):
-            yield pair
+        preference = Preference(case.prompt, (case.expected,), (turn,))
+        if not verdict.passed and not verdict.free_text_only and _fits(preference, base):
+            yield DpoPair(case.id, "rule", preference, verdict, rule)
 
 
-def _pair(case: Case, turn: Assistant, verdict: Verdict, base: BaseLM, rule: str | None = None) -> Pair | None:
-    preference = Preference(case.prompt, (case.expected,), (turn,))
+def _fits(preference: Preference, base: BaseLM) -> bool:
     try:
-        return Pair(case.id, "rule" if rule else "sampled", preference, pair_of(preference, base), verdict, rule)
-    except RowError:  # it does not fit the window
-        return None
+        encode_pair(preference, base)
+    except RowError:
+        return False
+    return True

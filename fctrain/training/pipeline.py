@@ -1,206 +1,259 @@
-"""A run from start to end: evaluate the base model, then the SFT stages, then rounds of mining and DPO.
+"""A run from start to end: score the base model, train the SFT stages, then run rounds of mining and DPO.
 
-Each piece of work first looks in the run folder for its own result. So running again is how a run resumes: what is
+Each piece of work first looks in the run folder for its own result. So a run resumes by being run again: what is
 finished is read back, and what is not goes on from its last checkpoint.
 """
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from peft import PeftModel
 
-from fctrain.chat.model import Reply, Request
 from fctrain.config.settings import Config
 from fctrain.console import log
 from fctrain.data.token_cache import cached_encoder
+from fctrain.evaluation.metrics import ModelMetrics
 from fctrain.evaluation.report.page import percent
-from fctrain.files import atomically, read_json, write_json, write_json_lines
 from fctrain.models.local.adapters import load_with_adapter, load_with_new_adapter
 from fctrain.models.local.memory import explain_out_of_memory, free_memory
-from fctrain.runs.folder import RunFolder
-from fctrain.runs.record import FORMAT_VERSION
-from fctrain.training import mining
+from fctrain.runs.digests import adapter_digest
+from fctrain.runs.final import publish
+from fctrain.runs.folder import BASE_STAGE, RunFolder
+from fctrain.runs.metrics import HeldOutSplit, RunMetrics, StageMetrics
+from fctrain.runs.prompt import PROMPT_FILE
+from fctrain.runs.run import Run, open_run
+from fctrain.runs.stage_files import read_history
+from fctrain.runs.stage_store import StageStore
+from fctrain.training import mining, scoring
 from fctrain.training.curriculum import SftStage, encode_steps, plan_steps
 from fctrain.training.distributed import DistributedContext
-from fctrain.training.memory import generation_advice, training_advice
-from fctrain.training.preflight import Prepared, prepare
-from fctrain.training.prompt import PROMPT_FILE
-from fctrain.training.report import write_report
-from fctrain.training.sampling import saved_replies
-from fctrain.training.scores import results_of, score
-from fctrain.training.stage import chosen_fall, fit
+from fctrain.training.generation import Generator
+from fctrain.training.given_data import GivenData
+from fctrain.training.memory import training_advice
+from fctrain.training.pairs import DpoPair, count_pairs, encode_pair, read_pairs, write_pairs
+from fctrain.training.preflight import PreparedRun, prepare
+from fctrain.training.report import run_report
+from fctrain.training.stage import chosen_drop_warning, train_stage
+from fctrain.training.tracking import Tracker, tracking
 from fctrain.training.trainers import DpoTrainer, SftTrainer, TrainingJob
 from fctrain.tree.packing import packing_of
 
-Metrics = dict[str, Any]
 
-
-def train(config: Config, distributed: DistributedContext) -> Metrics:
-    """Run or continue the pipeline, and return what metrics.json holds."""
+def run_pipeline(config: Config, distributed: DistributedContext, given: GivenData) -> Run:
+    """Run or continue the pipeline that `config` describes. Every process must call it."""
     folder = RunFolder(Path(config.run_dir).expanduser())
     with folder.locked() if distributed.is_main else nullcontext():
-        run = Run(config, folder, distributed, prepare(config, folder, distributed))
-        run.promote(run.evaluate("base", run.prepared.start), run.prepared.start)
-        for stage in run.prepared.stages:
-            run.sft(stage)
-        for number in range(1, config.dpo.rounds + 1):
-            if not run.dpo_round(f"dpo:{number}", number):
-                break
-        return run.finish()
+        prepared = prepare(config, folder, distributed, given)
+        with tracking(config.report_to, folder, distributed) as tracker:
+            pipeline = Pipeline(prepared, folder, distributed, tracker)
+            pipeline.score_base_model()
+            for stage in prepared.sft_stages:
+                pipeline.run_sft_stage(stage)
+            for number in range(1, config.dpo.rounds + 1):
+                if not pipeline.run_dpo_round(number):
+                    break
+            distributed.on_main(pipeline.finish)
+        return distributed.on_main(lambda: open_run(folder.path))
+
+
+@dataclass(frozen=True)
+class ScoredStage:
+    metrics: StageMetrics
+    results: ModelMetrics  # case by case, on the split that the run reports
+    adapter: Path | None
 
 
 @dataclass
-class Run:
-    config: Config
+class Pipeline:
+    prepared: PreparedRun
     folder: RunFolder
     distributed: DistributedContext
-    prepared: Prepared
-    stages: list[Metrics] = field(default_factory=list)
+    tracker: Tracker
+    stages: list[ScoredStage] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # The last promoted stage, which the next one starts from.
-    best: Metrics = field(default_factory=dict)
-    adapter: Path | None = None
-    has_trained: bool = False
+    has_trained: bool = False  # in this call; `resume_from` applies only to the first stage that trains
 
-    def sft(self, stage: SftStage) -> None:
-        base, adapter = self.prepared.base, self.folder.stage(stage.name).adapter
-        if not self.distributed.on_main(adapter.exists):
+    @property
+    def config(self) -> Config:
+        return self.prepared.config
+
+    @property
+    def best(self) -> ScoredStage:
+        """The last promoted stage. The next stage starts from its adapter, and is compared with it."""
+        return next(stage for stage in reversed(self.stages) if stage.metrics.promoted)
+
+    @property
+    def steps_done(self) -> int:
+        return sum(stage.metrics.steps or 0 for stage in self.stages)
+
+    @property
+    def generator(self) -> Generator:
+        return Generator(self.prepared.base, self.config, self.distributed)
+
+    @property
+    def scored_on(self) -> HeldOutSplit:
+        return "test" if self.prepared.held_out["test"] else "validation"
+
+    def score_base_model(self) -> None:
+        start = self.prepared.starting_adapter
+        self.stages.append(self.score(BASE_STAGE, self.open_stage(BASE_STAGE, start), start))
+
+    def run_sft_stage(self, stage: SftStage) -> None:
+        """Train on the stage's rows, and score the result. An SFT stage is always promoted."""
+        base, store = self.prepared.base, self.open_stage(stage.name, self.best.adapter)
+        if not self.distributed.on_main(store.has_adapter):
             with cached_encoder(base.encoder) as encoder:
                 rows, steps = encode_steps(stage, encoder, base.window, self.config, self.prepared.distractors)
             log.info("%s: %d rows in %d steps.", stage.name, len(stage.windows), len(steps))
-            self.fit(stage.name, steps, lambda model, job: SftTrainer(model, rows, job, stage.settings))
-        self.promote(self.evaluate(stage.name, adapter, rows=len(stage.windows), replayed=stage.replayed), adapter)
+            self.train(stage.name, store, steps, lambda model, job: SftTrainer(model, rows, job, stage.settings))
+        scored = self.score(stage.name, store, store.folder.adapter)
+        metrics = replace(scored.metrics, rows=len(stage.windows), replayed=stage.replayed)
+        self.stages.append(replace(scored, metrics=metrics))
 
-    def dpo_round(self, name: str, number: int) -> bool:
-        """Whether there were pairs to train on."""
-        settings, stage, seed = self.config.dpo, self.folder.stage(name), f"{self.config.seed} {name}"
-        cases = mining.prompts_of_round(self.prepared.mining, number, settings.mining)
-        requests = mining.requests_for(cases, settings.mining, seed)
-        server = self.config.runtime.mining_server
-        replies = self.generate(f"{name} mining", requests, stage.path / "samples", self.adapter, server)
-        mined = mining.mine(cases, replies, self.prepared.base, settings.mining, seed)
-        mined.pairs += self.prepared.preferences
-        if not mined.pairs:
+    def run_dpo_round(self, number: int) -> bool:
+        """Mine pairs, train on them, and promote the result unless validation fell. False if there are no pairs."""
+        name, settings = f"dpo:{number}", self.config.dpo
+        seed, store = f"{self.config.seed} {name}", self.open_stage(name, self.best.adapter)
+        pairs = self.pairs_of_round(name, number, seed, store)
+        if not pairs:
             log.info("%s has no pairs, so the rounds end here.", name)
             return False
-        summary = mined.summary()
-        log.info(
-            "%s: %d sampled pairs, %d by rule, %d from files.", name, *map(summary.get, ("sampled", "rule", "file"))
-        )
-        self.distributed.on_main(
-            lambda: write_json_lines(stage.path / "pairs.jsonl", (p.as_dict() for p in mined.pairs))
-        )
+        counts = count_pairs(pairs, self.distributed.on_main(lambda: store.record.samples))
+        log.info("%s: %d sampled pairs, %d by rule, %d from files.", name, counts.sampled, counts.rule, counts.file)
 
-        pairs = [pair.encoded for pair in mined.pairs]
-        if not self.distributed.on_main(stage.adapter.exists):
-            self.fit(
-                name, plan_steps(len(pairs), settings, seed), lambda model, job: DpoTrainer(model, pairs, job, settings)
-            )
-        history = read_json(stage.history)
-        if fall := chosen_fall(history, settings.beta):
-            self.warn(f"In {name}, {fall}")
+        if not self.distributed.on_main(store.has_adapter):
+            encoded = [encode_pair(pair.preference, self.prepared.base) for pair in pairs]
+            steps = plan_steps(len(pairs), settings, seed)
+            self.train(name, store, steps, lambda model, job: DpoTrainer(model, encoded, job, settings))
+        history = read_history(store.folder.history)
+        if warning := chosen_drop_warning(history, settings.beta):
+            self.warn(f"In {name}, {warning}")
 
-        result = self.evaluate(name, stage.adapter, pairs=summary, first_sigmoid_loss=history[0]["sigmoid_loss"])
-        before, after = self.best["validation"]["accuracy"], result["validation"]["accuracy"]
-        if None not in (before, after) and after < before:
-            log.info("%s is not promoted: validation fell from %s to %s.", name, percent(before), percent(after))
-        else:
-            self.promote(result, stage.adapter)
+        scored = self.score(name, store, store.folder.adapter)
+        before, after = self.best.metrics.validation.accuracy, scored.metrics.validation.accuracy
+        has_fallen = before is not None and after is not None and after < before
+        promoted = self.distributed.on_main(lambda: store.decide(promoted=not has_fallen))
+        if not promoted:
+            log.info("%s is not promoted: validation went from %s to %s.", name, percent(before), percent(after))
+        first_loss = history[0]["sigmoid_loss"]
+        metrics = replace(scored.metrics, promoted=promoted, pairs=counts, first_sigmoid_loss=first_loss)
+        self.stages.append(replace(scored, metrics=metrics))
         return True
 
-    def fit(
-        self, name: str, steps: list[list[int]], make: Callable[[PeftModel, TrainingJob], SftTrainer | DpoTrainer]
+    def pairs_of_round(self, name: str, number: int, seed: str, store: StageStore) -> list[DpoPair]:
+        """Read the round's pairs back, after mining them if that has not been done yet."""
+        if not self.distributed.on_main(store.has_pairs):
+            settings, server = self.config.dpo.mining, self.config.runtime.mining_server
+            cases = mining.prompts_of_round(self.prepared.mining_cases, number, settings)
+            queries = mining.sampling_queries(cases, settings, seed)
+            answers = self.generator.answers(f"{name} mining", queries, self.best.adapter, store.folder.samples, server)
+
+            def mine_and_save() -> None:
+                replies = [answer.replies[0] for answer in answers]
+                mined = mining.mine(cases, replies, self.prepared.base, settings, seed)
+                write_pairs(store.folder.pairs, mined.pairs + self.prepared.preferences)
+                store.finish_pairs(dict(mined.samples.most_common()))
+
+            self.distributed.on_main(mine_and_save)
+        return read_pairs(store.folder.pairs)
+
+    def open_stage(self, name: str, start: Path | None) -> StageStore:
+        return self.distributed.on_main(lambda: StageStore.open(self.folder.stage(name), adapter_digest(start)))
+
+    def train(
+        self,
+        name: str,
+        store: StageStore,
+        steps: list[list[int]],
+        make_trainer: Callable[[PeftModel, TrainingJob], SftTrainer | DpoTrainer],
     ) -> None:
-        config, base, stage = self.config, self.prepared.base, self.folder.stage(name)
-        packing = packing_of(base.tree)
+        """Train the best adapter so far, or a new one, for the given steps."""
+        config, base, packing = self.config, self.prepared.base, packing_of(self.prepared.base.tree)
         job = TrainingJob(
-            name, stage.checkpoints, steps, base.tokenizer, packing, self.distributed, config.runtime, config.seed,
-        )  # fmt: skip
-        free_memory()
-        model = (
-            load_with_adapter(base, self.adapter)
-            if self.adapter
-            else load_with_new_adapter(base, config.adapter, config.seed)
+            name=name,
+            checkpoints=store.folder.checkpoints,
+            steps=steps,
+            tokenizer=base.tokenizer,
+            packing=packing,
+            distributed=self.distributed,
+            runtime=config.runtime,
+            seed=config.seed,
         )
-        trainer = make(model, job)
+        free_memory()
+        if self.best.adapter:
+            model = load_with_adapter(base, self.best.adapter)
+        else:
+            model = load_with_new_adapter(base, config.adapter, config.seed)
+        trainer = make_trainer(model, job)
         longest = max(packing.added_tokens([], row) for row in trainer.rows)
+        resume_from = None if self.has_trained else config.resume_from
         with explain_out_of_memory(name, training_advice(config.runtime, longest)):
-            fit(trainer, stage, None if self.has_trained else config.resume_from)
+            train_stage(
+                trainer, store, resume_from, lambda step, logs: self.tracker.log_step(self.steps_done + step, logs)
+            )
         self.has_trained = True
 
-    def generate(
-        self, title: str, requests: Sequence[Request], folder: Path, adapter: Path | None, server: str | None = None
-    ) -> list[Reply]:
-        config, base = self.config, self.prepared.base
-        free_memory()
-        with explain_out_of_memory(title, generation_advice(config.runtime)):
-            return saved_replies(title, requests, folder, base, adapter, config, self.distributed, server)
-
-    def evaluate(self, name: str, adapter: Path | None, **facts: Any) -> Metrics:
-        """Score an adapter on the held-out cases, and add the stage to the metrics."""
-        stage, held_out = self.folder.stage(name), self.prepared.held_out
-        requests = [Request(case.prompt) for cases in held_out.values() for case in cases]
-        replies = iter(self.generate(f"{name} evaluation", requests, stage.path / "replies", adapter))
-        results = {split: results_of(cases, [next(replies) for _ in cases]) for split, cases in held_out.items()}
-        lines = [{"split": split, **result.as_dict()} for split in results for result in results[split]]
-        self.distributed.on_main(lambda: write_json_lines(stage.path / "results.jsonl", lines))
-
-        scores = {split: score(found) for split, found in results.items()}
-        headline = scores[self.scored_on]
-        self.stages.append(
-            {
-                "name": name,
-                "accuracy": headline["accuracy"],
-                "call_accuracy": headline["calls"]["accuracy"],
-                "decline_accuracy": headline["declines"]["accuracy"],
-                "promoted": False,
-                **facts,
-                **scores,
-            }
+    def score(self, name: str, store: StageStore, adapter: Path | None) -> ScoredStage:
+        """Score an adapter on the held-out cases, or read its verdicts back, and compare it with the best so far."""
+        held_out = self.prepared.held_out
+        is_new = not self.distributed.on_main(lambda: scoring.has_verdicts(store, held_out))
+        if is_new:
+            scoring.evaluate_stage(name, adapter, store, held_out, self.generator)
+        results = scoring.stage_results(name, store, held_out, self.prepared.base.encoder.dialect)
+        scores = {split: scoring.split_scores(results[split]) for split in results}
+        reported = scores[self.scored_on]
+        metrics = StageMetrics(
+            name=name,
+            accuracy=reported.accuracy,
+            call_accuracy=reported.calls.accuracy,
+            decline_accuracy=reported.declines.accuracy,
+            promoted=True,
+            validation=scores["validation"],
+            test=scores["test"],
         )
-        log.info("%s: %s.", name, ", ".join(f"{split} {percent(scores[split]['accuracy'])}" for split in scores))
-        return self.stages[-1]
-
-    @property
-    def scored_on(self) -> str:
-        return "test" if self.prepared.held_out["test"] else "validation"
-
-    def promote(self, stage: Metrics, adapter: Path | None) -> None:
-        stage["promoted"] = True
-        self.best, self.adapter = stage, adapter
+        if name != BASE_STAGE:
+            change = scoring.stage_change(scoring.compare_stages(self.best.results, results[self.scored_on]))
+            metrics = replace(metrics, change=change, steps=len(read_history(store.folder.history)))
+        log.info(
+            "%s: validation %s, test %s.", name, percent(metrics.validation.accuracy), percent(metrics.test.accuracy)
+        )
+        if is_new:
+            self.tracker.log_scores(self.steps_done + (metrics.steps or 0), metrics)
+        return ScoredStage(metrics, results[self.scored_on], adapter)
 
     def warn(self, message: str) -> None:
         log.warning("%s", message)
         self.warnings.append(message)
 
-    def finish(self) -> Metrics:
-        base, final = self.stages[0]["accuracy"], self.best["accuracy"]
-        if None not in (base, final) and final < base:
-            self.warn(f"The final model ({percent(final)}) is below the base model ({percent(base)}).")
-        if self.adapter is None:
+    def finish(self) -> None:
+        """Publish the best adapter as final/, with the report and the metrics. Only the main process calls it."""
+        best = self.best
+        base_accuracy, final_accuracy = self.stages[0].metrics.accuracy, best.metrics.accuracy
+        if base_accuracy is not None and final_accuracy is not None and final_accuracy < base_accuracy:
+            comparison = scoring.compare_stages(self.stages[0].results, best.results)
+            doubt = "" if comparison.significant else " On these cases, the difference could be noise."
+            final, base = percent(final_accuracy), percent(base_accuracy)
+            self.warn(f"The final model ({final}) is below the base model ({base}).{doubt}")
+        if best.adapter is None:
             self.warn("No stage was promoted, so there is no final adapter.")
-        metrics = {
-            "format_version": FORMAT_VERSION,
-            "model": self.config.model.name,
-            "final": self.best["name"],
-            "scored_on": self.scored_on,
-            "warnings": self.warnings,
-            "data": self.prepared.data,
-            "stages": self.stages,
-        }
+        metrics = RunMetrics(
+            model=self.config.model.name,
+            final=best.metrics.name,
+            scored_on=self.scored_on,
+            warnings=tuple(self.warnings),
+            data=self.prepared.data_counts,
+            stages=tuple(stage.metrics for stage in self.stages),
+            adapter_sha256=adapter_digest(best.adapter),
+        )
 
-        def write() -> None:
-            if self.adapter and not self.folder.final.exists():
-                with atomically(self.folder.final) as scratch:
-                    shutil.copytree(self.adapter, scratch)
-                    self.prepared.base.tokenizer.save_pretrained(scratch)
-                    shutil.copy(self.folder.path / PROMPT_FILE, scratch)
-            write_report(metrics, self.folder)
-            write_json(self.folder.path / "metrics.json", metrics)
+        def write_model(folder: Path) -> None:
+            assert best.adapter
+            shutil.copytree(best.adapter, folder)
+            self.prepared.base.tokenizer.save_pretrained(folder)
+            shutil.copy(self.folder.path / PROMPT_FILE, folder)
 
-        self.distributed.on_main(write)
-        return metrics
+        report = run_report(metrics, [stage.results for stage in self.stages], self.folder)
+        publish(self.folder, metrics, report, write_model if best.adapter else None)

@@ -1,36 +1,42 @@
-"""What a run would do and need, from its data and the model's tokenizer and dimensions. No weights are read."""
+"""What a run would do and need, worked out from its data and the model's tokenizer and config. No weights are read."""
 
+import math
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.data.token_cache import cached_encoder
 from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model
-from fctrain.training.corpus import Corpus, describe, load_corpus
-from fctrain.training.curriculum import encode_steps, plan_curriculum
-from fctrain.training.memory import MemoryEstimator, usable_bytes
-from fctrain.training.preflight import cases_in, encode_corpus, require_work
+from fctrain.training.corpus import describe, load_corpus
+from fctrain.training.curriculum import SftStage, encode_steps, plan_curriculum
+from fctrain.training.given_data import GivenData
+from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
+from fctrain.training.pairs import encode_pair
+from fctrain.training.plan_types import DevicePlan, DpoRoundPlan, MemoryPlan, Plan, SftStagePlan
+from fctrain.training.preflight import encode_corpus, require_work, select_cases
 from fctrain.tree.packing import pack, packing_of
 
+USUAL_GPU_GIB = (24, 40, 80)
 PASS_BUDGETS = tuple(2**power for power in range(9, 17))
-CACHE_BUDGETS = tuple(2**power for power in range(12, 19))
-# To rank budgets: what checkpointing multiplies a pass's time by, and a pass's fixed cost, in tokens.
-CHECKPOINTING_COST, PASS_OVERHEAD = 1.4, 512
-SAMPLED_STEPS = 10  # of each stage
+GENERATION_BUDGETS = tuple(2**power for power in range(12, 19))
+CHECKPOINTING_SLOWDOWN = 1.4  # how much longer a pass takes with activation checkpointing
+PASS_OVERHEAD = 512  # the fixed cost of a pass, in tokens
+SAMPLED_STEPS = 10  # of each stage, on which the token budgets are compared
 
 Step = list[Encoded]
 
 
-def plan(config: Config, world_size: int, device_bytes: Sequence[float]) -> dict[str, Any]:
-    corpus, settings = load_corpus(config), config.model
+def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float | None) -> Plan:
+    """Without `gpu_gib`, memory is planned for this machine's GPU, or else for the usual sizes."""
+    corpus, settings = load_corpus(config, given.load_tools, given.rows), config.model
     device = "cpu" if config.runtime.device == "cpu" else "cuda"
     if settings.dtype in ("auto", "fastest") and device == "cuda":
         settings = settings.model_copy(update={"dtype": "bfloat16"})
@@ -39,105 +45,144 @@ def plan(config: Config, world_size: int, device_bytes: Sequence[float]) -> dict
             save_tiny_model(Path(scratch))
             settings = settings.model_copy(update={"name": scratch})
         base = open_model(settings, torch.device("cpu"), tree=config.packing == "tree", weights=False)
-        skeleton = check_adapter(base, config.adapter)
-    stages, longest, sample = _stages(config, corpus, base, world_size)
+        weightless_model = check_adapter(base, config.adapter)
 
-    def work(budget: int) -> float:
-        return (1 + _computed(sample, base, budget, world_size)) * (1 + PASS_OVERHEAD / budget)
-
-    size = MemoryEstimator.from_model(skeleton, base.dtype.itemsize, base.quantized, device) if base.tree else None
-    return {
-        "model": config.model.name,
-        "dtype": str(base.dtype).removeprefix("torch."),
-        "quantization": settings.quantization,
-        "processes": world_size,
-        "rows": {name: len(rows) for name, rows in corpus.parts().items()},
-        "dropped": len(corpus.dropped),
-        "longest_row": longest,
-        "stages": stages,
-        "memory": size and _memory(size, config, longest, world_size, device_bytes, cache(work)),
-    }
-
-
-def _stages(
-    config: Config, corpus: Corpus, base: BaseLM, world_size: int
-) -> tuple[list[dict[str, Any]], int, list[Step]]:
-    """Each stage's counts, the most tokens in a row that must go through whole, and a few of the steps."""
-    by_stage, preferences = encode_corpus(corpus, base, config)
+    windows, preferences = encode_corpus(corpus, base, config)
     describe(corpus, listed=False)
-    curriculum, stages, longest, sample = plan_curriculum(by_stage, config), [], 0, []
-    for stage in curriculum:
-        with cached_encoder(base.encoder) as encoder:
-            rows, steps = encode_steps(stage, encoder, base.window, config, corpus.distractors)
-        filled = [[rows[index] for index in step] for step in steps]
-        counts = _counts(filled, _computed(filled, base, config.runtime.tokens_per_pass, world_size))
-        sample += filled[:SAMPLED_STEPS]
-        stages.append({"name": stage.name, "rows": len(stage.windows), "steps": len(steps), **counts})
-        longest = max(longest, *map(len, rows))
+    sft_stages = plan_curriculum(windows, config)
+    mining_cases, _ = select_cases(corpus.mining, "mining", config, base)
+    require_work(sft_stages, mining_cases, preferences, corpus, config)
 
+    # The longest row matters because a row, or both sides of a pair, always goes through the model in one pass.
+    sft_plans, sampled_steps, longest = [], [], 0
+    for stage in sft_stages:
+        steps = _steps_of(stage, base, config, corpus.distractors)
+        sft_plans.append(_sft_stage_plan(stage, steps, base, config, world_size))
+        sampled_steps += steps[:SAMPLED_STEPS]
+        longest = max(longest, *(len(row) for step in steps for row in step))
+    for row in corpus.mining if mining_cases else ():
+        longest = max(longest, min(len(base.encoder.encode(row.item)), base.window))
+    for pair in preferences:
+        encoded = encode_pair(pair.preference, base)
+        longest = max(longest, packing_of(base.tree).added_tokens([], (encoded.chosen, encoded.rejected)))
+
+    @cache
+    def relative_time(budget: int) -> float:
+        return (1 + _computed_tokens(sampled_steps, base, budget, world_size)) * (1 + PASS_OVERHEAD / budget)
+
+    memory = None
+    if base.tree:
+        estimator = MemoryEstimator.from_model(weightless_model, base.dtype.itemsize, base.quantized, device)
+        memory = _memory_plan(estimator, config, longest, world_size, _gpu_sizes(gpu_gib), relative_time)
+    return Plan(
+        model=config.model.name,
+        dtype=str(base.dtype).removeprefix("torch."),
+        quantization=settings.quantization,
+        processes=world_size,
+        rows={name: len(rows) for name, rows in corpus.parts().items()},
+        dropped=len(corpus.dropped),
+        longest_row=longest,
+        stages=(*sft_plans, *_dpo_round_plans(len(mining_cases), len(preferences), config)),
+        memory=memory,
+    )
+
+
+def _steps_of(stage: SftStage, base: BaseLM, config: Config, distractors: Sequence[ToolSpec]) -> list[Step]:
+    with cached_encoder(base.encoder) as encoder:
+        rows, steps = encode_steps(stage, encoder, base.window, config, distractors)
+    return [[rows[index] for index in step] for step in steps]
+
+
+def _sft_stage_plan(stage: SftStage, steps: list[Step], base: BaseLM, config: Config, world_size: int) -> SftStagePlan:
+    tokens = sum(len(row) for step in steps for row in step)
+    computed = _computed_tokens(steps, base, config.runtime.tokens_per_pass, world_size)
+    return SftStagePlan(
+        name=stage.name,
+        rows=len(stage.windows),
+        steps=len(steps),
+        tokens=tokens,
+        trained_tokens=sum(int(row.loss_mask.sum()) for step in steps for row in step),
+        computed_tokens=computed,
+        sharing=tokens / computed,
+    )
+
+
+def _dpo_round_plans(mining_cases: int, preferences: int, config: Config) -> list[DpoRoundPlan]:
     dpo, mining = config.dpo, config.dpo.mining
-    cases, _ = cases_in(corpus.mining, "mining", dpo.rounds * mining.max_prompts, base, config.seed)
-    require_work(bool(curriculum or (dpo.rounds and (cases or preferences))), corpus)
-    if prompts := min(len(cases), mining.max_prompts):
-        longest = max(longest, *(min(len(base.encoder.encode(row.item)), base.window) for row in corpus.mining))
-    packing, given = packing_of(base.tree), [(pair.encoded.chosen, pair.encoded.rejected) for pair in preferences]
-    longest = max([longest, *(packing.added_tokens([], row) for row in given)])
-    mined = max(prompts * min(mining.pairs_per_prompt, mining.samples), mining.min_pairs) if prompts else 0
-    if pairs := len(preferences) + mined:
-        steps_at_most = -(-max(1, round(dpo.epochs * pairs)) // dpo.rows_per_step)
-        counts = {"samples": prompts * mining.samples, "pairs_at_most": pairs, "steps_at_most": steps_at_most}
-        stages += [{"name": f"dpo:{number}", **counts} for number in range(1, dpo.rounds + 1)]
-    return stages, longest, sample
+    prompts = min(mining_cases, mining.max_prompts)
+    pairs = preferences
+    if prompts:
+        pairs += max(prompts * min(mining.pairs_per_prompt, mining.samples), mining.min_pairs)
+    if not pairs:
+        return []
+    steps = math.ceil(max(1, round(dpo.epochs * pairs)) / dpo.rows_per_step)
+    return [
+        DpoRoundPlan(f"dpo:{number}", prompts * mining.samples, pairs, steps) for number in range(1, dpo.rounds + 1)
+    ]
 
 
-def _computed(steps: list[Step], base: BaseLM, budget: int, world_size: int) -> int:
+def _computed_tokens(steps: list[Step], base: BaseLM, budget: int, world_size: int) -> int:
+    """How many tokens go through the model, in all processes together, when the steps are cut into passes."""
     computed = 0
     for step in steps:
-        shares = packing_of(base.tree).passes([(row,) for row in step], budget, world_size)
-        for rows in ([step[index] for index in indices] for share in shares for indices in share):
-            computed += len(pack(rows).tree.tokens) if base.tree else len(rows) * max(map(len, rows))
+        for passes in packing_of(base.tree).passes([(row,) for row in step], budget, world_size):
+            for indices in passes:
+                rows = [step[index] for index in indices]
+                computed += len(pack(rows).tree.tokens) if base.tree else len(rows) * max(map(len, rows))
     return computed
 
 
-def _counts(steps: list[Step], computed: int) -> dict[str, Any]:
-    tokens = sum(len(row) for step in steps for row in step)
-    trained = sum(int(row.loss_mask.sum()) for step in steps for row in step)
-    return {"tokens": tokens, "trained_tokens": trained, "computed_tokens": computed, "sharing": tokens / computed}
+def _gpu_sizes(gpu_gib: float | None) -> list[float]:
+    if gpu_gib:
+        return [gpu_gib * GIB]
+    if torch.cuda.is_available():
+        return [torch.cuda.get_device_properties(0).total_memory]
+    return [size * GIB for size in USUAL_GPU_GIB]
 
 
-def _memory(
-    size: MemoryEstimator,
+def _memory_plan(
+    estimator: MemoryEstimator,
     config: Config,
-    longest: int,
+    longest_row: int,
     world_size: int,
-    devices: Sequence[float],
-    work: Callable[[int], float],
-) -> dict[str, Any]:
-    runtime, shards = config.runtime, world_size if config.runtime.shard_base else 1
+    gpu_sizes: Sequence[float],
+    relative_time: Callable[[int], float],
+) -> MemoryPlan:
+    runtime = config.runtime
+    shards = world_size if runtime.shard_base else 1
+    optimizers = [config.sft.optimizer, config.dpo.optimizer] if config.dpo.rounds else [config.sft.optimizer]
 
-    def training(budget: int, checkpointing: bool) -> float:
-        optimizers = [config.sft.optimizer, *[config.dpo.optimizer] * bool(config.dpo.rounds)]
-        tokens = max(budget, longest)
-        return max(size.training_bytes(tokens, name, checkpointing=checkpointing, shards=shards) for name in optimizers)
+    def training_bytes(budget: int, checkpointing: bool) -> float:
+        tokens = max(budget, longest_row)
+        return max(
+            estimator.training_bytes(tokens, name, checkpointing=checkpointing, shards=shards) for name in optimizers
+        )
 
-    def generation(budget: int) -> float:
-        return size.generation_bytes(max(budget, longest + config.eval.max_new_tokens))
+    def generation_bytes(budget: int) -> float:
+        return estimator.generation_bytes(max(budget, longest_row + config.eval.max_new_tokens))
 
-    def advice(total: float) -> dict[str, Any]:
-        room = usable_bytes(total)
-        # Checkpointing repeats most of the forward pass, but its larger passes may share more than that costs.
-        fitting = [(budget, on) for on in (False, True) for budget in PASS_BUDGETS if training(budget, on) <= room]
-        quickest = min(fitting, key=lambda choice: work(choice[0]) * CHECKPOINTING_COST ** choice[1], default=None)
-        cached_tokens = max((budget for budget in CACHE_BUDGETS if generation(budget) <= room), default=None)
-        settings = None
-        if quickest and cached_tokens:
-            names = "tokens_per_pass", "activation_checkpointing", "generation_tokens"
-            settings = dict(zip(names, (*quickest, cached_tokens), strict=True))
-        return {"device_bytes": round(total), "fits": max(needs.values()) <= room, "suggested": settings}
+    def training_time(choice: tuple[int, bool]) -> float:
+        """Checkpointing repeats most of the forward pass, but its larger passes may share more than that costs."""
+        budget, checkpointing = choice
+        return relative_time(budget) * (CHECKPOINTING_SLOWDOWN if checkpointing else 1)
 
-    needs = {
-        "weight_bytes": round(size.weight_bytes(shards)),
-        "training_bytes": round(training(runtime.tokens_per_pass, runtime.activation_checkpointing)),
-        "generation_bytes": round(generation(runtime.generation_tokens)),
-    }
-    return {"device": size.device, **needs, "devices": [advice(total) for total in devices if size.device == "cuda"]}
+    def quickest_settings(room: float) -> dict[str, int | bool] | None:
+        choices = [(budget, checkpointing) for checkpointing in (False, True) for budget in PASS_BUDGETS]
+        choices = [choice for choice in choices if training_bytes(*choice) <= room]
+        generation_budgets = [budget for budget in GENERATION_BUDGETS if generation_bytes(budget) <= room]
+        if not choices or not generation_budgets:
+            return None
+        budget, checkpointing = min(choices, key=training_time)
+        return {
+            "tokens_per_pass": budget,
+            "activation_checkpointing": checkpointing,
+            "generation_tokens": max(generation_budgets),
+        }
+
+    training = round(training_bytes(runtime.tokens_per_pass, runtime.activation_checkpointing))
+    generation = round(generation_bytes(runtime.generation_tokens))
+    devices = []
+    for size in gpu_sizes if estimator.device == "cuda" else ():
+        room = usable_bytes(size)
+        devices.append(DevicePlan(round(size), max(training, generation) <= room, quickest_settings(room)))
+    return MemoryPlan(estimator.device, round(estimator.weight_bytes(shards)), training, generation, tuple(devices))

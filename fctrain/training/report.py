@@ -1,19 +1,22 @@
-"""A run's results for people: the closing table, and report.html."""
+"""A run's report.html: the evaluation report with the stages as its models, plus the loss curves and the DPO rounds."""
 
-import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from fctrain.evaluation.report.page import counted, percent, render
-from fctrain.files import read_json, write_text
+from fctrain.evaluation.evaluator import Evaluation
+from fctrain.evaluation.metrics import ModelMetrics
+from fctrain.evaluation.report.html import report_html
+from fctrain.evaluation.report.page import percent
 from fctrain.runs.folder import RunFolder
+from fctrain.runs.metrics import RunMetrics
+from fctrain.runs.stage_files import History, read_history
+from fctrain.training.scoring import compare_stages
 
 CURVE_WIDTH, CURVE_HEIGHT = 300, 110
-FAILURES_SHOWN = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Curve:
+class LossCurve:
     name: str
     points: str  # as SVG's polyline takes them
     highest: float
@@ -21,55 +24,40 @@ class Curve:
     steps: int
 
 
-def table_rows(metrics: dict[str, Any]) -> list[dict[str, str]]:
-    rows = []
-    for stage in metrics["stages"]:
-        scores, pairs = stage[metrics["scored_on"]], stage.get("pairs")
-        notes = [
-            *(["final"] if stage["name"] == metrics["final"] else [] if stage["promoted"] else ["not promoted"]),
-            *([f"{pairs['total']} pairs, {pairs['on_policy_share']:.0%} sampled"] if pairs else []),
-        ]
-        rows.append(
-            {
-                "Stage": stage["name"],
-                "Accuracy": counted(scores),
-                "Calls": counted(scores["calls"]),
-                "Declines": counted(scores["declines"]),
-                "After a result": counted(scores["replies"]),
-                "Validation": percent(stage["validation"]["accuracy"]),
-                "Notes": "; ".join(notes),
-            }
-        )
-    return rows
-
-
-def final_stage(metrics: dict[str, Any]) -> dict[str, Any]:
-    return next(stage for stage in metrics["stages"] if stage["name"] == metrics["final"])
-
-
-def write_report(metrics: dict[str, Any], folder: RunFolder) -> None:
-    split = metrics["scored_on"]
-    results = map(json.loads, (folder.stage(metrics["final"]).path / "results.jsonl").read_bytes().splitlines())
-    page = render(
-        "training/report.html.jinja",
-        metrics=metrics,
-        split=split,
-        final=final_stage(metrics),
-        table=table_rows(metrics),
-        kinds=sorted({kind for stage in metrics["stages"] for kind in stage[split]["failures"]}),
-        curves=[_curve(s["name"], read_json(folder.stage(s["name"]).history)) for s in metrics["stages"][1:]],
-        size=(CURVE_WIDTH, CURVE_HEIGHT),
-        failures=[result for result in results if result["split"] == split and not result["passed"]],
-        failures_shown=FAILURES_SHOWN,
+def run_report(metrics: RunMetrics, results: Sequence[ModelMetrics], folder: RunFolder) -> str:
+    """`results` are the evaluator's, one for each of the run's stages."""
+    by_name = {stage.name: stage for stage in results}
+    comparisons = [
+        compare_stages(by_name[stage.change.baseline], by_name[stage.name]) for stage in metrics.stages if stage.change
+    ]
+    cases = [result.case for result in results[0].results]
+    remarks = {stage.name: "not promoted" for stage in metrics.stages if not stage.promoted}
+    return report_html(
+        Evaluation(cases, results, comparisons, notes=metrics.warnings),
+        headline=_headline(metrics),
+        focus=metrics.final,
+        remarks=remarks | {metrics.final: "final"},
+        template="training/report.html.jinja",
+        run=metrics,
+        curves=[_curve(stage.name, read_history(folder.stage(stage.name).history)) for stage in metrics.stages[1:]],
+        curve_width=CURVE_WIDTH,
+        curve_height=CURVE_HEIGHT,
     )
-    write_text(folder.path / "report.html", page)
 
 
-def _curve(name: str, history: list[dict[str, float]]) -> Curve:
+def _headline(metrics: RunMetrics) -> str:
+    final, base = metrics.final_stage.accuracy, metrics.stages[0].accuracy
+    if final is None:
+        return "Trained, with no held-out cases to score"
+    return f"{percent(final)} {metrics.scored_on} accuracy, from {percent(base)}"
+
+
+def _curve(name: str, history: History) -> LossCurve:
     losses = [entry["loss"] for entry in history]
-    drawn, highest = losses * 2 if len(losses) == 1 else losses, max(losses) or 1.0
-    points = (
-        f"{CURVE_WIDTH * step / (len(drawn) - 1):.1f},{CURVE_HEIGHT * (1 - loss / highest):.1f}"
-        for step, loss in enumerate(drawn)
-    )
-    return Curve(name, " ".join(points), highest, losses[-1], len(losses))
+    highest = max(losses) or 1.0
+    drawn = losses if len(losses) > 1 else [losses[0], losses[0]]  # a line needs two points
+    points = [
+        f"{CURVE_WIDTH * index / (len(drawn) - 1):.1f},{CURVE_HEIGHT * (1 - loss / highest):.1f}"
+        for index, loss in enumerate(drawn)
+    ]
+    return LossCurve(name, " ".join(points), highest, losses[-1], len(losses))

@@ -1,7 +1,7 @@
 """Reads the sources that a run's `data.*` settings name, and notes every row that is unusable."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from fctrain.chat.dialects import DIALECTS
 from fctrain.config.settings import Config, Source
 from fctrain.console import log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
+from fctrain.data.sources import MemoryRows
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
@@ -24,11 +25,12 @@ ToolLoader = Callable[[str], Sequence[ToolSpec]]
 class SourceReader:
     """Reads one run's sources. Unusable rows collect in `problems`, and loaded tools in `tools_by_source`."""
 
-    def __init__(self, config: Config, load_tools: ToolLoader) -> None:
+    def __init__(self, config: Config, load_tools: ToolLoader, in_memory: Mapping[str, MemoryRows]) -> None:
         self.config = config
         self.problems: list[Problem] = []
         self.tools_by_source: dict[str, tuple[ToolSpec, ...]] = {}
         self._load_tools = load_tools
+        self._in_memory = in_memory
 
     def tools(self, name: str) -> tuple[ToolSpec, ...]:
         """The tools of a file or module, which is loaded only once."""
@@ -81,7 +83,7 @@ class SourceReader:
             reasoning_as_text=data.reasoning == "text",
             repair=data.repair,
         )
-        return read_rows(source.path, options, DIALECTS[self.config.model.dialect])
+        return read_rows(self._in_memory.get(source.path, source.path), options, DIALECTS[self.config.model.dialect])
 
 
 def demo_rows(count: int, split: Split, config: Config) -> list[Row[Conversation]]:

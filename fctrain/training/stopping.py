@@ -1,15 +1,25 @@
-"""SIGTERM, which is how a scheduler or a launcher asks a run to make way.
+"""Handling SIGTERM, which is how a scheduler or a launcher asks a run to stop.
 
-Training finishes its step and saves a checkpoint. All other work is saved as it goes, and so stops at once.
+Training finishes its current step and saves a checkpoint. All other work is saved as it goes, so it stops at once.
 """
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+SIGTERM_EXIT_CODE = 128 + signal.SIGTERM
 
-class Terminated(BaseException):
-    """Like KeyboardInterrupt, it passes through the libraries' handlers. The message says what was saved."""
+
+class Terminated(SystemExit):
+    """Ends the process with SIGTERM's usual exit code. `saved` tells the user what was kept."""
+
+    def __init__(self, saved: str) -> None:
+        super().__init__(SIGTERM_EXIT_CODE)
+        self.saved = saved
+
+    def __str__(self) -> str:
+        return self.saved
 
 
 def stop_now() -> None:
@@ -18,8 +28,12 @@ def stop_now() -> None:
 
 @contextmanager
 def on_sigterm(action: Callable[[], None]) -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, lambda *_: action())
+    """Python lets only the main thread handle signals, so on any other thread this does nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: action())
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)

@@ -33,7 +33,7 @@ from fctrain.config.settings import DpoConfig, RuntimeConfig, TrainingConfig
 from fctrain.errors import FctrainError
 from fctrain.models.local.adapters import save_adapter
 from fctrain.runs.checkpoints import seal
-from fctrain.runs.disk import if_unwritten
+from fctrain.runs.disk import explain_write_errors
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.sharding import shard_frozen_layers
 from fctrain.training.stopping import Terminated
@@ -221,7 +221,7 @@ class _WholeStepTrainer(Trainer):
         step = self.state.global_step
         if step >= self.state.max_steps:  # The last step needs none, because it is saved as the stage's adapter.
             return
-        with if_unwritten(f"step {step}'s checkpoint", self.job.checkpoints):
+        with explain_write_errors(f"step {step}'s checkpoint", self.job.checkpoints):
             super()._save_checkpoint(model, trial)
             self.job.distributed.gather(None)
             self.job.distributed.on_main(lambda: seal(self.job.checkpoints / f"checkpoint-{step}"))

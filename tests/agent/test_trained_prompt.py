@@ -1,18 +1,18 @@
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 
 from fctrain import Agent, FctrainError, tool
-from fctrain.agent.prompt import DEFAULT_SYSTEM, TrainedPrompt
+from fctrain.agent.prompt import DEFAULT_SYSTEM
 from fctrain.chat.conversation import Conversation, System, ToolSpec, User
 from fctrain.data.rows import Row
 from fctrain.demo.desk_tools import DESK_TOOLBOX
 from fctrain.demo.tools import DEMO_TOOLBOX
+from fctrain.runs.prompt import PROMPT_FILE, TrainedPrompt, read_prompt, write_prompt
 from fctrain.tools.toolbox import merge_toolboxes, specs_of
 from fctrain.training.corpus import Corpus
-from fctrain.training.prompt import PROMPT_FILE, prompt_of, read_prompt, write_prompt
+from fctrain.training.run_files import trained_prompt
 from tests.scripted import Scripted
 from tests.trainers import UNCLIPPED
 
@@ -29,7 +29,7 @@ def test_what_the_rows_have_in_common_is_the_trained_prompt():
     def trained(*rows, **augment):
         made = [Conversation((*map(System, system), User("Hi")), tools) for system, tools in rows]
         config = UNCLIPPED.model_copy(update={"augment": UNCLIPPED.augment.model_copy(update=augment)})
-        return prompt_of(Corpus([Row("f", 1, row) for row in made]), config)
+        return trained_prompt(Corpus([Row("f", 1, row) for row in made]), config)
 
     assert trained(("a", SIX), ("a", SIX), ("b", SIX), ("c", ())) == TrainedPrompt("a", SIX)
     assert trained(("a", SIX), ("b", SIX[:2]), ("c", SIX)) == TrainedPrompt(None, ())
@@ -68,13 +68,9 @@ def test_the_trained_wording_stays_unless_the_parameters_have_changed(tmp_path, 
     assert "parameters of read_mail have changed" in caplog.text
 
 
-def test_a_run_of_the_first_release_has_its_prompt_read_from_its_data(tmp_path, monkeypatch, caplog):
-    shutil.copytree(Path(__file__).parents[1] / "train" / "format_1", tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-    found = read_prompt(tmp_path)
-    assert (found.system, [spec.name for spec in found.tools]) == ("", ["feed"])
-    (tmp_path / "rows.jsonl").unlink()
-    assert read_prompt(tmp_path) == TrainedPrompt() and "is unknown, so the default is used" in caplog.text
+def test_a_run_that_kept_no_prompt_gets_the_default_and_is_told_how_to_add_its_own(caplog):
+    assert read_prompt(Path(__file__).parents[1] / "release" / "format_1") == TrainedPrompt()
+    assert "Run its training command again" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,33 +1,34 @@
 """`fctrain compare`, on run folders whose verdicts are written here."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from fctrain.files import write_json, write_json_lines
+from fctrain.files import write_json
+from fctrain.runs.metrics import DataCounts, RunMetrics, Score, SplitScores, StageMetrics
+from fctrain.runs.stage_files import StoredVerdict, write_verdicts
+from tests.trainers import read
 
-
-def tally(verdicts):
-    return {
-        "accuracy": sum(verdicts) / len(verdicts) if verdicts else None,
-        "passed": sum(verdicts),
-        "cases": len(verdicts),
-    }
+RECORD = read(Path(__file__).parents[1] / "release/format_1/run.json")
 
 
 def write_run(folder, final, file="rows.jsonl", request="Feed", **verdicts):
     stages = []
     for key, own in {"base": [False] * 10, **verdicts}.items():
-        place = folder / "stages" / key.replace("_", "-")
-        case = {"split": "test", "after": request, "expected": "feed()"}
-        lines = (case | {"id": f"{file}:{number}#2", "passed": passed} for number, passed in enumerate(own))
-        write_json_lines(place / "results.jsonl", lines)
-        write_json(place / "history.json", [{"loss": 1}] * 7)
+        lines = [
+            StoredVerdict("test", f"{file}:{number}#2", "single_turn", "call", passed, None, "", request, "feed()", "")
+            for number, passed in enumerate(own)
+        ]
+        write_verdicts(folder / "stages" / key.replace("_", "-") / "results.jsonl", lines)
+        score, empty = Score.of(sum(own), len(own)), Score.of(0, 0)
+        scores = SplitScores(*vars(score).values(), score, empty, empty, 0, None, {}, 0, {})
+        steps = None if key == "base" else 7
         stages.append(
-            {"name": key.replace("_", ":"), "test": tally(own) | {"calls": tally(own), "declines": tally([])}}
+            StageMetrics(key.replace("_", ":"), score.accuracy, None, None, True, scores, scores, steps=steps)
         )
-    write_json(folder / "run.json", {})
-    write_json(folder / "metrics.json", {"scored_on": "test", "final": final, "stages": stages})
+    write_json(folder / "run.json", RECORD)
+    write_json(folder / "metrics.json", RunMetrics("m", final, "test", (), DataCounts({}, 0, (), {}), stages).as_dict())
 
 
 def first(count):

@@ -14,7 +14,7 @@ from tests.samples import FEED, TWO_REQUESTS, call_text, case_of, write_rows
 from tests.servers import completion, serving
 
 FEEDS_GOATS = completion(None, ("feed", '{"pen": "goats"}'))
-RELEASED_RECORD = Path(__file__).parents[1] / "training" / "format_1" / "run.json"
+RELEASED_RECORD = Path(__file__).parents[1] / "release" / "format_1" / "run.json"
 
 
 @pytest.fixture(autouse=True)

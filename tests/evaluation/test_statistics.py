@@ -1,6 +1,6 @@
 import pytest
 
-from fctrain.evaluation.statistics import percentile, sign_test, wilson_interval
+from fctrain.statistics import percentile, sign_test, wilson_interval
 
 
 @pytest.mark.parametrize(

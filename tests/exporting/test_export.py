@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.exporting import weights
-from fctrain.training.prompt import read_prompt
+from fctrain.runs.prompt import read_prompt
 from tests.samples import END, FEED, PARALLEL, call_text, checked, user
 from tests.trainers import read
 

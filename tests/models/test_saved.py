@@ -24,7 +24,7 @@ REQUESTS = [Request(checked(ONE_CALL).before(1))]
 def run(tmp_path_factory, open_tiny, tiny_folder):
     """A run folder in format 1, with a random adapter in the chatml dialect, and that adapter's reply."""
     folder, base = tmp_path_factory.mktemp("run"), open_tiny(dialect="chatml")
-    record = json.loads((Path(__file__).parents[1] / "training" / "format_1" / "run.json").read_text())
+    record = json.loads((Path(__file__).parents[1] / "release" / "format_1" / "run.json").read_text())
     model = load_with_new_adapter(base, AdapterConfig.model_validate(record["config"]["adapter"]), 0)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:

@@ -16,21 +16,24 @@ from tests.trainers import adapter_bytes, read
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
-# Runs the command line, and sends itself SIGKILL just before it would rename a finished file into the named place.
+# Runs the command line, and sends itself SIGKILL just before it would rename a finished file to the named path, or,
+# if the path is a file of answers, just before it would append the ninth.
 KILLED_AT = """
 import os, signal, sys
 from fctrain.cli.main import main
-place = sys.argv.pop(1)
+place, appended = sys.argv.pop(1), []
 def watch(event, args):
-    if event == "os.rename" and str(args[1]).endswith(place):
+    if event == "open" and str(args[0]).endswith(place) and args[1] == "a":
+        appended.append(place)
+    if len(appended) == 9 or (event == "os.rename" and str(args[1]).endswith(place) and "rank-" not in place):
         os.kill(os.getpid(), signal.SIGKILL)
 sys.addaudithook(watch)
 main()
 """
 KILLS = [
     "sft-single_turn/checkpoints/checkpoint-6/complete.json",
-    "sft-multi_turn/replies/000008.json",
-    "dpo-1/samples/000008.json",
+    "sft-multi_turn/replies/rank-0.jsonl",
+    "dpo-1/samples/rank-0.jsonl",
     "dpo-2/adapter",
 ]
 
@@ -54,7 +57,7 @@ def test_a_run_killed_in_each_kind_of_stage_ends_with_the_same_bytes(tmp_path):
 
     run("-m", "accelerate.commands.launch", "--num_processes=1", "-m", "fctrain", *smoke(whole))
     assert adapter_bytes(broken)[0] == adapter_bytes(whole)[0]
-    for name in ("metrics.json", "stages/dpo-1/pairs.jsonl", "stages/dpo-1/samples/000008.json"):
+    for name in ("metrics.json", "stages/dpo-1/pairs.jsonl", "stages/dpo-1/samples/rank-0.jsonl"):
         assert (broken / name).read_bytes() == (whole / name).read_bytes()
 
 

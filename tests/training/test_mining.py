@@ -4,8 +4,9 @@ from fctrain.data.rows import Row
 from fctrain.demo.conversations import demo_conversations
 from fctrain.evaluation.cases import cases_of
 from fctrain.training.mining import mine, prompts_of_round
+from fctrain.training.pairs import count_pairs, read_pairs, write_pairs
 from fctrain.verify.verdict import judge
-from tests.samples import ONE_CALL, call_text, checked
+from tests.samples import ONE_CALL, call_text, checked, json_lines
 from tests.trainers import smoke
 
 
@@ -17,7 +18,7 @@ def settings(**changes):
     return smoke().dpo.mining.model_copy(update=changes)
 
 
-def test_only_samples_that_the_verdict_fails_outright_are_rejected(open_tiny):
+def test_only_samples_that_the_verdict_fails_outright_are_rejected(open_tiny, tmp_path):
     [case] = cases(checked(ONE_CALL))
     texts = [
         call_text("goats"),
@@ -33,8 +34,10 @@ def test_only_samples_that_the_verdict_fails_outright_are_rejected(open_tiny):
     assert [pair.source for pair in mined.pairs] == ["sampled", "sampled", "rule"]
     assert [pair.verdict.failure for pair in mined.pairs[:2]] == ["wrong_arguments", "malformed"]
     assert all(pair.preference.chosen == (case.expected,) for pair in mined.pairs)
-    assert mined.summary()["on_policy_share"] == 2 / 3
-    assert all(checked(pair.as_dict()) == pair.preference for pair in mined.pairs)
+    assert count_pairs(mined.pairs, mined.samples).on_policy_share == 2 / 3
+    write_pairs(path := tmp_path / "pairs.jsonl", mined.pairs)
+    assert read_pairs(path) == mined.pairs
+    assert [checked(line) for line in json_lines(path.read_text())] == [pair.preference for pair in mined.pairs]
 
 
 def test_a_faultless_policy_gets_every_kind_of_near_miss_or_none(open_tiny):

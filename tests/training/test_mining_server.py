@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 
 from tests.samples import call_text, feeds, json_lines, row, user, write_rows
-from tests.trainers import read
 
 ROWS = [row(user(f"Feed pen {n}."), feeds(f"{n}")) for n in range(20)]
 
@@ -67,7 +66,7 @@ def test_each_round_samples_its_own_policy_on_the_trained_prompt(train, vllm, tm
 
     stages = tmp_path / "run/stages"
     assert vllm.paths == [stages / "sft-single_turn/adapter", stages / "dpo-1/adapter"] and not vllm.loaded
-    assert read(stages / "dpo-1/samples/000000.json")[0]["text"] == call_text("狼")
+    assert json_lines((stages / "dpo-1/samples/rank-0.jsonl").read_text())[1]["replies"][0]["text"] == call_text("狼")
     assert {pair["source"] for pair in json_lines((stages / "dpo-1/pairs.jsonl").read_text())} == {"sampled"}
     encoder, sent = open_tiny().encoder, vllm.completions[0]
     assert encoder.decode(sent["prompt"]).endswith(".<|im_end|>\n<|im_start|>assistant\n")

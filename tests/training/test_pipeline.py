@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -18,8 +19,8 @@ from fctrain.chat.dialects.qwen import QWEN
 from fctrain.cli.main import main
 from fctrain.config.compose import RECIPES
 from fctrain.runs.folder import RunFolder
-from fctrain.training import pipeline
-from fctrain.training.prompt import read_prompt
+from fctrain.runs.prompt import read_prompt
+from fctrain.training import scoring
 from fctrain.training.trainers import SftTrainer
 from fctrain.tree import decoding
 from tests.samples import (
@@ -70,9 +71,10 @@ def test_a_finished_run_holds_its_results(finished):
     assert all(stage["first_sigmoid_loss"] == pytest.approx(math.log(2), abs=1e-5) for stage in stages[-2:])
     pairs = json_lines((finished / "stages/dpo-1/pairs.jsonl").read_text())
     assert len(pairs) == stages[-2]["pairs"]["total"] and all(pair["verdict"]["failure"] for pair in pairs)
-    assert read(finished / "run.json").keys() == {"format_version", "libraries", "fingerprints", "config"}
+    assert read(finished / "run.json").keys() == {"format_version", "libraries", "fingerprints", "config", "dtype"}
     report = (finished / "report.html").read_text()
-    assert report.count("<polyline") == 4 and "&lt;script&gt;喂" in report and "<script>" not in report
+    assert report.count("<polyline") == 4 and "喂" in report and "<script>喂" not in report
+    assert "sft:multi_turn against sft:single_turn" in report and "95% interval" in report
 
 
 def test_the_agent_finds_the_prompt_that_was_trained(finished, tmp_path):
@@ -132,8 +134,8 @@ def test_a_round_without_pairs_ends_the_rounds(train, tmp_path):
 
 def test_a_round_that_lowers_validation_is_kept_but_not_promoted(train, tmp_path, monkeypatch):
     # Validation, then test, for the base, the SFT stage and three rounds. Test would rank the rounds the other way.
-    accuracies, score = iter([0.1, 0.5, 0.6, 0.4, 0.5, 0.9, 0.7, 0.3, 0.6, 1.0]), pipeline.score
-    monkeypatch.setattr(pipeline, "score", lambda results: score(results) | {"accuracy": next(accuracies)})
+    accuracies, score = iter([0.1, 0.5, 0.6, 0.4, 0.5, 0.9, 0.7, 0.3, 0.6, 1.0]), scoring.split_scores
+    monkeypatch.setattr(scoring, "split_scores", lambda results: replace(score(results), accuracy=next(accuracies)))
     code, _, err = train("curriculum=mixed", "dpo.rounds=3")
     run = tmp_path / "run"
     assert [stage["promoted"] for stage in read(run / "metrics.json")["stages"]] == [True, True, False, True, False]

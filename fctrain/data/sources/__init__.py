@@ -64,6 +64,11 @@ def sources_of(data: Data, name: str = "rows") -> list[RowSource]:
     return [MemoryRows(items, f"<{name}>")]
 
 
+def splits_of(data: Data | None) -> list[str]:
+    """The names of a `DatasetDict`'s splits. Any other data has none."""
+    return [str(name) for name in data] if isinstance(data, Mapping) and _is_from_datasets(data) else []
+
+
 def _listed_source(data: Any, name: str) -> RowSource:
     return _single_source(data, f"<{name}>") or MemoryRows(_items_of(data, name), f"<{name}>")
 

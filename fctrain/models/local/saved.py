@@ -17,7 +17,8 @@ from fctrain.models.local.base import BaseLM, open_model
 from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.loading import ADAPTER_CONFIG, check_adapter_files, model_folder
 from fctrain.models.settings import ModelSettings
-from fctrain.runs.record import MODEL_FILES, RECORD, RunRecord, read_record, run_of
+from fctrain.runs.folder import RECORD, RunFolder, run_of
+from fctrain.runs.record import MODEL_FILES, RunRecord, read_record
 
 DEFAULT_WINDOW = 8192  # The context length of a model whose files state none.
 GENERATION_ADVICE = "Lower --generation-tokens, and run again."
@@ -79,7 +80,7 @@ def find_saved(name: str, settings: ModelSettings) -> SavedModel:
 def _of_run(run: Path, record: RunRecord, adapter: Path) -> dict[str, Any]:
     own = record.config.model.model_dump()
     if own["name"] == TINY_MODEL:
-        return own | {"name": str(run / "base")}
+        return own | {"name": str(RunFolder(run).tiny_model)}
     # The run may have named its model by a path from another folder. The adapter has the whole path.
     return own | {"name": base} if Path(base := _base_of(adapter)).is_dir() else own
 

@@ -9,8 +9,9 @@ from transformers import TrainerCallback
 from fctrain.errors import FctrainError
 from fctrain.models.local.adapters import load_with_new_adapter
 from fctrain.runs.folder import StageFolder
+from fctrain.runs.stage_store import StageStore
 from fctrain.training.curriculum import plan_steps
-from fctrain.training.stage import chosen_fall, fit
+from fctrain.training.stage import chosen_drop_warning, train_stage
 from fctrain.training.stopping import Terminated
 from fctrain.training.trainers import DpoTrainer, EncodedPair, SftTrainer
 from tests.trainers import adapted, job_for, random_rows, read, smoke
@@ -26,6 +27,10 @@ class StopAfter(TrainerCallback):
     def on_step_begin(self, args, state, control, **_):
         if state.global_step == self.step:
             raise KeyboardInterrupt
+
+
+def fit(trainer, stage, resume_from=None):
+    train_stage(trainer, StageStore.open(stage, None), resume_from)
 
 
 def sft(base, stage):
@@ -77,7 +82,9 @@ def test_sigterm_saves_the_step_that_is_under_way(open_tiny, tmp_path, step, mes
     if step < 4:
         assert [path.name for path in stage.checkpoints.iterdir()] == ["checkpoint-1"]
         fit(dpo(base, stage), stage)
-    assert (stage.adapter / "adapter_model.safetensors").read_bytes() == outcome(dpo, base, StageFolder(tmp_path))[1]
+    assert (stage.adapter / "adapter_model.safetensors").read_bytes() == outcome(
+        dpo, base, StageFolder(tmp_path / "whole")
+    )[1]
 
 
 @pytest.mark.parametrize(("kind", "rows", "section"), [(SftTrainer, ROWS, "sft"), (DpoTrainer, PAIRS, "dpo")])
@@ -124,15 +131,25 @@ def test_the_reference_is_the_starting_adapter_and_not_the_base(open_tiny, tmp_p
     history, _ = outcome(dpo, base, stage)
     assert history[0]["sigmoid_loss"] == pytest.approx(math.log(2), abs=1e-5)
     assert history[0]["rewards/chosen"] == pytest.approx(0, abs=1e-5)
-    assert read(stage.reference) == start.log_probs()
+    assert read(stage.reference)["log_probs"] == start.log_probs()
     assert not torch.allclose(torch.tensor(of_base), torch.tensor(start.log_probs()), atol=0.1)
 
 
-def test_a_wrong_reference_stops_the_round(open_tiny, tmp_path):
-    stage = StageFolder(tmp_path)
-    stage.reference.write_text("[[-1, -9], [-1, -9], [-1, -9], [-1, -9]]")
+def test_a_wrong_reference_stops_the_round(open_tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(DpoTrainer, "log_probs", lambda _: [[-1, -9]] * 4)
     with pytest.raises(FctrainError, match="not ln 2"):
-        outcome(dpo, open_tiny(), stage)
+        outcome(dpo, open_tiny(), StageFolder(tmp_path))
+
+
+def test_a_saved_reference_is_used_for_the_same_pairs_and_for_no_others(open_tiny, tmp_path, monkeypatch):
+    base = open_tiny()
+    stage = interrupted(dpo, base, tmp_path, 1)
+    saved = read(stage.reference)
+    with monkeypatch.context() as patch:
+        patch.setattr(DpoTrainer, "log_probs", lambda _: pytest.fail("the reference was computed again"))
+        interrupted(dpo, base, tmp_path, 1)
+    fit(DpoTrainer(adapted(base), PAIRS[::-1], dpo(base, stage).job, smoke().dpo), stage)
+    assert torch.allclose(torch.tensor(read(stage.reference)["log_probs"]), torch.tensor(saved["log_probs"][::-1]))
 
 
 def test_a_loss_that_is_not_finite_stops_before_anything_is_saved(open_tiny, tmp_path):
@@ -141,10 +158,10 @@ def test_a_loss_that_is_not_finite_stops_before_anything_is_saved(open_tiny, tmp
     trainer.model.get_output_embeddings().weight.data[0] = math.nan
     with pytest.raises(FctrainError, match="loss is nan at step 1"):
         fit(trainer, stage)
-    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [stage.record]
 
 
 def test_a_falling_chosen_log_probability_is_warned_of_despite_perfect_accuracy():
-    warning = chosen_fall([{"rewards/chosen": -2.0, "rewards/accuracies": 1.0}], beta=0.1)
+    warning = chosen_drop_warning([{"rewards/chosen": -2.0, "rewards/accuracies": 1.0}], beta=0.1)
     assert "fell by 20.0" in warning and "100%" in warning
-    assert chosen_fall([{"rewards/chosen": 0.1, "rewards/accuracies": 1.0}], beta=0.1) is None
+    assert chosen_drop_warning([{"rewards/chosen": 0.1, "rewards/accuracies": 1.0}], beta=0.1) is None

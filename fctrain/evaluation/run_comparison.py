@@ -1,0 +1,77 @@
+"""Comparing finished training runs by the verdicts that they saved. Nothing is generated again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fctrain.errors import FctrainError
+from fctrain.evaluation.metrics import Comparison, compare_models
+from fctrain.runs.folder import RECORD
+from fctrain.runs.metrics import HeldOutSplit, Score, SplitScores
+from fctrain.runs.run import Run, open_run
+from fctrain.runs.stage_files import read_verdicts
+
+
+@dataclass(frozen=True)
+class ComparedStage:
+    """One row of `fctrain compare`."""
+
+    run: Path
+    stage: str
+    sft_steps: int
+    scored_on: HeldOutSplit
+    scores: SplitScores
+    passed: dict[tuple[str, str, str], bool]  # by case
+    against_first: Comparison | None = None  # None for the first row, and for a row that has other cases
+
+    def as_dict(self) -> dict[str, Any]:
+        change = None
+        if comparison := self.against_first:
+            change = {"fixed": len(comparison.fixed), "broken": len(comparison.broken), "p_value": comparison.p_value}
+        return {
+            "run": str(self.run),
+            "stage": self.stage,
+            "sft_steps": self.sft_steps,
+            "scored_on": self.scored_on,
+            **asdict(Score.of(self.scores.passed, self.scores.cases)),
+            "calls": asdict(self.scores.calls),
+            "declines": asdict(self.scores.declines),
+            "against_first": change,
+        }
+
+
+def runs_in(paths: Sequence[Path]) -> list[Run]:
+    """Open the runs that the paths name. A path is a run, or a multirun's folder of runs."""
+    folders = []
+    for path in paths:
+        found = [path] if (path / RECORD).exists() else sorted(record.parent for record in path.glob(f"*/{RECORD}"))
+        if not found:
+            raise FctrainError(f"{path} is not a run, and holds none.")
+        folders += found
+    return [open_run(folder) for folder in folders]
+
+
+def compare_runs(runs: Sequence[Run], *, rounds: bool = False) -> list[ComparedStage]:
+    """A row for each run's final model, or with `rounds` for its last SFT stage and each of its DPO rounds.
+
+    Each row that was scored on the same cases as the first is compared with it, case by case.
+    """
+    first, *others = (row for run in runs for row in _rows_of(run, rounds))
+    rows = [first]
+    for row in others:
+        if row.passed and row.passed.keys() == first.passed.keys():
+            row = replace(row, against_first=compare_models(first.stage, first.passed, row.stage, row.passed))
+        rows.append(row)
+    return rows
+
+
+def _rows_of(run: Run, rounds: bool) -> Iterator[ComparedStage]:
+    split = run.metrics.scored_on
+    dpo_rounds = [stage for stage in run.stages if stage.name.startswith("dpo:")]
+    before_dpo = [stage for stage in run.stages if stage not in dpo_rounds]
+    sft_steps = sum(stage.steps or 0 for stage in before_dpo)
+    for stage in [before_dpo[-1], *dpo_rounds] if rounds else [run.metrics.final_stage]:
+        verdicts = read_verdicts(run.folder.stage(stage.name).results)
+        passed = {verdict.case_key: verdict.passed for verdict in verdicts if verdict.split == split}
+        yield ComparedStage(run.path, stage.name, sft_steps, split, stage.on(split), passed)

@@ -1,0 +1,47 @@
+"""The two files in which a stage keeps its outcome: its verdicts in results.jsonl, and its losses in history.json."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fctrain.chat import strict_json
+from fctrain.files import open_text, read_json, write_json_lines
+from fctrain.runs.metrics import HeldOutSplit
+from fctrain.runs.typed_json import parse_as
+from fctrain.verify.verdict import Failure
+
+History = list[dict[str, float]]  # what the trainer logged at each step
+
+
+@dataclass(frozen=True, slots=True)
+class StoredVerdict:
+    """One line of results.jsonl: a held-out case, the model's output, and the verdict on it."""
+
+    split: HeldOutSplit
+    id: str
+    stage: str  # the structure of the conversation, such as multi_turn
+    kind: str  # call, decline or reply
+    passed: bool
+    failure: Failure | None
+    message: str
+    after: str  # the last message of the prompt
+    expected: str
+    output: str
+
+    @property
+    def case_key(self) -> tuple[str, str, str]:
+        """Identifies the case across runs. The id's file name is left out, since data may move."""
+        return self.id.rpartition(":")[2], self.after, self.expected
+
+
+def write_verdicts(path: Path, verdicts: Iterable[StoredVerdict]) -> None:
+    write_json_lines(path, map(asdict, verdicts))
+
+
+def read_verdicts(path: Path) -> list[StoredVerdict]:
+    with open_text(path) as file:
+        return parse_as(list[StoredVerdict], [strict_json.parsed(line) for line in file], path)
+
+
+def read_history(path: Path) -> History:
+    return parse_as(History, read_json(path), path)

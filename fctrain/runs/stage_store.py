@@ -1,0 +1,133 @@
+"""What a stage has finished so far, as its stage.json records it.
+
+A stage produces its files in order: the pairs of a DPO round, the trained adapter, the verdicts on the held-out cases,
+and last the decision whether to promote it. Each file's digest is recorded once the file is complete. A continued run
+reads back the files that still match their digests, and makes the others again. If a file comes out different the
+second time, as training on a GPU may, everything that was derived from it is discarded.
+"""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from fctrain.console import log
+from fctrain.errors import FctrainError
+from fctrain.files import read_json, write_json
+from fctrain.runs.digests import file_digest
+from fctrain.runs.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, StageFolder
+from fctrain.runs.typed_json import parse_as
+
+
+@dataclass
+class StageRecord:
+    started_from: str | None  # the digest of the adapter that the stage starts from; None for the base model
+    digests: dict[str, str | None] = field(default_factory=dict)  # of the finished files, by their paths in the stage
+    samples: dict[str, int] = field(default_factory=dict)  # how many of a DPO round's samples passed, were paired, …
+    promoted: bool | None = None  # None until it is decided
+
+
+@dataclass(frozen=True)
+class StageStore:
+    """Only the main process may use it."""
+
+    folder: StageFolder
+    record: StageRecord
+
+    @classmethod
+    def open(cls, folder: StageFolder, started_from: str | None) -> "StageStore":
+        """Continue the stage in `folder`. It starts over if its files cannot be shown to come from this adapter."""
+        if folder.path.exists() and any(folder.path.glob("[!.]*")):
+            try:
+                record = read_stage_record(folder)
+            except FctrainError as error:
+                log.warning("%s The stage starts over.", error)
+            else:
+                if record.started_from == started_from:
+                    return cls(folder, record)
+                log.warning("%s started from an adapter that has changed since, so it starts over.", folder.path)
+            shutil.rmtree(folder.path)
+        store = cls(folder, StageRecord(started_from))
+        store.write()
+        return store
+
+    def has_pairs(self) -> bool:
+        return self._is_intact([self.folder.pairs])
+
+    def has_reference(self) -> bool:
+        return self._is_intact([self.folder.reference])
+
+    def has_adapter(self) -> bool:
+        return self._is_intact([*self._adapter_files, self.folder.history])
+
+    def has_results(self) -> bool:
+        return self._is_intact([self.folder.results])
+
+    def finish_pairs(self, samples: dict[str, int]) -> None:
+        if self._has_changed(self.folder.pairs):
+            self._discard(self.folder.reference, self.folder.checkpoints, self.folder.adapter, self.folder.history)
+            self._discard_evaluation()
+        self.record.samples = samples
+        self._finish([self.folder.pairs])
+
+    def finish_reference(self) -> None:
+        self._finish([self.folder.reference])
+
+    def finish_adapter(self) -> None:
+        if self._has_changed(self.folder.adapter / ADAPTER_WEIGHTS):
+            self._discard_evaluation()
+        self._finish([*self._adapter_files, self.folder.history])
+
+    def finish_results(self) -> None:
+        self._finish([self.folder.results])
+
+    def decide(self, *, promoted: bool) -> bool:
+        """Record whether the stage is promoted, and return that. An earlier decision stands."""
+        if self.record.promoted is None:
+            self.record.promoted = promoted
+            self.write()
+        return self.record.promoted
+
+    def write(self) -> None:
+        write_json(self.folder.record, asdict(self.record))
+
+    @property
+    def _adapter_files(self) -> list[Path]:
+        return [self.folder.adapter / ADAPTER_WEIGHTS, self.folder.adapter / ADAPTER_CONFIG]
+
+    def _key(self, path: Path) -> str:
+        return path.relative_to(self.folder.path).as_posix()
+
+    def _has_changed(self, path: Path) -> bool:
+        return file_digest(path) != self.record.digests.get(self._key(path))
+
+    def _is_intact(self, paths: Sequence[Path]) -> bool:
+        if any(self._key(path) not in self.record.digests for path in paths):
+            return False
+        damaged = next(filter(self._has_changed, paths), None)
+        if damaged:
+            log.warning("%s is missing or damaged, and is made again.", damaged)
+        return not damaged
+
+    def _finish(self, paths: Sequence[Path]) -> None:
+        self.record.digests.update({self._key(path): file_digest(path) for path in paths})
+        self.write()
+
+    def _discard_evaluation(self) -> None:
+        self._discard(self.folder.replies, self.folder.results)
+        self.record.promoted = None
+
+    def _discard(self, *paths: Path) -> None:
+        for path in paths:
+            for key in [key for key in self.record.digests if Path(key).parts[0] == path.name]:
+                del self.record.digests[key]
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+
+def read_stage_record(folder: StageFolder) -> StageRecord:
+    if not folder.record.exists():
+        raise FctrainError(f"{folder.record} is missing.")
+    return parse_as(StageRecord, read_json(folder.record), folder.record)

@@ -1,0 +1,66 @@
+"""What `fctrain.plan` returns. These types are apart from plan.py so that importing them does not import torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+
+@dataclass(frozen=True)
+class SftStagePlan:
+    name: str
+    rows: int
+    steps: int
+    tokens: int  # in all the steps' sequences
+    trained_tokens: int  # those that carry a loss
+    computed_tokens: int  # those that go through the model, since a shared prefix goes through once
+    sharing: float  # tokens divided by computed tokens
+
+
+@dataclass(frozen=True)
+class DpoRoundPlan:
+    """Upper bounds, since the number of pairs depends on the mistakes that the model makes."""
+
+    name: str
+    samples: int
+    pairs_at_most: int
+    steps_at_most: int
+
+
+@dataclass(frozen=True)
+class DevicePlan:
+    """Whether the run fits on a GPU of this size as it is configured."""
+
+    device_bytes: int
+    fits: bool
+    suggested: Mapping[str, int | bool] | None  # the quickest `runtime` settings that fit; None if there are none
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """The estimated peak memory of each process."""
+
+    device: str
+    weight_bytes: int
+    training_bytes: int
+    generation_bytes: int
+    devices: tuple[DevicePlan, ...]  # empty for a run on a CPU
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run would train on and how much memory it would need. `as_dict()` gives `fctrain plan --json`."""
+
+    model: str
+    dtype: str
+    quantization: str | None
+    processes: int
+    rows: Mapping[str, int]  # by split
+    dropped: int
+    longest_row: int  # in tokens
+    stages: tuple[SftStagePlan | DpoRoundPlan, ...]
+    memory: MemoryPlan | None  # None with packing=none, which has no estimate
+
+    def as_dict(self) -> dict[str, Any]:
+        return to_jsonable_python(self)

@@ -1,0 +1,67 @@
+"""The files in which a run describes its data, so that it can be used later without reading that data again."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fctrain.chat.conversation import Conversation
+from fctrain.chat.wire import row_dict
+from fctrain.config.settings import Config
+from fctrain.data.rows import Row
+from fctrain.evaluation.cases import Case, offers_a_decision
+from fctrain.files import write_json_lines
+from fctrain.runs.folder import RunFolder
+from fctrain.runs.metrics import HeldOutSplit
+from fctrain.runs.prompt import TrainedPrompt, write_prompt
+from fctrain.runs.tools import write_tools
+from fctrain.training.corpus import Corpus
+
+
+def write_run_files(
+    corpus: Corpus, held_out: Mapping[HeldOutSplit, Sequence[Case]], config: Config, folder: RunFolder
+) -> None:
+    write_json_lines(folder.dropped, (problem.as_dict() for problem in corpus.dropped))
+    write_prompt(trained_prompt(corpus, config), folder.path)
+    write_tools(corpus.tools_by_source, folder)
+    for split, cases in held_out.items():
+        _write_held_out(corpus.parts()[split], cases, split, folder)
+
+
+def trained_prompt(corpus: Corpus, config: Config) -> TrainedPrompt:
+    """The system prompt that at least half the training rows have, and their tool list if every step shows the same."""
+    rows = [row.item for row in corpus.train + corpus.mining] + [row.item.prompt for row in corpus.preferences]
+    rows = [row for row in rows if row.tools] or rows  # rows of plain chat say nothing about the agent's prompt
+    systems = Counter("\n\n".join(message.content for message in row.preamble) for row in rows)
+    system = next((text for text, count in systems.most_common(1) if 2 * count >= len(rows)), None)
+    if len({frozenset(row.tools) for row in rows}) != 1 or config.augment.changes_tool_lists:
+        return TrainedPrompt(system)
+    [(commonest_order, _)] = Counter(row.tools for row in rows).most_common(1)
+    return TrainedPrompt(system, commonest_order)
+
+
+def _write_held_out(
+    rows: Sequence[Row[Conversation]], cases: Sequence[Case], split: HeldOutSplit, folder: RunFolder
+) -> None:
+    """Save a split's conversations so that `fctrain eval` finds exactly the run's cases in them.
+
+    A turn that the run does not score, because it is beyond `eval.max_cases` or the context window, gets weight 0.
+    A conversation with no scored turn goes to a separate file.
+    """
+    scored = {(case.prompt, case.expected) for case in cases}
+    with_cases, without = [], []
+    for row in rows:
+        messages = list(row.item.messages)
+        for index, turn in row.item.trained_turns():
+            prompt = row.item.before(index)
+            if offers_a_decision(prompt) and (prompt, turn) not in scored:
+                messages[index] = replace(turn, trained=False)
+        masked = Conversation(tuple(messages), row.item.tools)
+        if masked.trained_turns():
+            with_cases.append(masked)
+        else:
+            without.append(row.item)
+    write_json_lines(folder.held_out(split), map(row_dict, with_cases))
+    if without:
+        write_json_lines(folder.unscored(split), map(row_dict, without))
+    else:
+        folder.unscored(split).unlink(missing_ok=True)
