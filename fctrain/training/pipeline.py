@@ -188,7 +188,7 @@ class Pipeline:
         else:
             model = load_with_new_adapter(base, config.adapter, config.seed)
         trainer = make_trainer(model, job)
-        longest = max(packing.added_tokens([], row) for row in trainer.rows)
+        longest = max((packing.added_tokens([], row) for row in trainer.rows), default=0)
         resume_from = None if self.has_trained else config.resume_from
         with explain_out_of_memory(name, training_advice(config.runtime, longest)):
             train_stage(

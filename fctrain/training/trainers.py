@@ -11,7 +11,7 @@ checks it against the installed libraries.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,7 +79,7 @@ class _WholeStepTrainer(Trainer):
         # float32 weights are kept here, and put back after TRL's constructor has run.
         float32_weights = [parameter.data for parameter in model.parameters() if parameter.requires_grad]
         args._n_gpu = min(args.n_gpu, 1)  # Otherwise one process that sees several GPUs would use nn.DataParallel.
-        placeholder = Dataset.from_dict({"row": range(len(rows))})  # TRL requires a dataset, which is never read.
+        placeholder = Dataset.from_dict({"row": [0]})  # TRL requires a dataset, which is never read.
         super().__init__(model=model, args=args, train_dataset=placeholder, processing_class=job.tokenizer)
         self.remove_callback(PrinterCallback)
         # TRL copies the adapter as DPO's reference, and would run that copy in every step, without the prefix tree.
@@ -249,6 +249,25 @@ class SftTrainer(_WholeStepTrainer, SFTTrainer):
         inputs = padded_batch(sequences, self.args.device)
         loss = self.compute_loss(lambda **_: scores, inputs, num_items_in_batch=step_tokens)
         return loss, _count_trained_tokens(sequences) / step_tokens
+
+
+class LazySftTrainer(SftTrainer):
+    """An SFT trainer that holds only the current step's rows. `encode_step` gives them for a step's number, from 0."""
+
+    def __init__(
+        self,
+        model: PeftModel,
+        encode_step: Callable[[int], Sequence[Encoded]],
+        job: TrainingJob,
+        settings: TrainingConfig,
+    ) -> None:
+        super().__init__(model, [], job, settings)
+        self.encode_step = encode_step
+
+    @override
+    def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
+        self.rows = [(row,) for row in self.encode_step(self.state.global_step)]
+        return super().training_step(model, {"rows": list(range(len(self.rows)))}, num_items_in_batch)
 
 
 class DpoTrainer(_WholeStepTrainer, DPOTrainer):
