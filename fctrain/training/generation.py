@@ -72,8 +72,14 @@ class Generator:
             self._policy(adapter, server, advance) as policy,
         ):
             model = from_chat_model(title, lambda: policy, self.base.encoder.dialect, batch_size=batch_size)
-            # A local model advances the bar itself, more often than once a batch.
-            on_batch = advance if server else lambda _: None
+
+            def on_batch(size: int) -> None:
+                if isinstance(policy, LocalModel):  # It advances the bar itself, more often than once a batch.
+                    # A resumed run starts after a saved batch with an empty cache, and must round as this one does.
+                    policy.cache.clear()
+                else:
+                    advance(size)
+
             answers = generate_answers(queries, model, file, stop_on_error=True, keep_order=True, on_progress=on_batch)
         return {query.key: answer for query, answer in zip(queries, answers, strict=True)}
 

@@ -1,28 +1,35 @@
-"""Batched generation with a shared prefix.
+"""Batched generation that computes each distinct prefix once.
 
-The prompts are prefilled together, as one prefix tree. The KV cache then holds the prefix that all the prompts have in
-common once, and the rest of each sequence separately.
+The prompts are prefilled together, as one prefix tree, apart from the nodes that an earlier batch left in the
+`PrefixCache`. Requests with the same prompt are then decoded as one row, which forks when they sample different tokens.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
-from torch.nn.utils.rnn import pad_sequence
 
 from fctrain.chat.encoder import TokenIds
-from fctrain.tree.attention import tree_attention
-from fctrain.tree.layout import PrefixTree, build_tree, shared_length, sort_key
+from fctrain.tree.batch_cache import BatchCache, Prefill
+from fctrain.tree.layout import build_tree, shared_length, sort_key
+from fctrain.tree.prefix_cache import PrefixCache
 
-# (logits [batch, vocabulary], the index of the prompt that each row of them continues) -> next tokens [batch]
-Sampler = Callable[[Tensor, list[int]], Tensor]
+# (logits [rows, vocabulary], the indices of n unfinished prompts, the row of each) -> each one's next token [n]
+Sampler = Callable[[Tensor, list[int], list[int]], Tensor]
 
-# Dropping finished sequences from a batch copies the cache, so it is put off until this share of them has finished.
-MIN_FINISHED_SHARE = 0.2
-# The cache grows by this many slots at a time, because most replies end long before the token limit.
-CACHE_GROWTH = 64
+# Stored nodes are used only if they are this share of the tree, because attention over a whole tree is the faster kind.
+MIN_STORED_SHARE = 0.1
+
+
+class _Fork(NamedTuple):
+    """The prompts that were in one row, and have sampled the same token."""
+
+    row: int
+    token: int
+    indices: list[int]
 
 
 def batches(prompts: Sequence[TokenIds], max_new_tokens: int, budget: int, *, shared: bool) -> Iterator[list[int]]:
@@ -37,8 +44,7 @@ def batches(prompts: Sequence[TokenIds], max_new_tokens: int, budget: int, *, sh
     for index in order:
         longest = max(longest, len(prompts[index]))
         prefix_length = shared_length(prompts[batch[0]], prompts[index]) if batch and shared else 0
-        cache_tokens = prefix_length + (len(batch) + 1) * (longest - prefix_length + max_new_tokens)
-        if batch and cache_tokens > budget:
+        if batch and _cache_tokens(len(batch) + 1, prefix_length, longest + max_new_tokens) > budget:
             yield batch
             batch = []
             longest = len(prompts[index])
@@ -47,110 +53,94 @@ def batches(prompts: Sequence[TokenIds], max_new_tokens: int, budget: int, *, sh
         yield batch
 
 
-@dataclass
-class _LayerCache:
-    prefix_keys: Tensor  # [key heads, prefix length, head size]
-    prefix_values: Tensor
-    suffix_keys: Tensor  # [batch, key heads, slots, head size]
-    suffix_values: Tensor
-
-
-class _SharedPrefixCache:
-    """A KV cache that stores the batch's common prefix once, with the two attention functions that use it.
-
-    Each sequence's suffix is padded on the left, so that all sequences write their next token to the same slot. Unused
-    slots are masked and not sliced off, because a product with a slice is four times slower on a CPU in bfloat16.
-    """
-
-    def __init__(self, tree: PrefixTree, device: torch.device, dtype: torch.dtype) -> None:
-        self.prefix_length = min(shared_length(tree.paths[0], path) for path in tree.paths)
-        suffixes = [torch.from_numpy(path[self.prefix_length :]) for path in tree.paths]
-        nodes = pad_sequence(suffixes, batch_first=True, padding_value=-1, padding_side="left")
-        self.next_slot = nodes.size(1)
-        nodes = pad(nodes, (0, CACHE_GROWTH), value=-1).to(device)
-        self.suffix_nodes = nodes.clamp(min=0)  # [batch, slots]: the tree node that each slot is filled from.
-        self.is_masked = nodes < 0  # [batch, slots]
-        self.is_masked[:, self.next_slot] = False
-        self.attend_in_tree = tree_attention(tree, device, dtype)
-        self.layers: dict[int, _LayerCache] = {}
-
-    def prefill(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        """Attends over the tree of all the prompts, and stores the layer's keys and values."""
-        self.layers[layer] = _LayerCache(
-            prefix_keys=key[0, :, : self.prefix_length].contiguous(),
-            prefix_values=value[0, :, : self.prefix_length].contiguous(),
-            suffix_keys=key[0][:, self.suffix_nodes].transpose(0, 1).contiguous(),
-            suffix_values=value[0][:, self.suffix_nodes].transpose(0, 1).contiguous(),
-        )
-        return self.attend_in_tree(query, key, value, scale)
-
-    def decode(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        """Stores each sequence's one new key and value, and attends to the prefix and to that sequence's suffix."""
-        cache = self.layers[layer]
-        cache.suffix_keys[:, :, self.next_slot] = key[:, :, 0]
-        cache.suffix_values[:, :, self.next_slot] = value[:, :, 0]
-        # b: batch, h: key head, g: query head within that key head's group, t: cached token, d: head size
-        query_bhgd = query.reshape(len(query), key.size(1), -1, query.size(-1)) * scale
-        prefix_scores = torch.einsum("bhgd,htd->bhgt", query_bhgd, cache.prefix_keys)
-        suffix_scores = (query_bhgd @ cache.suffix_keys.mT).masked_fill(self.is_masked[:, None, None], -torch.inf)
-        weights = torch.cat([prefix_scores, suffix_scores], dim=-1).softmax(-1, dtype=torch.float32).to(value.dtype)
-        prefix_output = torch.einsum("bhgt,htd->bhgd", weights[..., : self.prefix_length], cache.prefix_values)
-        suffix_output = weights[..., self.prefix_length :] @ cache.suffix_values
-        return (prefix_output + suffix_output).reshape(query.shape)
-
-    def advance(self) -> None:
-        """Moves on to the next slot, and grows the cache if it is full."""
-        self.next_slot += 1
-        if self.next_slot == self.is_masked.size(1):
-            self.is_masked = pad(self.is_masked, (0, CACHE_GROWTH), value=True)
-            for cache in self.layers.values():
-                cache.suffix_keys = pad(cache.suffix_keys, (0, 0, 0, CACHE_GROWTH))
-                cache.suffix_values = pad(cache.suffix_values, (0, 0, 0, CACHE_GROWTH))
-        self.is_masked[:, self.next_slot] = False
-
-    def keep(self, batch_indices: Tensor) -> None:
-        """Drops all the sequences except those at `batch_indices`."""
-        self.is_masked = self.is_masked[batch_indices]
-        for cache in self.layers.values():
-            cache.suffix_keys = cache.suffix_keys[batch_indices]
-            cache.suffix_values = cache.suffix_values[batch_indices]
+def _cache_tokens(sequences: int, prefix_length: int, longest: int) -> int:
+    """Returns the most tokens that a batch's KV cache can hold, which it does if every sequence has its own row."""
+    return prefix_length + sequences * (longest - prefix_length)
 
 
 @torch.no_grad()
 def generate(
-    model: torch.nn.Module, prompts: Sequence[TokenIds], sample: Sampler, stop_id: int, max_new_tokens: int
+    model: torch.nn.Module,
+    prompts: Sequence[TokenIds],
+    sample: Sampler,
+    stop_id: int,
+    max_new_tokens: int,
+    cache: PrefixCache,
 ) -> list[list[int]]:
-    """Returns the tokens generated after each prompt. A reply ends with `stop_id`, unless it ran into the limit."""
-    weight = next(model.parameters())
-    device = weight.device
-    tree = build_tree(prompts)
-    cache = _SharedPrefixCache(tree, device, weight.dtype)
-    logits = model(
-        input_ids=torch.tensor(tree.tokens, device=device)[None],
-        position_ids=torch.tensor(tree.positions, device=device)[None],
-        logits_to_keep=torch.tensor([path[-1] for path in tree.paths], device=device),
-        attend=cache.prefill,
-        use_cache=False,
-    ).logits[0]
+    """Returns the tokens generated after each prompt. A reply ends with `stop_id`, unless it ran into the limit.
+
+    It reuses what `cache` holds of the prompts, and leaves the prompts and their replies there.
+    """
+    indices_by_prompt = defaultdict(list)
+    for index, prompt in enumerate(prompts):
+        indices_by_prompt[sort_key(prompt)].append(index)
+    rows = list(indices_by_prompt.values())  # For each active row, the indices of the prompts that it decodes.
+    logits, batch = _prefill(model, [prompts[row[0]] for row in rows], len(prompts), max_new_tokens, cache)
 
     outputs: list[list[int]] = [[] for _ in prompts]
-    batch = list(range(len(prompts)))  # The indices of the prompts that are still in the cache.
-    prompt_lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
+    finished_sequences = []  # The tokens that each finished row has read, which are all but its last sample.
     for step in range(max_new_tokens):
-        tokens = sample(logits, batch)
-        for index, token in zip(batch, tokens.tolist(), strict=True):
-            if step == 0 or outputs[index][-1] != stop_id:
-                outputs[index].append(token)
-        unfinished = [position for position, index in enumerate(batch) if outputs[index][-1] != stop_id]
-        if not unfinished or step + 1 == max_new_tokens:
+        continuing = []
+        finished: dict[int, int] = {}  # For each row in which a reply ends, the index of one such reply.
+        for fork in _sample_forks(sample, logits, rows):
+            for index in fork.indices:
+                outputs[index].append(fork.token)
+            if fork.token == stop_id or step + 1 == max_new_tokens:
+                finished[fork.row] = fork.indices[0]
+            else:
+                continuing.append(fork)
+        for index in finished.values():
+            finished_sequences.append(np.append(prompts[index], np.array(outputs[index][:-1], dtype=np.int32)))
+        forks = _assign_rows(continuing)
+        batch.rearrange([fork.row for fork in forks], list(finished))
+        if not forks:
             break
-        if len(unfinished) <= (1 - MIN_FINISHED_SHARE) * len(batch):
-            kept = torch.tensor(unfinished, device=device)
-            cache.keep(kept)
-            batch = [batch[position] for position in unfinished]
-            tokens, prompt_lengths = tokens[kept], prompt_lengths[kept]
-        logits = model(
-            input_ids=tokens[:, None], position_ids=prompt_lengths[:, None] + step, attend=cache.decode, use_cache=False
-        ).logits[:, 0]
-        cache.advance()
+        rows = [fork.indices for fork in forks]
+        tokens = torch.tensor([[fork.token] for fork in forks], device=logits.device)
+        positions = batch.advance()[:, None]
+        logits = model(input_ids=tokens, position_ids=positions, attend=batch.decode, use_cache=False).logits[:, 0]
+    cache.store(finished_sequences, batch.drain)
     return outputs
+
+
+def _prefill(
+    model: torch.nn.Module, prompts: Sequence[TokenIds], rows: int, max_new_tokens: int, cache: PrefixCache
+) -> tuple[Tensor, BatchCache]:
+    """Reads the distinct prompts. Returns their next tokens' logits, and a cache that can fork into `rows` rows."""
+    weight = next(model.parameters())
+    tree = build_tree(prompts)
+    batch = BatchCache(tree.paths, rows, weight.device)
+    last_nodes = [path[-1] for path in tree.paths]
+    slots = cache.lookup(tree, prompts)
+    slots[last_nodes] = -1  # The cache holds no logits, so a prompt's last token is always computed.
+    if np.mean(slots >= 0) < MIN_STORED_SHARE:
+        slots[:] = -1
+    batch_tokens = _cache_tokens(rows, batch.prefix_length, max(map(len, prompts)) + max_new_tokens)
+    stored = cache.take(slots[slots >= 0], batch_tokens)
+    new_nodes = np.flatnonzero(slots < 0)
+    logits = model(
+        input_ids=torch.tensor(tree.tokens[new_nodes], device=weight.device)[None],
+        position_ids=torch.tensor(tree.positions[new_nodes], device=weight.device)[None],
+        logits_to_keep=torch.tensor(np.searchsorted(new_nodes, last_nodes), device=weight.device),
+        attend=Prefill(tree, new_nodes, stored, batch, weight.dtype),
+        use_cache=False,
+    ).logits[0]
+    return logits, batch
+
+
+def _sample_forks(sample: Sampler, logits: Tensor, rows: list[list[int]]) -> list[_Fork]:
+    """Samples a token for each prompt in the rows, and groups each row's prompts by their token."""
+    indices = [index for row in rows for index in row]
+    row_of_index = [number for number, row in enumerate(rows) for _ in row]
+    tokens = sample(logits, indices, row_of_index).tolist()
+    groups = defaultdict(list)
+    for index, row, token in zip(indices, row_of_index, tokens, strict=True):
+        groups[row, token].append(index)
+    return [_Fork(row, token, members) for (row, token), members in groups.items()]
+
+
+def _assign_rows(forks: list[_Fork]) -> list[_Fork]:
+    """Orders the forks as the next step's rows, so that as many as possible stay in the row that they are in."""
+    staying = {fork.row: fork for fork in forks}
+    moving = (fork for fork in forks if fork.row >= len(forks) or staying[fork.row] is not fork)
+    return [staying[row] if row in staying else next(moving) for row in range(len(forks))]

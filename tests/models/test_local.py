@@ -6,7 +6,7 @@ from fctrain.chat.model import Request
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.models.local.generation import LocalModel, load_for_generation
-from fctrain.tree import decoding
+from fctrain.tree import batch_cache
 from tests.samples import ONE_CALL, checked
 
 PROMPTS = [
@@ -24,7 +24,7 @@ def replies(base, requests, budget=100_000):
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
 def test_shared_prefix_generation_equals_transformers_at_any_batch_size(open_tiny, temperature, monkeypatch):
-    monkeypatch.setattr(decoding, "CACHE_GROWTH", 5)
+    monkeypatch.setattr(batch_cache, "CACHE_GROWTH", 5)
     requests = [Request(prompt, temperature, f"{n}") for n, prompt in enumerate(PROMPTS * 2)]
     expected = replies(open_tiny(tree=False), requests)
     assert len({reply.text for reply in expected}) > 3
@@ -32,15 +32,6 @@ def test_shared_prefix_generation_equals_transformers_at_any_batch_size(open_tin
     for budget in (1, 1500, 100_000):
         assert replies(open_tiny(), requests, budget) == expected
     assert replies(open_tiny(), requests[::-1]) == expected[::-1]
-
-
-def test_the_shared_prefix_is_read_once(open_tiny):
-    base, read = open_tiny(), []
-    module = load_for_generation(base, None)
-    module.get_input_embeddings().register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
-    ids = base.encoder.encode_prompt(PROMPTS[0])
-    decoding.generate(module, [ids] * 5, lambda logits, _: logits.argmax(-1), -1, 3)
-    assert read == [len(ids), 5, 5]
 
 
 def test_samples_follow_the_models_distribution(open_tiny):

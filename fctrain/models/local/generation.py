@@ -1,8 +1,10 @@
 """Generating replies with a model whose weights are loaded in this process."""
 
 import random
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -17,34 +19,60 @@ from fctrain.errors import RequestError
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
 from fctrain.tree import decoding
+from fctrain.tree.prefix_cache import PrefixCache
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class LocalModel:
-    """A loaded model as a `ChatModel`. It answers requests in batches that fit the KV cache's token budget."""
+    """A loaded model as a `ChatModel`. It answers requests in batches that fit the KV cache's token budget.
+
+    On the prefix tree, it keeps the keys and values of recent prompts and replies, so a later turn reads only its new
+    tokens. They hold only for these weights: another adapter needs another `LocalModel`. Threads that share it take
+    turns.
+    """
 
     base: BaseLM
     module: torch.nn.Module
     max_new_tokens: int
-    cache_tokens: int  # The most tokens that one batch's KV cache may hold.
+    cache_tokens: int  # The most tokens that the running batch and the kept keys and values may hold together.
     on_replies: Callable[[int], None] = lambda count: None  # It is called with the size of each finished batch.
     folder: Path | None = None  # The folder that the model was loaded from.
+    cache: PrefixCache = field(init=False, repr=False)
+    _lock: threading.Lock = field(init=False, repr=False, default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.cache = PrefixCache(self.cache_tokens)
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
-        encoder = self.base.encoder
-        stop_id = encoder.end_of_turn_id
         prompts = self._encode_prompts(requests)
-        generate = decoding.generate if self.base.tree else _generate_padded
-        replies = {}
+        with self._lock:
+            try:
+                outputs = self._generate(requests, prompts)
+            except BaseException:  # Ctrl-C or a lack of memory may have left the cache half written.
+                self.cache.clear()
+                raise
+        return [self._reply_of(prompt, output) for prompt, output in zip(prompts, outputs, strict=True)]
+
+    def _generate(self, requests: Sequence[Request], prompts: Sequence[TokenIds]) -> list[list[int]]:
+        encoder = self.base.encoder
+        self.cache.expect(prompts)
+        outputs: dict[int, list[int]] = {}
         for batch in decoding.batches(prompts, self.max_new_tokens, self.cache_tokens, shared=self.base.tree):
             sample = _with_one_stop_token(_sampler([requests[index] for index in batch]), encoder)
-            outputs = generate(self.module, [prompts[index] for index in batch], sample, stop_id, self.max_new_tokens)
-            for index, output in zip(batch, outputs, strict=True):
-                cut_off = output[-1] != stop_id
-                reply = reply_of(encoder.decode(output if cut_off else output[:-1]), cut_off, encoder.dialect)
-                replies[index] = replace(reply, usage=Usage(None, len(prompts[index]) + len(output), len(output)))
+            arguments = self.module, [prompts[index] for index in batch], sample, encoder.end_of_turn_id
+            if self.base.tree:
+                generated = decoding.generate(*arguments, self.max_new_tokens, self.cache)
+            else:
+                generated = _generate_padded(*arguments, self.max_new_tokens)
+            outputs.update(zip(batch, generated, strict=True))
             self.on_replies(len(batch))
-        return [replies[index] for index in range(len(requests))]
+        return [outputs[index] for index in range(len(prompts))]
+
+    def _reply_of(self, prompt: TokenIds, output: list[int]) -> Reply:
+        encoder = self.base.encoder
+        cut_off = output[-1] != encoder.end_of_turn_id
+        reply = reply_of(encoder.decode(output if cut_off else output[:-1]), cut_off, encoder.dialect)
+        return replace(reply, usage=Usage(None, len(prompt) + len(output), len(output)))
 
     def _encode_prompts(self, requests: Sequence[Request]) -> list[TokenIds]:
         """Tokenizes each request's prompt, cut to the window. A prompt that is sampled many times is encoded once."""
@@ -79,8 +107,8 @@ def _with_one_stop_token(sample: decoding.Sampler, encoder: Encoder) -> decoding
     """Wraps a sampler so that it returns the end-of-turn token in place of any other token that ends a turn."""
     end_of_turn, *other_stop_ids = encoder.stop_ids
 
-    def sample_with_one_stop_token(logits: Tensor, indices: list[int]) -> Tensor:
-        tokens = sample(logits, indices)
+    def sample_with_one_stop_token(logits: Tensor, indices: list[int], rows: list[int]) -> Tensor:
+        tokens = sample(logits, indices, rows)
         return tokens.masked_fill(torch.isin(tokens, tokens.new_tensor(other_stop_ids)), end_of_turn)
 
     return sample_with_one_stop_token if other_stop_ids else sample
@@ -93,17 +121,36 @@ def _sampler(requests: Sequence[Request]) -> decoding.Sampler:
     """
     rngs = [random.Random(request.seed) for request in requests]
 
-    def sample(logits: Tensor, indices: list[int]) -> Tensor:
-        greedy = logits.argmax(-1)
-        if not any(requests[index].temperature for index in indices):
-            return greedy
-        temperatures = torch.tensor([requests[index].temperature for index in indices], device=logits.device)[:, None]
-        draws = torch.tensor([rngs[index].random() for index in indices], device=logits.device)[:, None]
-        cumulative = (logits.float() / temperatures.clamp(min=1e-4)).softmax(-1).cumsum(-1)
-        sampled = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
-        return torch.where(temperatures[:, 0] > 0, sampled[:, 0], greedy)
+    def sample(logits: Tensor, indices: list[int], rows: list[int]) -> Tensor:
+        # Requests with the same row and temperature draw from one distribution, which is computed once.
+        groups = defaultdict(list)
+        for position, (index, row) in enumerate(zip(indices, rows, strict=True)):
+            if requests[index].temperature:
+                groups[row, requests[index].temperature].append(position)
+        positions = [position for group in groups.values() for position in group]
+        if len(positions) < len(indices):
+            tokens = logits.argmax(-1)[rows]
+        else:
+            tokens = logits.new_empty(len(indices), dtype=torch.long)
+        if groups:
+            draws = [[rngs[indices[position]].random() for position in group] for group in groups.values()]
+            group_rows, temperatures = zip(*groups, strict=True)
+            tokens[positions] = _draw_tokens(logits[list(group_rows)], temperatures, draws)
+        return tokens
 
     return sample
+
+
+def _draw_tokens(logits: Tensor, temperatures: Sequence[float], draws: list[list[float]]) -> Tensor:
+    """Turns uniform draws into tokens, through the cumulative distribution of softmax(logits / temperature).
+
+    Each row of `logits` [rows, vocabulary] has one temperature and a list of draws. Returns one token for each draw.
+    """
+    divisors = torch.tensor(temperatures, device=logits.device)[:, None].clamp(min=1e-4)
+    cumulative = (logits.float() / divisors).softmax(-1).cumsum(-1)
+    most = max(map(len, draws))
+    padded = torch.tensor([row + [-1.0] * (most - len(row)) for row in draws], device=logits.device)  # [rows, most]
+    return torch.searchsorted(cumulative, padded * cumulative[:, -1:])[padded >= 0]
 
 
 def _generate_padded(
@@ -115,7 +162,8 @@ def _generate_padded(
     """
 
     def force_sampled_token(_ids: Tensor, logits: Tensor) -> Tensor:
-        tokens = sample(logits, list(range(len(prompts))))
+        indices = list(range(len(prompts)))
+        tokens = sample(logits, indices, indices)
         return torch.full_like(logits, -torch.inf).scatter(1, tokens[:, None], 0.0)
 
     device = next(model.parameters()).device
