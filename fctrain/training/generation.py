@@ -20,7 +20,7 @@ from fctrain.evaluation.models import from_chat_model
 from fctrain.evaluation.queries import Query
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.generation import LocalModel, load_for_generation
-from fctrain.models.local.memory import explain_out_of_memory, free_memory
+from fctrain.models.local.memory import explain_out_of_memory
 from fctrain.models.remote.vllm import served_models, serving_adapter, vllm_service
 from fctrain.runs import format_1
 from fctrain.training.distributed import DistributedContext
@@ -64,7 +64,6 @@ class Generator:
     def _generate(
         self, title: str, queries: list[Query], adapter: Path | None, folder: Path, server: str | None, batch_size: int
     ) -> dict[str, Answer]:
-        free_memory()
         file = open_answers(folder / f"rank-{self.distributed.rank}.jsonl", title)
         with (
             explain_out_of_memory(title, generation_advice(self.config.runtime)),

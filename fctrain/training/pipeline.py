@@ -18,7 +18,7 @@ from fctrain.data.token_cache import cached_encoder
 from fctrain.evaluation.metrics import ModelMetrics
 from fctrain.evaluation.report.page import percent
 from fctrain.models.local.adapters import load_with_adapter, load_with_new_adapter
-from fctrain.models.local.memory import explain_out_of_memory, free_memory
+from fctrain.models.local.memory import explain_out_of_memory
 from fctrain.runs.digests import adapter_digest
 from fctrain.runs.final import publish
 from fctrain.runs.folder import BASE_STAGE, RunFolder
@@ -47,8 +47,8 @@ def run_pipeline(config: Config, distributed: DistributedContext, given: GivenDa
     folder = RunFolder(Path(config.run_dir).expanduser())
     with folder.locked() if distributed.is_main else nullcontext():
         prepared = prepare(config, folder, distributed, given)
-        with tracking(config.report_to, folder, distributed) as tracker:
-            pipeline = Pipeline(prepared, folder, distributed, tracker)
+        with tracking(config.report_to, folder, distributed) as tracker, prepared.base.keeping_weights() as base:
+            pipeline = Pipeline(replace(prepared, base=base), folder, distributed, tracker)
             pipeline.score_base_model()
             for stage in prepared.sft_stages:
                 pipeline.run_sft_stage(stage)
@@ -182,11 +182,12 @@ class Pipeline:
             runtime=config.runtime,
             seed=config.seed,
         )
-        free_memory()
         if self.best.adapter:
             model = load_with_adapter(base, self.best.adapter)
         else:
             model = load_with_new_adapter(base, config.adapter, config.seed)
+        if self.distributed.shards_base_model(config.runtime):
+            base.release_weights()  # or each process would hold the whole layers beside its shards
         trainer = make_trainer(model, job)
         longest = max((packing.added_tokens([], row) for row in trainer.rows), default=0)
         resume_from = None if self.has_trained else config.resume_from

@@ -8,9 +8,12 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from fctrain.chat.conversation import Assistant, User
 from fctrain.chat.model import Request
 from fctrain.demo.conversations import demo_conversations
+from fctrain.models.local.adapters import save_adapter
 from fctrain.models.local.generation import LocalModel, load_for_generation
+from fctrain.models.local.memory import free_memory
 from fctrain.training.trainers import DpoTrainer, SftTrainer
 from fctrain.tree import attention, kernels
 from fctrain.tree.flash import FlashAttention
@@ -132,6 +135,30 @@ def test_greedy_replies_equal_those_of_transformers(open_tiny):
     bases = [open_tiny(tree, device=CUDA) for tree in (True, False)]
     ours, plain = (LocalModel(base, load_for_generation(base, None), 12, 10**6).reply(requests) for base in bases)
     assert ours == plain
+
+
+def test_later_turns_and_forked_samples_equal_those_of_transformers(open_tiny):
+    prompts = [row.before(1) for row in demo_conversations(4, "test", 0)]
+    bases = [open_tiny(tree, device=CUDA) for tree in (True, False)]
+    ours, plain = (LocalModel(base, load_for_generation(base, None), 12, 10**6) for base in bases)
+    for _ in range(2):
+        requests = [Request(prompt, 0.6, f"{n}") for prompt in prompts for n in range(4)]
+        assert ours.reply(requests) == plain.reply(requests)
+        prompts = [prompt.then(Assistant("Yes."), User("Why?")) for prompt in prompts]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_kept_weights_are_on_the_gpu_once(open_tiny, tmp_path, dtype):
+    save_adapter(adapted(open_tiny()), tmp_path)
+    with open_tiny(device=CUDA, dtype=dtype).keeping_weights() as base:
+        weight_bytes = base.load().get_memory_footprint()
+        allocated = []
+        for adapter in (tmp_path, None, tmp_path, None):
+            model = load_for_generation(base, adapter)
+            free_memory()
+            allocated.append(torch.cuda.memory_allocated())
+            del model
+    assert max(allocated) - min(allocated) < 0.9 * weight_bytes
 
 
 @pytest.mark.parametrize(

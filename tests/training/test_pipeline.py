@@ -18,6 +18,7 @@ from fctrain import Agent
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.cli.main import main
 from fctrain.config.compose import RECIPES
+from fctrain.models.local.base import BaseLM
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.prompt import read_prompt
 from fctrain.training import scoring
@@ -75,6 +76,21 @@ def test_a_finished_run_holds_its_results(finished):
     report = (finished / "report.html").read_text()
     assert report.count("<polyline") == 4 and "喂" in report and "<script>喂" not in report
     assert "sft:multi_turn against sft:single_turn" in report and "95% interval" in report
+
+
+@pytest.mark.parametrize("overrides", [["adapter.train_markers=true"], ["packing=none", "model.quantization=nf4"]])
+def test_a_run_loads_the_base_model_once_and_leaves_its_weights_as_they_were(train, monkeypatch, overrides):
+    load_from, loads = BaseLM.load_from, []
+
+    def recording_load(*arguments, **options):
+        model = load_from(*arguments, **options)
+        loads.append([(weight, weight.data.clone()) for weight in model.parameters()])
+        return model
+
+    monkeypatch.setattr(BaseLM, "load_from", recording_load)
+    assert train("dpo.rounds=1", *overrides)[0] == 0
+    [weights] = loads
+    assert all(torch.equal(weight.data, original) for weight, original in weights)
 
 
 def test_the_agent_finds_the_prompt_that_was_trained(finished, tmp_path):

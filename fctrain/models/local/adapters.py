@@ -54,9 +54,12 @@ def load_with_new_adapter(base: BaseLM, settings: AdapterConfig, seed: int) -> P
     return adapted
 
 
-def load_with_adapter(base: BaseLM, folder: Path) -> PeftModel:
-    """Loads the base model with the adapter that is saved in `folder`, ready for further training."""
-    adapted = attach_adapter(base.load(), folder, trainable=True)
+def load_with_adapter(base: BaseLM, folder: Path, *, writable: bool = False) -> PeftModel:
+    """Loads the base model with the adapter that is saved in `folder`, ready for further training.
+
+    To merge the adapter, ask for `writable` weights.
+    """
+    adapted = attach_adapter(base.load(writable=writable), folder, trainable=True)
     _expose_head_bias(adapted)
     return adapted
 

@@ -1,7 +1,9 @@
 """Opening a base model: checking its files, choosing its precision, and loading its weights when they are needed."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from fctrain.chat.encoder import Encoder
 from fctrain.config.settings import ModelConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.models.local.kept_weights import KeptWeights
 from fctrain.models.local.loading import load_model_config, load_weights, model_folder
 from fctrain.models.local.special_tokens import grow_embeddings
 from fctrain.models.local.tokenizer import open_tokenizer
@@ -24,7 +27,7 @@ _FINGERPRINT_BYTES = 1 << 20  # The fingerprint reads this much from the end of 
 
 @dataclass(frozen=True)
 class BaseLM:
-    """A base model whose files have been found and checked. It holds no weights: `load` reads a new copy of them."""
+    """A base model whose files have been found and checked. Its weights are read only when `load` is called."""
 
     name: str  # The Hub name or absolute path that an adapter records as its base model.
     folder: Path
@@ -36,9 +39,30 @@ class BaseLM:
     tree: bool  # Whether the model runs on the prefix tree, or on padded batches.
     added_tokens: tuple[str, ...]  # The dialect's special tokens that the model's own vocabulary lacked.
     quantized: bool = False
+    kept: KeptWeights | None = None  # It is set inside `keeping_weights`.
 
-    def load(self) -> PreTrainedModel:
-        """Loads the weights onto the device, with room for the added tokens."""
+    def load(self, *, writable: bool = False) -> PreTrainedModel:
+        """Returns the model on its device, with room for the added tokens and without an adapter.
+
+        A caller that changes the weights in place, as merging an adapter does, must ask for `writable` ones.
+        """
+        return self.kept.model(self._read, writable=writable) if self.kept else self._read()
+
+    @contextmanager
+    def keeping_weights(self) -> Iterator["BaseLM"]:
+        """Yields this base model in a form whose `load` reads the files only once, for one user after another."""
+        base = replace(self, kept=KeptWeights(self.device))
+        try:
+            yield base
+        finally:
+            base.release_weights()
+
+    def release_weights(self) -> None:
+        """Stops holding the weights that `keeping_weights` has kept. The next `load` reads them again."""
+        if self.kept:
+            self.kept.release()
+
+    def _read(self) -> PreTrainedModel:
         options = {"quantization_config": _nf4_config(self.dtype)} if self.quantized else {}
         try:
             model = self.load_from(self.folder, **options)

@@ -87,10 +87,13 @@ class LocalModel:
 
 def load_for_generation(base: BaseLM, adapter: Path | None) -> torch.nn.Module:
     """Loads the base model, with an adapter if one is given, in the form that generates fastest."""
-    model = load_with_adapter(base, adapter) if adapter else base.load()
-    # Merging the adapter is faster, but in 16 or 4 bits it would round away a DPO round's small update.
-    if adapter and base.dtype == torch.float32 and not base.quantized:
-        model = model.merge_and_unload()
+    model: torch.nn.Module
+    if adapter is None:
+        model = base.load()
+    elif base.dtype == torch.float32 and not base.quantized:
+        model = load_with_adapter(base, adapter, writable=True).merge_and_unload()
+    else:  # Merging the adapter is faster, but in 16 or 4 bits it would round away a DPO round's small update.
+        model = load_with_adapter(base, adapter)
     if base.device.type == "cpu":
         _store_weights_by_column(model)
     return model.eval()
