@@ -7,12 +7,14 @@ from fctrain.agent.guards import Guards
 from fctrain.api.agent import Agent, Outcome
 from fctrain.api.data import check_data
 from fctrain.api.evaluation import evaluate
+from fctrain.api.export import export
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
 from fctrain.api.training import load_run, plan, train
 from fctrain.data.audit.report import DataReport
 from fctrain.data.rows import Problem
 from fctrain.errors import FctrainError
 from fctrain.evaluation.evaluator import Evaluation
+from fctrain.exporting.result import ExportResult
 from fctrain.runs.run import Run
 from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox, ToolError
@@ -23,6 +25,7 @@ __all__ = [
     "Agent",
     "DataReport",
     "Evaluation",
+    "ExportResult",
     "FctrainError",
     "Guards",
     "Outcome",
@@ -35,6 +38,7 @@ __all__ = [
     "__version__",
     "check_data",
     "evaluate",
+    "export",
     "load_run",
     "plan",
     "starter_phrasebook",

@@ -25,9 +25,9 @@ from speed.workloads import WORKLOADS, Workload, renumbered
 
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoder
-from fctrain.cli.output import quiet_libraries
 from fctrain.console import log, show_log
 from fctrain.errors import FctrainError
+from fctrain.models.local.quiet import quiet_libraries
 
 
 def chosen_workloads(names: list[str] | None, data: Path | None, device: torch.device) -> list[Workload]:
@@ -93,10 +93,10 @@ def main() -> int:
     options = parser.parse_args()
     show_log()
     warnings.simplefilter("ignore", FutureWarning)
-    quiet_libraries()
     datasets.disable_progress_bars()
     try:
-        results = benchmark(options)
+        with quiet_libraries():
+            results = benchmark(options)
     except FctrainError as error:
         parser.error(str(error))
     if options.json:

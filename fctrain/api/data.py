@@ -156,11 +156,12 @@ def _choose_dialect(name: str | None, model: str | os.PathLike[str] | None) -> D
 def _open_encoder(model: str | os.PathLike[str], dialect: Dialect) -> Encoder:
     """Opens only the tokenizer of a model or a run."""
     from fctrain.demo.tiny_model import save_tiny_model
+    from fctrain.models.local.quiet import quiet_libraries
     from fctrain.models.local.tokenizer import open_tokenizer
 
     name = os.fspath(model)
     final = Path(name).expanduser() / "final"
-    with tempfile.TemporaryDirectory() as scratch:
+    with quiet_libraries(), tempfile.TemporaryDirectory() as scratch:
         if name == TINY_MODEL:
             save_tiny_model(Path(scratch))
             name = scratch

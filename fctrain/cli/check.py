@@ -12,7 +12,6 @@ from typing import Any
 from fctrain.api.data import check_data
 from fctrain.chat import strict_json
 from fctrain.cli.options import add_model_flags, add_reading_flags, reading_arguments
-from fctrain.cli.output import quiet_libraries
 from fctrain.data.audit.report import DataReport
 from fctrain.data.rows import Problem
 
@@ -35,8 +34,6 @@ def add_commands(commands: Any) -> None:
 
 
 def check(options: Namespace) -> int:
-    if options.model:
-        quiet_libraries()
     run_audit = partial(
         check_data,
         options.files,

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from fctrain.api.data import ShownSequence, convert_rows, show_rows
 from fctrain.cli.options import add_model_flags, add_reading_flags, reading_of
-from fctrain.cli.output import print_json, quiet_libraries
+from fctrain.cli.output import print_json
 from fctrain.console import stderr
 from fctrain.data.rows import Problem
 
@@ -40,7 +40,6 @@ def convert(options: Namespace) -> int:
 
 
 def show(options: Namespace) -> int:
-    quiet_libraries()
     console = Console(soft_wrap=True)
     exit_code = 0
     for found in show_rows(

@@ -5,11 +5,19 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from fctrain.api.export import export
 from fctrain.cli.options import number_within
-from fctrain.cli.output import print_json, quiet_libraries
+from fctrain.cli.output import print_json
 from fctrain.console import log
-from fctrain.exporting.targets import Precision, Target
-from fctrain.models.settings import ModelSettings
+from fctrain.exporting.options import (
+    DEFAULT_CHECK_PROMPTS,
+    DEVICE_CHOICES,
+    DTYPE_CHOICES,
+    MAX_CHECK_PROMPTS,
+    ExportFormat,
+    Precision,
+)
+from fctrain.exporting.result import ExportMismatchError, ExportResult
 
 
 def add_commands(commands: Any) -> None:
@@ -21,44 +29,54 @@ def add_commands(commands: Any) -> None:
     )
     add = parser.add_argument
     add("run_dir", type=Path, metavar="RUN", help="a finished run's folder")
-    add("--to", required=True, choices=list(map(str, Target)))
+    add("--to", required=True, choices=list(map(str, ExportFormat)))
     add("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
     add("--precision", choices=list(map(str, Precision)), help="default: the base model's, or float16 in a GGUF file")
-    add("--stage", metavar="NAME", help="such as sft:multi_step (default: the final one)")
-    add("--name", help="that clients ask the server for (default: the run folder's)")
-    add("--check", type=number_within(0, 1000, int), default=4, metavar="N", help="prompts to compare on (default: 4)")
+    add("--stage", metavar="NAME", help="the stage to export, such as sft:multi_step (default: the final one)")
+    add("--name", help="the model name that clients will ask for (default: the run folder's)")
+    add(
+        "--check",
+        type=number_within(0, MAX_CHECK_PROMPTS, int),
+        default=DEFAULT_CHECK_PROMPTS,
+        metavar="N",
+        help="compare the export with the adapter on N prompts (default: %(default)s)",
+    )
     add("--overwrite", action="store_true", help="replace an earlier export in DIR")
     add("--json", action="store_true", help="{to, name, precision, scores, check, commands, files, …}")
-    add("--dtype", choices=["auto", "float32", "bfloat16"], help="to load the model in (default: the run's)")
-    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add("--dtype", choices=DTYPE_CHOICES, help="the precision to load the model in (default: the run's)")
+    add("--device", choices=DEVICE_CHOICES, default="auto")
     parser.set_defaults(run=run)
 
 
 def run(options: Namespace) -> int:
-    from fctrain.exporting.check import ExportMismatchError
-    from fctrain.exporting.export import Export, export
-    from fctrain.models.local.memory import explain_out_of_memory
-    from fctrain.runs.run import open_run
-
-    quiet_libraries()
-    out, precision = options.out.expanduser(), options.precision and Precision(options.precision)
-    job = Export(Target(options.to), out, precision, options.stage, options.name, options.check, options.overwrite)
     try:
-        with explain_out_of_memory("The export", "Free some, or add --device cpu --dtype bfloat16."):
-            record = export(open_run(options.run_dir), job, ModelSettings(dtype=options.dtype, device=options.device))
+        result = export(
+            options.run_dir,
+            options.to,
+            options.out,
+            precision=options.precision,
+            stage=options.stage,
+            name=options.name,
+            check=options.check,
+            overwrite=options.overwrite,
+            dtype=options.dtype,
+            device=options.device,
+        )
     except ExportMismatchError as error:
-        log.error("%s Nothing was written.", error)
+        log.error("%s", error)
         return 1
-
-    for caveat in record["caveats"]:
-        log.warning("%s", caveat)
     if options.json:
-        print_json(record)
-        return 0
-    print(f"Exported {record['stage']} to {out}" + (f", in {record['precision']}." if record["precision"] else "."))
-    if found := record["check"]:
-        same = f"{found['same_replies']} of {found['prompts']} greedy replies are the adapter's"
-        print(f"{same}; the largest divergence is {found['divergence']:.1e}.")
-    if record["commands"]:
-        print("To serve it:", f"cd {shlex.quote(str(out))}", *record["commands"], sep="\n  ")
+        print_json(result.as_dict())
+    else:
+        _print_result(result)
     return 0
+
+
+def _print_result(result: ExportResult) -> None:
+    precision = f", in {result.precision}" if result.precision else ""
+    print(f"Exported {result.stage} to {result.path}{precision}.")
+    if check := result.check:
+        same = f"{check.same_replies} of {check.prompts} greedy replies are the adapter's"
+        print(f"{same}; the largest divergence is {check.divergence:.1e}.")
+    if result.commands:
+        print("To serve it:", f"cd {shlex.quote(str(result.path))}", *result.commands, sep="\n  ")

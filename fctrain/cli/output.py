@@ -1,7 +1,6 @@
-"""Prints the commands' results, and keeps the libraries from printing theirs."""
+"""Prints the commands' results."""
 
 import sys
-import warnings
 from typing import Any
 
 from rich.console import Console
@@ -16,11 +15,3 @@ def print_json(value: Any) -> None:
 def results_console() -> Console:
     """A console for stdout. In a pipe or a file it is wide, so that tables are not wrapped."""
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
-
-
-def quiet_libraries() -> None:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")  # torch.compile says so of the output head

@@ -1,1 +1,1 @@
-"""A run's adapter in the form that a server loads, checked against the adapter itself."""
+"""Writes a run's model in the form that a server loads, and checks the result against the run's adapter."""

@@ -1,4 +1,4 @@
-"""The model card: README.md, with the front matter that the Hugging Face Hub reads."""
+"""Writes an export's model card: a README.md with the front matter that the Hugging Face Hub reads."""
 
 from pathlib import Path
 from typing import Any
@@ -7,20 +7,21 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 
 from fctrain.evaluation.report.page import counted
-from fctrain.exporting.targets import Target
+from fctrain.exporting.result import ExportResult
 
-_LIBRARIES = {Target.MERGED: "transformers", Target.ADAPTER: "peft", Target.GGUF: "gguf", Target.OLLAMA: "gguf"}
+_LIBRARY_OF_FORMAT = {"merged": "transformers", "adapter": "peft", "gguf": "gguf", "ollama": "gguf"}
 
 
-def model_card(record: dict[str, Any], *, hub_base: bool) -> str:
-    """`record` is what export.json holds."""
-    front = {
-        **({"base_model": record["base_model"]} if hub_base else {}),
-        "library_name": _LIBRARIES[record["to"]],
+def model_card(result: ExportResult, *, base_is_on_hub: bool) -> str:
+    """Returns the card's text. The front matter names the base model only if the Hub can link to it."""
+    front_matter: dict[str, Any] = {
+        "library_name": _LIBRARY_OF_FORMAT[result.to],
         "pipeline_tag": "text-generation",
         "tags": ["function-calling", "fctrain"],
     }
+    if base_is_on_hub:
+        front_matter["base_model"] = result.base_model
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters["counted"] = counted
     template = environment.from_string(Path(__file__).with_suffix(".md.jinja").read_text(encoding="utf-8"))
-    return template.render(record, front=yaml.safe_dump(front, allow_unicode=True))
+    return template.render(result.as_dict(), front_matter=yaml.safe_dump(front_matter, allow_unicode=True))

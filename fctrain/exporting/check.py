@@ -1,9 +1,10 @@
-"""Whether an export still is the adapter: its template must give the same tokens, and its weights the same replies.
+"""Checks that an export behaves as its adapter does: the same prompt tokens, and nearly the same predictions.
 
-Rounding can tip a choice between two tokens that were about as likely, so equal replies cannot be required. The
-measure is the KL divergence of the two models' predictions along the adapter's own reply.
+Rounding can tip a choice between two tokens that were about equally likely, so identical replies cannot be required.
+The measure is the KL divergence between the two models' predictions along the adapter's own reply.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -20,25 +21,22 @@ from fctrain.chat.wire import row_dict
 from fctrain.console import progress
 from fctrain.data.rows import Row, read_rows
 from fctrain.demo.conversations import demo_conversations
-from fctrain.errors import FctrainError
-from fctrain.evaluation.cases import Case, cases_of
+from fctrain.evaluation.cases import cases_of
+from fctrain.exporting.result import ExportCheck, ExportMismatchError
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.loading import load_tokenizer
 from fctrain.runs.metrics import HELD_OUT_SPLITS
 from fctrain.runs.run import Run
 
-MOST_DIVERGENCE = 0.02  # nats a token, in any one reply
-MOST_NEW_TOKENS = 128
-
-
-class ExportMismatchError(FctrainError):
-    """The export was made, and does not behave as the adapter does."""
+MAX_DIVERGENCE = 0.02  # in nats per token, averaged over any one reply
+MAX_NEW_TOKENS = 128
+CANDIDATES_PER_PROMPT = 16  # More cases are read than are needed, so that the rarer kinds of turn are among them.
 
 
 @dataclass(frozen=True)
-class Reference:
-    """The adapter's greedy reply to a prompt."""
+class AdapterReply:
+    """The adapter's greedy reply to one prompt, which the export is compared with."""
 
     prompt: Conversation
     prompt_ids: list[int]
@@ -46,28 +44,45 @@ class Reference:
     log_probs: Tensor  # [reply tokens, vocabulary]
 
 
-def check_prompts(run: Run, base: BaseLM, count: int) -> list[Conversation]:
-    """Prompts from the run's held-out conversations, or else the demo's. Each kind of turn gets its share."""
+def choose_prompts(run: Run, base: BaseLM, count: int) -> list[Conversation]:
+    """Picks `count` prompts from the run's held-out conversations, and makes up any shortfall with demo ones.
+
+    The held-out conversations are stored in the run folder, so this needs neither the run's data nor its tool files.
+    """
     files = [path for path in map(run.folder.held_out, HELD_OUT_SPLITS) if path.is_file() and path.stat().st_size]
-    rows: list[Row[Any]] = [row for path in files for row in read_rows(str(path)) if isinstance(row, Row)]
+    held_out: list[Row[Any]] = [row for path in files for row in read_rows(str(path)) if isinstance(row, Row)]
+    prompts = _varied_prompts(held_out, base, count)
+    if missing := count - len(prompts):
+        demo = demo_conversations(4 * missing, "validation", 0, parallel=False)
+        prompts += _varied_prompts([Row("demo", number, item) for number, item in enumerate(demo, 1)], base, missing)
+    return prompts
 
-    def cases(rows: Sequence[Row[Conversation]]) -> list[Case]:
-        return cases_of(rows, lambda prompt: len(base.encoder.encode_prompt(prompt)) <= base.window, 16 * count)[0]
 
-    demo = demo_conversations(4 * count, "validation", 0, parallel=False)
-    found = cases(rows) or cases([Row("demo", number, row) for number, row in enumerate(demo, 1)])
-    kinds: dict[tuple[bool, bool], list[Case]] = {}
-    for case in found:
-        kinds.setdefault((not case.expected.calls, bool(case.prompt.calls())), []).append(case)
-    layers = zip_longest(*(kinds[kind] for kind in sorted(kinds)))
-    return [case.prompt for layer in layers for case in layer if case][:count]
+def _varied_prompts(rows: Sequence[Row[Conversation]], base: BaseLM, count: int) -> list[Conversation]:
+    """Takes prompts from each kind of turn in rotation: a call or words, with or without an earlier call."""
+
+    def fits(prompt: Conversation) -> bool:
+        return len(base.encoder.encode_prompt(prompt)) <= base.window
+
+    cases, _ = cases_of(rows, fits, CANDIDATES_PER_PROMPT * count)
+    by_kind: defaultdict[tuple[bool, bool], list[Conversation]] = defaultdict(list)
+    for case in cases:
+        expects_words, follows_a_call = not case.expected.calls, bool(case.prompt.calls())
+        by_kind[expects_words, follows_a_call].append(case.prompt)
+    rotations = zip_longest(*(by_kind[kind] for kind in sorted(by_kind)))
+    return [prompt for rotation in rotations for prompt in rotation if prompt is not None][:count]
 
 
 @torch.no_grad()
-def references(base: BaseLM, adapter: Path, prompts: Sequence[Conversation], max_new_tokens: int) -> list[Reference]:
-    model, found = load_with_adapter(base, adapter).eval(), []
+def adapter_replies(
+    base: BaseLM, adapter: Path, prompts: Sequence[Conversation], max_new_tokens: int
+) -> list[AdapterReply]:
+    """Generates the adapter's greedy reply to each prompt, and keeps its log-probabilities at every token."""
+    if not prompts:
+        return []
+    model = load_with_adapter(base, adapter).eval()
     settings = GenerationConfig(
-        max_new_tokens=min(max_new_tokens, MOST_NEW_TOKENS),
+        max_new_tokens=min(max_new_tokens, MAX_NEW_TOKENS),
         do_sample=False,
         repetition_penalty=1.0,
         eos_token_id=base.encoder.stop_ids,
@@ -75,38 +90,49 @@ def references(base: BaseLM, adapter: Path, prompts: Sequence[Conversation], max
         output_logits=True,
         return_dict_in_generate=True,
     )
+    replies = []
     with progress("The adapter's replies", len(prompts)) as advance:
         for prompt in prompts:
-            ids = base.encoder.encode_prompt(prompt).tolist()
-            given = torch.tensor([ids], device=base.device)
-            made = model.generate(input_ids=given, attention_mask=torch.ones_like(given), generation_config=settings)
-            log_probs = torch.cat(made.logits).float().log_softmax(-1).cpu()
-            found.append(Reference(prompt, ids, made.sequences[0, len(ids) :].tolist(), log_probs))
+            prompt_ids = base.encoder.encode_prompt(prompt).tolist()
+            input_ids = torch.tensor([prompt_ids], device=base.device)
+            output = model.generate(
+                input_ids=input_ids, attention_mask=torch.ones_like(input_ids), generation_config=settings
+            )
+            reply_ids = output.sequences[0, len(prompt_ids) :].tolist()
+            log_probs = torch.cat(output.logits).float().log_softmax(-1).cpu()
+            replies.append(AdapterReply(prompt, prompt_ids, reply_ids, log_probs))
             advance()
-    return found
+    return replies
 
 
-def check_tokenizer(folder: Path, expected: Sequence[Reference]) -> None:
+def check_tokenizer(folder: Path, replies: Sequence[AdapterReply]) -> None:
+    """Raises ExportMismatchError unless the tokenizer and chat template in `folder` encode prompts as training did."""
     tokenizer = load_tokenizer(folder)
-    for reference in expected:
-        row = row_dict(reference.prompt)
+    for reply in replies:
+        row = row_dict(reply.prompt)
         ids = tokenizer.apply_chat_template(row["messages"], row["tools"], add_generation_prompt=True)["input_ids"]
-        if ids != reference.prompt_ids:
-            raise ExportMismatchError("The exported tokenizer and template do not give the tokens that were trained.")
+        if ids != reply.prompt_ids:
+            raise ExportMismatchError(
+                "The exported tokenizer and template do not give the tokens that were trained. Nothing was written."
+            )
 
 
 @torch.no_grad()
-def check_weights(model: PreTrainedModel, expected: Sequence[Reference]) -> dict[str, Any]:
-    same, divergences = 0, []
-    for reference in expected:
-        ids = torch.tensor([reference.prompt_ids + reference.reply_ids[:-1]], device=model.device)
-        logits = model(input_ids=ids, logits_to_keep=len(reference.reply_ids), use_cache=False).logits[0].float().cpu()
-        same += logits.argmax(-1).tolist() == reference.reply_ids
-        divergences.append(kl_div(logits.log_softmax(-1), reference.log_probs, reduction="batchmean", log_target=True))
-    worst = torch.stack(divergences).max().clamp(min=0).item()
-    if not worst <= MOST_DIVERGENCE:  # NaN fails too
+def check_weights(model: PreTrainedModel, replies: Sequence[AdapterReply]) -> ExportCheck:
+    """Feeds the adapter's replies to the exported model, and raises ExportMismatchError if its predictions differ."""
+    same_replies, divergences = 0, []
+    for reply in replies:
+        input_ids = torch.tensor([reply.prompt_ids + reply.reply_ids[:-1]], device=model.device)
+        output = model(input_ids=input_ids, logits_to_keep=len(reply.reply_ids), use_cache=False)
+        logits = output.logits[0].float().cpu()
+        if logits.argmax(-1).tolist() == reply.reply_ids:
+            same_replies += 1
+        divergences.append(kl_div(logits.log_softmax(-1), reply.log_probs, reduction="batchmean", log_target=True))
+    largest = torch.stack(divergences).max().clamp(min=0).item()
+    if not largest <= MAX_DIVERGENCE:  # written this way so that NaN fails too
         raise ExportMismatchError(
-            f"The export does not reply as the adapter does: {same} of {len(expected)} replies are the same, and the "
-            f"divergence is {worst:.2g}, above {MOST_DIVERGENCE}. Try a higher --precision."
+            f"The export does not reply as the adapter does: {same_replies} of {len(replies)} replies are the same, "
+            f"and the divergence is {largest:.2g}, above {MAX_DIVERGENCE}. Try a higher --precision. "
+            "Nothing was written."
         )
-    return {"prompts": len(expected), "same_replies": same, "divergence": worst}
+    return ExportCheck(prompts=len(replies), same_replies=same_replies, divergence=largest)

@@ -1,11 +1,10 @@
-"""An export from start to end: write it, load it again and check it, describe it, and only then publish it."""
+"""Runs an export from start to end: writes the model, loads it again to check it, describes it, and publishes it."""
 
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from transformers import PreTrainedModel
 
@@ -14,10 +13,12 @@ from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.exporting import check, gguf, weights
 from fctrain.exporting.card import model_card
-from fctrain.exporting.folder import FORMAT_VERSION, RECORD, publishing
+from fctrain.exporting.folder import RECORD, publishing
 from fctrain.exporting.ollama.modelfile import modelfile
-from fctrain.exporting.serving import serving
-from fctrain.exporting.targets import GGUF_FILE, Precision, Target
+from fctrain.exporting.options import GGUF_FILE, ExportFormat, ExportOptions, Precision
+from fctrain.exporting.result import ExportCheck, ExportResult
+from fctrain.exporting.serving import serving_instructions
+from fctrain.exporting.stages import find_stage
 from fctrain.files import write_json, write_text
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
@@ -29,107 +30,137 @@ from fctrain.runs.metrics import StageMetrics
 from fctrain.runs.prompt import PROMPT_FILE
 from fctrain.runs.run import Run
 
-
-@dataclass(frozen=True)
-class Export:
-    target: Target
-    out: Path
-    precision: Precision | None = None
-    stage: str | None = None
-    name: str | None = None  # that clients ask the server for
-    check_prompts: int = 4
-    overwrite: bool = False
+MODEL_CARD = "README.md"
 
 
-def export(run: Run, job: Export, settings: ModelSettings) -> dict[str, Any]:
-    """Returns what export.json holds."""
-    stage, adapter = _stage(run, job.stage)
-    name = _name(run, job.name)
-    base = replace(find_saved(str(adapter), settings).base, tree=False)  # stock code, as a server has
-    precision = _precision(job, base)
-    if job.target.is_gguf:
-        gguf.require_convertible(base)
-    longest = load_model_config(base.folder).get_text_config()
-    context = base.window + run.record.config.eval.max_new_tokens
-    context = min(context, getattr(longest, "max_position_embeddings", context))
-    revision = run.record.config.model.revision
+@dataclass(frozen=True, kw_only=True)
+class _PreparedExport:
+    """What is to be exported, with every default filled in. No weights have been loaded yet."""
 
-    with publishing(job.out, overwrite=job.overwrite) as folder:
-        prompts = check.check_prompts(run, base, job.check_prompts) if job.check_prompts else []
-        expected = check.references(base, adapter, prompts, run.record.config.eval.max_new_tokens) if prompts else []
+    run: Run
+    stage: StageMetrics
+    adapter: Path
+    base: BaseLM
+    to: ExportFormat
+    precision: Precision | None  # None for an adapter
+    name: str
+    context_length: int
+
+
+def export_run(run: Run, options: ExportOptions) -> ExportResult:
+    """Exports one stage of a run. `options.out` changes only if the export passes its check."""
+    job = _prepare(run, options)
+    with publishing(options.out, overwrite=options.overwrite) as scratch:
+        prompts = check.choose_prompts(run, job.base, options.check_prompts) if options.check_prompts else []
+        replies = check.adapter_replies(job.base, job.adapter, prompts, run.record.config.eval.max_new_tokens)
         free_memory()
-        log.info("Writing the %s export.", job.target)
-        load = _write(job.target, base, adapter, precision, name, revision, folder)
-        if (prompt := run.path / PROMPT_FILE).exists() and not job.target.is_gguf:
-            shutil.copyfile(prompt, folder / PROMPT_FILE)
-        if job.target == Target.OLLAMA:
-            write_text(folder / "Modelfile", modelfile(base.encoder.dialect, context))
+
+        log.info("Writing the %s export.", job.to)
+        load_exported = _write_model(job, scratch)
+        _write_extra_files(job, scratch)
         free_memory()
-        if expected:
+
+        comparison = None
+        if replies:
             log.info("Comparing it with the adapter.")
-        if expected and not job.target.is_gguf:
-            check.check_tokenizer(folder, expected)
+            if not job.to.is_gguf:
+                check.check_tokenizer(scratch, replies)
+            comparison = check.check_weights(load_exported().eval(), replies)
 
-        dialect, split = base.encoder.dialect, run.metrics.scored_on
-        hub_base = not Path(base.name).is_dir()
-        record = {
-            "format_version": FORMAT_VERSION,
-            "fctrain": __version__,
-            "to": job.target,
-            "name": name,
-            "base_model": base.name if hub_base else Path(run.record.config.model.name).name,
-            "stage": stage.name,
-            "precision": precision,
-            "dialect": dialect.name,
-            "stop_tokens": [base.encoder.decode([token]) for token in base.encoder.stop_ids],
-            "scored_on": split,
-            "scores": [{"name": shown.name, **asdict(shown.on(split))} for shown in (run.stages[0], stage)],
-            "check": check.check_weights(load().eval(), expected) if expected else None,
-            **asdict(serving(job.target, name, base, adapter, revision, context)),
-            "files": sorted(["README.md", RECORD, *(path.name for path in folder.iterdir())]),
-        }
-        write_text(folder / "README.md", model_card(record, hub_base=hub_base))
-        write_json(folder / RECORD, record)
-    return record
+        files = sorted([MODEL_CARD, RECORD, *(path.name for path in scratch.iterdir())])
+        result = _describe(job, options.out, comparison, files)
+        write_text(scratch / MODEL_CARD, model_card(result, base_is_on_hub=_is_on_hub(job.base)))
+        write_json(scratch / RECORD, result.as_dict())
+    return result
 
 
-def _write(
-    target: Target,
-    base: BaseLM,
-    adapter: Path,
-    precision: Precision | None,
-    name: str,
-    revision: str | None,
-    folder: Path,
-) -> Callable[[], PreTrainedModel]:
-    """Returns the way to load what was written. Only one model is in memory at a time."""
-    if not precision:
-        weights.write_adapter(adapter, base, revision, folder)
+def _prepare(run: Run, options: ExportOptions) -> _PreparedExport:
+    stage, adapter = find_stage(run, options.stage)
+    name = _served_name(run, options.name)
+    saved = find_saved(str(adapter), ModelSettings(dtype=options.dtype, device=options.device))
+    base = replace(saved.base, tree=False)  # A server runs the model without fctrain's tree attention.
+    precision = _choose_precision(options, base)
+    if options.to.is_gguf:
+        gguf.require_convertible(base)
+    return _PreparedExport(
+        run=run,
+        stage=stage,
+        adapter=adapter,
+        base=base,
+        to=options.to,
+        precision=precision,
+        name=name,
+        context_length=_context_length(run, base),
+    )
+
+
+def _write_model(job: _PreparedExport, folder: Path) -> Callable[[], PreTrainedModel]:
+    """Writes the weights, and returns a function that loads them again.
+
+    The caller runs that function after the merged model has been freed, so only one model is in memory at a time.
+    """
+    base = job.base
+    if job.precision is None:
+        weights.write_adapter(job.adapter, base, job.run.record.config.model.revision, folder)
         return lambda: load_with_adapter(base, folder)
-    model = weights.merged(base, adapter, precision)
-    if target == Target.MERGED:
+    model = weights.merge_adapter(base, job.adapter, job.precision)
+    if job.to == ExportFormat.MERGED:
         weights.write_merged(model, base, folder)
         return lambda: base.load_from(folder)
-    gguf.write_gguf(model, base, precision, name, folder / GGUF_FILE)
+    gguf.write_gguf(model, base, job.precision, job.name, folder / GGUF_FILE)
     config = model.config
     return lambda: gguf.load_gguf(folder / GGUF_FILE, config, base)
 
 
-def _stage(run: Run, name: str | None) -> tuple[StageMetrics, Path]:
-    """A stage's metrics, and its adapter."""
-    stages = {stage.name: stage for stage in run.stages}
-    if name is None:
-        if not run.folder.final.exists():
-            raise FctrainError(f"{run.path} promoted no stage, so it has no final adapter. Name a --stage.")
-        return stages[run.metrics.final], run.folder.final
-    trained = [known for known in stages if run.folder.stage(known).adapter.exists()]
-    if not (found := next((known for known in trained if run.folder.stage(known) == run.folder.stage(name)), None)):
-        raise FctrainError(f"{run.path} has no stage {name}. It has {', '.join(trained) or 'none'}.")
-    return stages[found], run.folder.stage(found).adapter
+def _write_extra_files(job: _PreparedExport, folder: Path) -> None:
+    """Adds Ollama's Modelfile, or the trained prompt for the formats that fctrain's own agent can load."""
+    trained_prompt = job.run.path / PROMPT_FILE
+    if job.to == ExportFormat.OLLAMA:
+        write_text(folder / "Modelfile", modelfile(job.base.encoder.dialect, job.context_length))
+    elif not job.to.is_gguf and trained_prompt.exists():
+        shutil.copyfile(trained_prompt, folder / PROMPT_FILE)
 
 
-def _name(run: Run, given: str | None) -> str:
-    """Ollama is the strictest about names, so its rule holds for all."""
+def _describe(job: _PreparedExport, out: Path, comparison: ExportCheck | None, files: list[str]) -> ExportResult:
+    run, encoder = job.run, job.base.encoder
+    model = run.record.config.model
+    split = run.metrics.scored_on
+    serving = serving_instructions(
+        job.to, job.base, job.adapter, name=job.name, revision=model.revision, context_length=job.context_length
+    )
+    return ExportResult(
+        path=out,
+        to=job.to.value,
+        name=job.name,
+        stage=job.stage.name,
+        precision=job.precision.value if job.precision else None,
+        check=comparison,
+        commands=serving.commands,
+        url=serving.url,
+        caveats=serving.caveats,
+        base_model=job.base.name if _is_on_hub(job.base) else Path(model.name).name,
+        dialect=encoder.dialect.name,
+        stop_tokens=tuple(encoder.decode([token]) for token in encoder.stop_ids),
+        scored_on=split,
+        scores={stage.name: stage.on(split) for stage in (run.stages[0], job.stage)},
+        files=tuple(files),
+        fctrain_version=__version__,
+    )
+
+
+def _is_on_hub(base: BaseLM) -> bool:
+    return not Path(base.name).is_dir()
+
+
+def _context_length(run: Run, base: BaseLM) -> int:
+    """Returns the context that a server needs for the longest prompt and one reply, capped at the model's limit."""
+    needed = base.window + run.record.config.eval.max_new_tokens
+    config = load_model_config(base.folder).get_text_config()
+    return min(needed, getattr(config, "max_position_embeddings", needed))
+
+
+def _served_name(run: Run, given: str | None) -> str:
+    """Checks the given name, or makes one from the run folder's. It follows Ollama's rules, which are the strictest."""
     if given is None:
         return "-".join(re.findall(r"[a-z0-9]+", run.path.resolve().name.lower()))[:80] or "fctrain"
     if not re.fullmatch(r"\w[\w.-]{0,79}", given, re.ASCII):
@@ -137,13 +168,13 @@ def _name(run: Run, given: str | None) -> str:
     return given
 
 
-def _precision(job: Export, base: BaseLM) -> Precision | None:
-    if job.target == Target.ADAPTER:
-        if job.precision:
+def _choose_precision(options: ExportOptions, base: BaseLM) -> Precision | None:
+    if options.to == ExportFormat.ADAPTER:
+        if options.precision:
             raise FctrainError("An adapter is exported as it was trained. Leave --precision out.")
         return None
-    if job.target.is_gguf:
-        return job.precision or Precision.FLOAT16
-    if job.precision == Precision.Q8_0:
+    if options.to.is_gguf:
+        return options.precision or Precision.FLOAT16
+    if options.precision == Precision.Q8_0:
         raise FctrainError("--precision q8_0 is for --to gguf and --to ollama.")
-    return job.precision or weights.stored_precision(base)
+    return options.precision or weights.stored_precision(base)

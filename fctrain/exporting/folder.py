@@ -1,44 +1,73 @@
-"""The folder of an export. It is filled only once the export has passed its check."""
+"""Fills the folder of an export so that it never mixes two exports, even if the process is killed.
+
+The files are written to a scratch folder, and moved into place only after they have passed their check. export.json is
+the first of the old files to go and the last of the new ones to arrive, so a folder that has it holds a whole export.
+"""
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from fctrain.errors import FctrainError
-from fctrain.files import read_json
+from fctrain.files import read_json, write_json
+from fctrain.locks import LOCK_FILE, locked_output_folder
 
-FORMAT_VERSION = 1
 RECORD = "export.json"
-SCRATCH = ".partial"  # inside the folder, which may be a volume of its own
+SCRATCH = ".partial"  # It is inside the export's folder, because that folder may be a volume of its own.
+JOURNAL = ".publishing.json"  # While files are being moved, it lists those of the old export and of the new one.
 
 
 @contextmanager
 def publishing(out: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yield a scratch folder. Its files then take the place of an earlier export's, and others' files stay."""
-    earlier = _earlier_files(out, overwrite=overwrite)
-    existed, scratch = out.exists(), out / SCRATCH
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        for path in earlier:
-            path.unlink()
-        for path in sorted(scratch.iterdir(), key=lambda path: path.name != RECORD):
-            path.replace(out / path.name)
-    finally:
-        shutil.rmtree(scratch)
-        if not existed:
-            with suppress(OSError):  # it is empty only after a failure
-                out.rmdir()
+    """Locks `out` and yields a scratch folder. If the block succeeds, its files replace those of any earlier export.
+
+    Files in `out` that belong to no export are left alone.
+    """
+    if out.exists() and not out.is_dir():
+        raise _not_an_export(out)
+    with locked_output_folder(out):
+        earlier = _files_to_replace(out, overwrite=overwrite)
+        scratch = out / SCRATCH
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            yield scratch
+            _move_into_place(scratch, out, earlier)
+        finally:
+            shutil.rmtree(scratch)
 
 
-def _earlier_files(out: Path, *, overwrite: bool) -> list[Path]:
-    if not out.exists() or (out.is_dir() and all(path.name == SCRATCH for path in out.iterdir())):
+def _move_into_place(scratch: Path, out: Path, earlier: list[str]) -> None:
+    new = sorted(path.name for path in scratch.iterdir() if path.name != RECORD)
+    write_json(scratch / JOURNAL, {"files": [*earlier, *new]})
+    (scratch / JOURNAL).replace(out / JOURNAL)
+    for name in [RECORD, *earlier]:
+        (out / name).unlink(missing_ok=True)
+    for name in [*new, RECORD]:
+        (scratch / name).replace(out / name)
+    (out / JOURNAL).unlink()
+
+
+def _files_to_replace(out: Path, *, overwrite: bool) -> list[str]:
+    """Returns the names of an earlier export's files, or raises a FctrainError if `out` must not be written to.
+
+    What an interrupted export left is of no use to anyone, so it is replaced even without `overwrite`.
+    """
+    present = [path.name for path in out.iterdir() if path.name not in (SCRATCH, LOCK_FILE, JOURNAL)]
+    if not present:
         return []
-    record = read_json(out / RECORD) if (out / RECORD).is_file() else None
-    if not isinstance(record, dict) or not {"format_version", "to", "files"} <= record.keys():
-        raise FctrainError(f"{out} is neither an empty folder nor an export. Choose another --out.")
-    if not overwrite:
+    is_complete = (out / RECORD).is_file()
+    listing = out / (RECORD if is_complete else JOURNAL)
+    record = read_json(listing) if listing.is_file() else None
+    if not isinstance(record, dict) or not isinstance(record.get("files"), list):
+        raise _not_an_export(out)
+    if is_complete and not {"format_version", "to"} <= record.keys():
+        raise _not_an_export(out)
+    if is_complete and not overwrite:
         raise FctrainError(f"{out} holds an export already. Choose another --out, or add --overwrite.")
-    return [path for path in out.iterdir() if path.name in record["files"]]
+    return [name for name in present if name in record["files"]]
+
+
+def _not_an_export(out: Path) -> FctrainError:
+    return FctrainError(f"{out} is neither an empty folder nor an export. Choose another --out.")

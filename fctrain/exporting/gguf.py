@@ -1,7 +1,7 @@
-"""A merged model as one GGUF file, written with llama.cpp's `gguf` package.
+"""Writes a merged model as one GGUF file, with llama.cpp's `gguf` package.
 
-llama.cpp's converter is in no package, so this does its work for the Llama, Qwen2 and Qwen3 architectures with
-byte-level BPE vocabularies.
+llama.cpp's own converter cannot be installed as a package, so this module does its work for the Llama, Qwen2 and Qwen3
+architectures with byte-level BPE vocabularies.
 """
 
 import json
@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from fctrain.errors import FctrainError
-from fctrain.exporting.targets import Precision
+from fctrain.exporting.options import Precision
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.loading import load_model_config
 
@@ -30,7 +30,7 @@ _TYPES = {
     Precision.Q8_0: (gguf.GGMLQuantizationType.Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0),
 }
 
-# A GGUF file only names the way in which text is cut into words. These are tokenizer.json's steps for each name.
+# A GGUF file stores only the name of a pre-tokenizer. These are the steps in tokenizer.json that each name means.
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 _BYTES = {"type": "ByteLevel", "add_prefix_space": False}
 _PRE_TOKENIZERS: dict[str, list[dict[str, Any]]] = {
@@ -42,6 +42,7 @@ _PRE_TOKENIZERS: dict[str, list[dict[str, Any]]] = {
 
 
 def require_convertible(base: BaseLM) -> None:
+    """Raises a FctrainError if the model has a feature that `write_gguf` would write wrongly."""
     config = load_model_config(base.folder)
     if config.model_type not in _ARCHITECTURES:
         feature = f"the {config.model_type} architecture"
@@ -60,6 +61,7 @@ def require_convertible(base: BaseLM) -> None:
 
 
 def write_gguf(model: PreTrainedModel, base: BaseLM, precision: Precision, name: str, path: Path) -> None:
+    """Writes the model's dimensions, vocabulary, chat template and weights to `path`."""
     config, architecture = model.config, _ARCHITECTURES[model.config.model_type]
     matrix_type, file_type = _TYPES[precision]
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
@@ -71,7 +73,7 @@ def write_gguf(model: PreTrainedModel, base: BaseLM, precision: Precision, name:
 
     # The header comes first, and lists every tensor. Then they are converted and written one at a time.
     tensors = _tensors(model)
-    types = {key: _type_of(tensor, matrix_type) for key, tensor in tensors.items()}
+    types = {key: _storage_type(tensor, matrix_type) for key, tensor in tensors.items()}
     for key, tensor in tensors.items():
         shape = gguf.quant_shape_to_byte_shape(tensor.shape, types[key])
         writer.add_tensor_info(key, shape, np.dtype(np.uint8), int(np.prod(shape)), types[key])
@@ -79,13 +81,15 @@ def write_gguf(model: PreTrainedModel, base: BaseLM, precision: Precision, name:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     for key, tensor in tensors.items():
-        writer.write_tensor_data(gguf.quantize(_arranged(key, tensor, config).cpu().float().numpy(), types[key]))
+        writer.write_tensor_data(
+            gguf.quantize(_in_llama_cpp_order(key, tensor, config).cpu().float().numpy(), types[key])
+        )
     writer.close()
 
 
 def load_gguf(path: Path, config: Any, base: BaseLM) -> PreTrainedModel:
-    """Through transformers' own reader, which shares no code with `write_gguf`."""
-    with redirect_stderr(StringIO()):  # it has a progress bar that cannot be turned off
+    """Loads a GGUF file with transformers' reader. That shares no code with `write_gguf`, so it can check it."""
+    with redirect_stderr(StringIO()):  # The reader has a progress bar that cannot be turned off.
         model = AutoModelForCausalLM.from_pretrained(
             path.parent,
             gguf_file=path.name,
@@ -128,17 +132,21 @@ def _add_vocabulary(writer: gguf.GGUFWriter, base: BaseLM, size: int) -> None:
     writer.add_eos_token_id(base.encoder.end_of_turn_id)
     writer.add_pad_token_id(tokenizer.pad_token_id)
     writer.add_bos_token_id(tokenizer.pad_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id)
-    writer.add_add_bos_token(False)  # a template that needs one writes it
+    writer.add_add_bos_token(False)  # A chat template that needs this token writes it itself.
     writer.add_chat_template(dialect.template)
 
 
 def _pre_tokenizer(base: BaseLM) -> str | None:
+    """Returns llama.cpp's name for the model's pre-tokenizer, or None if it is not one of those in the table."""
     described = json.loads(base.encoder.tokenizer.to_str())
-    if described["model"]["type"] != "BPE" or not (whole := described["pre_tokenizer"]):
+    pre_tokenizer = described["pre_tokenizer"]
+    if described["model"]["type"] != "BPE" or not pre_tokenizer:
         return None
-    steps = whole.get("pretokenizers", [whole])
+    steps = pre_tokenizer.get("pretokenizers", [pre_tokenizer])
     for name, wanted in _PRE_TOKENIZERS.items():
-        if len(steps) == len(wanted) and all(step | part == step for step, part in zip(steps, wanted, strict=True)):
+        if len(steps) == len(wanted) and all(
+            part.items() <= step.items() for step, part in zip(steps, wanted, strict=True)
+        ):
             return name
     return None
 
@@ -148,27 +156,33 @@ def _head_size(config: Any) -> int:
 
 
 def _tensors(model: PreTrainedModel) -> dict[str, Tensor]:
-    """By llama.cpp's names. A tied head is not among the parameters, and llama.cpp then uses the embedding."""
+    """Returns the weights under llama.cpp's names. A tied output head is left out, and llama.cpp uses the embedding."""
     config = model.config
     names = gguf.get_tensor_name_map(_ARCHITECTURES[config.model_type], config.num_hidden_layers)
     tensors = {}
     for key, weight in model.named_parameters():
         layer, _, part = key.rpartition(".")
         tensors[f"{names[layer]}.{part}"] = weight.detach()
-    if config.rope_parameters["rope_type"] == "llama3":  # stored as what each plain frequency is divided by
-        plain = config.rope_parameters["rope_theta"] ** -(torch.arange(0, _head_size(config), 2) / _head_size(config))
-        tensors["rope_freqs.weight"] = plain / ROPE_INIT_FUNCTIONS["llama3"](config, "cpu")[0]
+    if config.rope_parameters["rope_type"] == "llama3":  # llama.cpp stores a divisor for each unscaled frequency.
+        unscaled = config.rope_parameters["rope_theta"] ** -(
+            torch.arange(0, _head_size(config), 2) / _head_size(config)
+        )
+        tensors["rope_freqs.weight"] = unscaled / ROPE_INIT_FUNCTIONS["llama3"](config, "cpu")[0]
     return tensors
 
 
-def _arranged(key: str, tensor: Tensor, config: Any) -> Tensor:
-    """For Llama, llama.cpp rotates neighbouring dimensions of a head, where transformers rotates its two halves."""
+def _in_llama_cpp_order(key: str, tensor: Tensor, config: Any) -> Tensor:
+    """Reorders the rows of Llama's query and key weights, and returns any other tensor unchanged.
+
+    llama.cpp's rotary embedding pairs neighbouring dimensions of a head, whereas transformers pairs its two halves.
+    """
     if config.model_type != "llama" or key.split(".")[-2] not in ("attn_q", "attn_k"):
         return tensor
     return tensor.unflatten(0, (-1, 2, _head_size(config) // 2)).transpose(1, 2).flatten(0, 2)
 
 
-def _type_of(tensor: Tensor, wanted: gguf.GGMLQuantizationType) -> gguf.GGMLQuantizationType:
+def _storage_type(tensor: Tensor, wanted: gguf.GGMLQuantizationType) -> gguf.GGMLQuantizationType:
+    """Keeps vectors in float32, and uses float16 for a matrix whose rows do not divide into quantization blocks."""
     if tensor.dim() == 1:
         return gguf.GGMLQuantizationType.F32
     block, _ = gguf.GGML_QUANT_SIZES[wanted]

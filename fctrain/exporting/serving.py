@@ -1,48 +1,64 @@
-"""The commands that serve an export, and what its user should know of that server."""
+"""Builds the command that serves an export, and lists the server's limits that affect this model."""
 
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from fctrain.exporting.targets import GGUF_FILE, Target
+from fctrain.exporting.options import GGUF_FILE, ExportFormat
 from fctrain.files import read_json
 from fctrain.models.local.base import BaseLM
+from fctrain.runs.folder import ADAPTER_CONFIG
 
+_VLLM_URL = "http://localhost:8000/v1"
 _VLLM_PARSERS = {"qwen": "hermes", "llama3": "llama3_json"}
-_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_HOLDS_ROWS = "This adapter holds token rows, which PEFT loads and vLLM refuses. To serve it, export it merged."
-_DROPS_KEYWORDS = "Ollama reorders a tool's schema, and drops keywords such as format. Score the model as it is served."
-_NEEDS_4_BITS = "This adapter was trained on 4-bit weights, and replies differently on the full ones. Prefer merged."
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the values that --max-lora-rank accepts
+_EMBEDDINGS_CAVEAT = (
+    "This adapter holds trained token embeddings, which PEFT loads and vLLM refuses. To serve it, export it merged."
+)
+_OLLAMA_CAVEAT = "Ollama reorders a tool's schema, and drops keywords such as format. Score the model as it is served."
+_QLORA_CAVEAT = "This adapter was trained on 4-bit weights, and replies differently on the full ones. Prefer merged."
 
 
 @dataclass(frozen=True)
-class Serving:
-    commands: tuple[str, ...]  # to be run in the export's folder
+class ServingInstructions:
+    """The commands to run in an export's folder, the URL that they serve it at, and any warnings."""
+
+    commands: tuple[str, ...]
     url: str
     caveats: tuple[str, ...] = ()
 
 
-def serving(target: Target, name: str, base: BaseLM, adapter: Path, revision: str | None, context: int) -> Serving:
-    if target == Target.OLLAMA:
-        return Serving((f"ollama create {name} -f Modelfile",), "http://localhost:11434/v1", (_DROPS_KEYWORDS,))
-    if target == Target.GGUF:
-        command = f"llama-server -m {GGUF_FILE} --jinja --alias {name} --ctx-size {context} --temp 0"
-        return Serving((command,), "http://localhost:8080/v1")
+def serving_instructions(
+    to: ExportFormat, base: BaseLM, adapter: Path, *, name: str, revision: str | None, context_length: int
+) -> ServingInstructions:
+    """Returns the instructions for the server that suits the format: Ollama, llama.cpp or vLLM."""
+    if to == ExportFormat.OLLAMA:
+        command = f"ollama create {name} -f Modelfile"
+        return ServingInstructions((command,), "http://localhost:11434/v1", (_OLLAMA_CAVEAT,))
+    if to == ExportFormat.GGUF:
+        command = f"llama-server -m {GGUF_FILE} --jinja --alias {name} --ctx-size {context_length} --temp 0"
+        return ServingInstructions((command,), "http://localhost:8080/v1")
+    if to == ExportFormat.MERGED:
+        return _vllm_instructions(base, [".", "--served-model-name", name], caveats=())
 
-    url, dialect, caveats = "http://localhost:8000/v1", base.encoder.dialect.name, []
-    words = ["vllm", "serve", ".", "--served-model-name", name]
-    if target == Target.ADAPTER:
-        config = read_json(adapter / "adapter_config.json")
-        if config.get("trainable_token_indices"):
-            return Serving((), url, (_HOLDS_ROWS,))
-        rank = next((rank for rank in _VLLM_RANKS if rank >= config["r"]), config["r"])
-        words = ["vllm", "serve", base.name, *(["--revision", revision] if revision else [])]
-        words += ["--enable-lora", "--lora-modules", f"{name}=.", "--max-lora-rank", str(rank)]
-        words += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
-        if base.quantized:
-            caveats.append(_NEEDS_4_BITS)
-    if parser := _VLLM_PARSERS.get(dialect):
-        words += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
+    config = read_json(adapter / ADAPTER_CONFIG)
+    if config.get("trainable_token_indices"):
+        return ServingInstructions((), _VLLM_URL, (_EMBEDDINGS_CAVEAT,))
+    max_rank = next((rank for rank in _VLLM_RANKS if rank >= config["r"]), config["r"])
+    arguments = [base.name]
+    if revision:
+        arguments += ["--revision", revision]
+    arguments += ["--enable-lora", "--lora-modules", f"{name}=.", "--max-lora-rank", str(max_rank)]
+    arguments += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
+    return _vllm_instructions(base, arguments, caveats=(_QLORA_CAVEAT,) if base.quantized else ())
+
+
+def _vllm_instructions(base: BaseLM, arguments: list[str], caveats: tuple[str, ...]) -> ServingInstructions:
+    """Completes a `vllm serve` command with the parser for the dialect's calls, or warns that there is none."""
+    dialect = base.encoder.dialect.name
+    command = ["vllm", "serve", *arguments]
+    if dialect in _VLLM_PARSERS:
+        command += ["--enable-auto-tool-choice", "--tool-call-parser", _VLLM_PARSERS[dialect]]
     else:
-        caveats.append(f"vLLM has no parser for the {dialect} dialect's calls. Export it to gguf or ollama.")
-    return Serving((shlex.join(words),), url, tuple(caveats))
+        caveats += (f"vLLM has no parser for the {dialect} dialect's calls. Export it to gguf or ollama.",)
+    return ServingInstructions((shlex.join(command),), _VLLM_URL, caveats)

@@ -1,4 +1,4 @@
-"""The `merged` and `adapter` exports: folders for transformers and vLLM."""
+"""Writes the `merged` and `adapter` exports, which are folders that transformers and vLLM load."""
 
 import shutil
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from transformers import GenerationConfig, PreTrainedModel
 
-from fctrain.exporting.targets import Precision
+from fctrain.exporting.options import Precision
 from fctrain.files import read_json, write_json
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.loading import attach_adapter, load_model_config
@@ -15,37 +15,43 @@ DTYPES = {Precision.FLOAT32: torch.float32, Precision.BFLOAT16: torch.bfloat16, 
 
 
 def stored_precision(base: BaseLM) -> Precision:
+    """Returns the precision that the base model's config.json states, or float32 if it states none."""
     stored = load_model_config(base.folder).dtype
     return next((precision for precision, dtype in DTYPES.items() if dtype == stored), Precision.FLOAT32)
 
 
-def merged(base: BaseLM, adapter: Path, precision: Precision) -> PreTrainedModel:
-    """The adapter's updates and token rows, folded into the weights that it was trained on.
+def merge_adapter(base: BaseLM, adapter: Path, precision: Precision) -> PreTrainedModel:
+    """Adds the adapter's LoRA updates and trained token embeddings to the weights that it was trained on.
 
-    For QLoRA those are the 4-bit weights, dequantized. The adapter has learned to make up for their rounding.
+    For QLoRA those are the dequantized 4-bit weights, because the adapter has learned to make up for their rounding.
     """
     model = base.load()
     if base.quantized:
         model = model.dequantize(base.dtype)
     dtype = DTYPES.get(precision, torch.float16)
-    model = model if base.dtype == torch.float32 else model.to(dtype)  # so that the sums are rounded only once
+    if base.dtype != torch.float32:  # Merging in the target dtype rounds each sum once, and not twice.
+        model = model.to(dtype)
     return attach_adapter(model, adapter).merge_and_unload().to(dtype)
 
 
 def write_merged(model: PreTrainedModel, base: BaseLM, folder: Path) -> None:
+    """Saves a merged model, with its tokenizer and configuration, in transformers' format."""
     model.generation_config = _generation_config(base)
     model.save_pretrained(folder, max_shard_size="5GB")
-    # transformers 5 renames keys such as rope_theta, and a server that looks for the old ones silently takes defaults.
+    # config.json starts from the base model's own file. transformers 5 renames keys such as rope_theta when it saves,
+    # and a server that looks for the old keys would silently use its defaults.
     dtype = str(model.dtype).removeprefix("torch.")
     changes = {"vocab_size": model.config.vocab_size, "eos_token_id": base.encoder.end_of_turn_id}
     changes |= {"dtype": dtype, "torch_dtype": dtype}
     write_json(folder / "config.json", read_json(base.folder / "config.json") | changes)
-    for shard in folder.glob("*.safetensors"):  # they are written for their owner only, who may not run the server
+    # safetensors makes files that only their owner can read, and the server may run as another user.
+    for shard in folder.glob("*.safetensors"):
         shutil.copymode(folder / "config.json", shard)
     _write_tokenizer(base, folder)
 
 
 def write_adapter(adapter: Path, base: BaseLM, revision: str | None, folder: Path) -> None:
+    """Copies the adapter with its tokenizer, and points its configuration at the exact base model."""
     shutil.copyfile(adapter / "adapter_model.safetensors", folder / "adapter_model.safetensors")
     config = read_json(adapter / "adapter_config.json")
     write_json(folder / "adapter_config.json", config | {"base_model_name_or_path": base.name, "revision": revision})
@@ -54,22 +60,31 @@ def write_adapter(adapter: Path, base: BaseLM, revision: str | None, folder: Pat
 
 
 def _generation_config(base: BaseLM) -> GenerationConfig:
-    """Without the base model's settings, such as Qwen's repetition penalty: the scores were measured without them."""
+    """Returns a generation config that sets only the stop and padding tokens.
+
+    The base model's other settings, such as Qwen's repetition penalty, are dropped because scoring did not use them.
+    """
     return GenerationConfig(eos_token_id=base.encoder.stop_ids, pad_token_id=base.tokenizer.pad_token_id)
 
 
 def _write_tokenizer(base: BaseLM, folder: Path) -> None:
-    """The settings keep the base model's own spelling, which servers built on transformers 4 can read too."""
+    """Saves the tokenizer with the trained chat template.
+
+    tokenizer_config.json starts from the base model's own file, so that servers built on transformers 4 can read it.
+    """
     tokenizer = base.tokenizer
     tokenizer.save_pretrained(folder)
     for name in ("vocab.json", "merges.txt", "tokenizer.model"):
         if (base.folder / name).exists():
             shutil.copyfile(base.folder / name, folder / name)
-    own = base.folder / "tokenizer_config.json"
+    original = base.folder / "tokenizer_config.json"
     changes = {
-        "added_tokens_decoder": {i: token.__getstate__() for i, token in tokenizer.added_tokens_decoder.items()},
-        "chat_template": tokenizer.chat_template,  # some programs read this one, and others chat_template.jinja
+        "added_tokens_decoder": {
+            token_id: token.__getstate__() for token_id, token in tokenizer.added_tokens_decoder.items()
+        },
+        "chat_template": tokenizer.chat_template,  # Some programs read this key, and others chat_template.jinja.
         "eos_token": tokenizer.eos_token,
         "pad_token": tokenizer.pad_token,
     }
-    write_json(folder / own.name, read_json(own if own.exists() else folder / own.name) | changes)
+    saved = folder / original.name
+    write_json(saved, read_json(original if original.exists() else saved) | changes)

@@ -1,1 +1,1 @@
-"""People compare the prose of replies that rules cannot tell apart."""
+"""Lets people choose between two correct replies by their wording, and turns their choices into DPO pairs."""

@@ -1,7 +1,11 @@
-"""A review's folder. Only review.html goes to whoever rates; the tools, calls and results stay in review.json."""
+"""Reads and writes the files of a review.
+
+Only review.html goes to the people who rate. The tools, calls and results stay behind, in review.json.
+"""
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +15,10 @@ from fctrain.chat.conversation import Preference
 from fctrain.chat.wire import row_dict
 from fctrain.errors import FctrainError
 from fctrain.files import read_versioned, write_json, write_text
+from fctrain.locks import locked_output_folder
 from fctrain.review.page import review_page
-from fctrain.review.pairs import Pair
+from fctrain.review.pairs import ReplyPair
+from fctrain.runs.digests import adapter_digest
 from fctrain.runs.run import Run
 
 FORMAT_VERSION = 1
@@ -38,34 +44,46 @@ class ReviewFolder:
     def recipe(self) -> Path:
         return self.path / "round.yaml"
 
-    def require_unused(self) -> None:
+    def locked(self) -> AbstractContextManager[None]:
+        """Holds the folder's lock, so that a second review is refused while this one reads and writes there."""
         if self.path.is_file():
             raise FctrainError(f"{self.path} is a file. Choose another --out.")
-        if used := [path for path in (self.page, self.record, self.preferences, self.recipe) if path.exists()]:
-            raise FctrainError(
-                f"{used[0]} exists. Choose another --out, or add --overwrite, which voids the old page's ratings."
-            )
+        return locked_output_folder(self.path)
 
-    def begin(self, pairs: Sequence[Pair], run: Run) -> None:
+    def require_unused(self) -> None:
+        """Raises a FctrainError if the folder holds any file of an earlier review."""
+        for path in (self.page, self.record, self.preferences, self.recipe):
+            if path.exists():
+                raise FctrainError(
+                    f"{path} exists. Choose another --out, or add --overwrite, which voids the old page's ratings."
+                )
+
+    def write_review(self, pairs: Sequence[ReplyPair], run: Run) -> None:
+        """Replaces any earlier review with these pairs.
+
+        The old page goes first and the new one comes last, so an interruption never leaves a page without its record.
+        """
         rows = []
         for pair in pairs:
             row = row_dict(Preference(pair.prompt, pair.sides[:1], pair.sides[1:]))
-            rows.append({"id": pair.case, "a": row.pop("chosen"), "b": row.pop("rejected"), **row})
-        review = hashlib.sha256(strict_json.dumps(rows).encode()).hexdigest()[:12]
-        self.preferences.unlink(missing_ok=True)
-        self.recipe.unlink(missing_ok=True)
-        record = {"format_version": FORMAT_VERSION, "review": review, "adapter": _fingerprint(run), "pairs": rows}
-        write_json(self.record, record)
-        write_text(self.page, review_page(pairs, review, run.path.resolve().name))
+            rows.append({"id": pair.case_id, "a": row.pop("chosen"), "b": row.pop("rejected"), **row})
+        review_id = hashlib.sha256(strict_json.dumps(rows).encode()).hexdigest()[:12]
+        page = review_page(pairs, review_id, run.path.resolve().name)
+        adapter = adapter_digest(run.adapter)
+        for path in (self.page, self.preferences, self.recipe):
+            path.unlink(missing_ok=True)
+        write_json(
+            self.record, {"format_version": FORMAT_VERSION, "review": review_id, "adapter": adapter, "pairs": rows}
+        )
+        write_text(self.page, page)
 
-    def read(self, run: Run) -> dict[str, Any]:
+    def read_review(self, run: Run) -> dict[str, Any]:
+        """Returns the content of review.json, after checking that its replies were sampled from this run's adapter."""
         if not self.record.exists():
             raise FctrainError(f"{self.path} holds no review. If the page was made with --out, give the same here.")
         record = read_versioned(self.record, FORMAT_VERSION)
-        if record["adapter"] != _fingerprint(run):
+        if not {"review", "adapter", "pairs"} <= record.keys():
+            raise FctrainError(f"{self.record} is damaged: it must have the keys review, adapter and pairs.")
+        if record["adapter"] != adapter_digest(run.adapter):
             raise FctrainError(f"{self.path} is the review of another run than {run.path}.")
         return record
-
-
-def _fingerprint(run: Run) -> str:
-    return hashlib.sha256((run.folder.final / "adapter_model.safetensors").read_bytes()).hexdigest()

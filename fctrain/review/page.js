@@ -4,7 +4,7 @@ const { format_version, review, pairs } = JSON.parse($("data").textContent);
 const KEY = `fctrain review ${review}`;
 const KEYS = { arrowleft: "a", 1: "a", arrowright: "b", 2: "b", t: "tie", 0: "tie", p: "back", n: "skip", s: "save" };
 
-// `at` and the keys of `choices` are pair numbers, from 1.
+// `at` is the pair that is shown. It and the keys of `choices` are pair numbers, which count from 1.
 let state = { rater: crypto.getRandomValues(new Uint32Array(2)).join("-"), at: 1, choices: {}, unsaved: false };
 
 function withStorage(use) {
@@ -40,7 +40,7 @@ function show() {
   $("history").scrollTop = $("history").scrollHeight;
   for (const side of ["a", "b"]) $(side).lastElementChild.textContent = pair[side];
   for (const choice of ["a", "b", "tie"]) $(choice).setAttribute("aria-pressed", state.choices[state.at] === choice);
-  $("acts").hidden = !pair.acts;
+  $("acts").hidden = !pair.has_calls;
   $("done").hidden = rated < pairs.length;
   $("back").disabled = state.at === 1;
   $("skip").disabled = state.at === pairs.length;
@@ -50,7 +50,7 @@ function show() {
 
 function choose(choice) {
   const choices = { ...state.choices, [state.at]: choice };
-  const unrated = pairs.map((_, place) => place + 1).filter((number) => !choices[number]);
+  const unrated = pairs.map((_, index) => index + 1).filter((number) => !choices[number]);
   change({ choices, unsaved: true, at: unrated.find((number) => number > state.at) ?? unrated[0] ?? state.at });
 }
 
@@ -64,18 +64,21 @@ function save() {
 
 for (const choice of ["a", "b", "tie"]) {
   // The second half of a double click would rate the next pair unseen.
-  $(choice).addEventListener("click", (event) => event.detail > 1 || choose(choice));
+  $(choice).addEventListener("click", (event) => {
+    if (event.detail <= 1) choose(choice);
+  });
 }
 $("back").addEventListener("click", () => change({ at: state.at - 1 }));
 $("skip").addEventListener("click", () => change({ at: state.at + 1 }));
 $("save").addEventListener("click", save);
-addEventListener("click", (event) => event.detail && document.activeElement.blur()); // or Space would press it again
+// A clicked button gives up the focus, or the space bar would press it again.
+addEventListener("click", (event) => event.detail && document.activeElement.blur());
 addEventListener("keydown", (event) => {
   const id = KEYS[event.key.toLowerCase()];
   if (!id || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   $(id).click();
 });
-addEventListener("storage", restore); // the same review in another tab
+addEventListener("storage", restore); // This fires when the same review changes in another tab.
 addEventListener("beforeunload", (event) => state.unsaved && !$("forgetful").hidden && event.preventDefault());
 restore();

@@ -1,39 +1,47 @@
-"""review.html: one file that needs no network, and holds only what was said in words."""
+"""Renders review.html, a single file that needs no network. It shows what was said, but no tool, call or result."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from fctrain.chat.conversation import Assistant, Conversation, User
 from fctrain.evaluation.report.page import own_script, render
-from fctrain.review.pairs import Pair
+from fctrain.review.pairs import ReplyPair
 from fctrain.review.ratings import FORMAT_VERSION
 
+_ACTION = ("action", "")  # The page shows this line as "The assistant uses a tool."
 
-def review_page(pairs: Sequence[Pair], review: str, title: str) -> str:
+
+def review_page(pairs: Sequence[ReplyPair], review_id: str, title: str) -> str:
+    """Returns the page's HTML. The page saves `review_id` with the ratings, which ties them to these pairs."""
     shown = [
         {
             "history": _history(pair.prompt),
             "a": pair.sides[0].content,
             "b": pair.sides[1].content,
-            "acts": bool(pair.sides[0].calls),
+            "has_calls": bool(pair.sides[0].calls),
         }
         for pair in pairs
     ]
     return render(
         "review/page.html.jinja",
         title=title,
-        data={"format_version": FORMAT_VERSION, "review": review, "pairs": shown},
+        data={"format_version": FORMAT_VERSION, "review": review_id, "pairs": shown},
         **own_script(Path(__file__).with_suffix(".js")),
     )
 
 
 def _history(prompt: Conversation) -> list[tuple[str, str]]:
-    """The system prompt is left out too, since it often describes the tools."""
+    """Returns the role and text of each line that the page shows above a pair.
+
+    Consecutive calls become one "action" line. The system prompt is left out, because it often describes the tools.
+    """
     lines = []
     for message in prompt.messages:
         if isinstance(message, User):
             lines.append(("user", message.content))
         elif isinstance(message, Assistant):
-            lines += [("assistant", message.content)] * bool(message.content.strip())
-            lines += [("action", "")] * bool(message.calls and lines[-1:] != [("action", "")])
+            if message.content.strip():
+                lines.append(("assistant", message.content))
+            if message.calls and lines[-1:] != [_ACTION]:
+                lines.append(_ACTION)
     return lines

@@ -1,10 +1,10 @@
-"""Pairs of a model's replies between which rules cannot choose: both pass the verdict, and only the words differ."""
+"""Samples pairs of replies that rules cannot choose between: both pass the verdict, and only their words differ."""
 
 import random
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from fctrain.chat.conversation import Assistant, Conversation, Preference, ToolResult
 from fctrain.chat.mentions import mentions, searchable
@@ -15,7 +15,7 @@ from fctrain.errors import RowError
 from fctrain.evaluation.cases import Case, cases_of
 from fctrain.verify.verdict import judge
 
-PROMPTS_AT_ONCE = 16
+PROMPTS_PER_BATCH = 16
 
 _JSON_OBJECT = re.compile(r"""\{\s*["'][^"']+["']\s*:""")
 _NUMBER = re.compile(r"[1-9]\d*(?:,\d{3})*(?:\.\d*[1-9])?", re.ASCII)
@@ -23,34 +23,39 @@ _LIST_NUMBER = re.compile(r"^\s*\d+[.)、](?!\d)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
-class Pair:
-    """The sides are in a random order, which is the order on the page."""
+class ReplyPair:
+    """Two replies to one prompt. They are in a random order, which is the order that the page shows them in."""
 
-    case: str
+    case_id: str
     prompt: Conversation
     sides: tuple[Assistant, Assistant]
 
 
-@dataclass(frozen=True, slots=True)
-class Sampling:
-    pairs: int
-    samples: int  # a prompt
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PairSettings:
+    """How many pairs to look for, and how the replies are sampled."""
+
+    max_pairs: int
+    samples_per_prompt: int
     temperature: float
     seed: int
 
 
-@dataclass
-class Sampled:
-    pairs: list[Pair] = field(default_factory=list)
-    prompts: int = 0
-    samples: Counter[str] = field(default_factory=Counter)  # what became of each
+@dataclass(frozen=True)
+class SampledPairs:
+    """The pairs that were found, and what it took to find them."""
+
+    pairs: list[ReplyPair]
+    prompts: int  # how many prompts were tried
+    samples: Counter[str]  # how many samples were paired, failed, were repeated, and so on
 
 
 def prose_cases(rows: Sequence[Row[Conversation]], fits: Callable[[Conversation], bool], limit: int) -> list[Case]:
-    """The first turns at which words are due, alone or beside calls. No prompt comes twice."""
+    """Returns the first `limit` turns whose expected reply has words, alone or beside calls. No prompt is repeated."""
     cases: dict[Conversation, Case] = {}
     for row in rows:
-        for case in cases_of([row], lambda prompt: True)[0]:
+        turns, _ = cases_of([row], lambda prompt: True)
+        for case in turns:
             if case.expected.content.strip() and case.prompt not in cases and fits(case.prompt):
                 cases[case.prompt] = case
             if len(cases) == limit:
@@ -59,33 +64,41 @@ def prose_cases(rows: Sequence[Row[Conversation]], fits: Callable[[Conversation]
 
 
 def sample_pairs(
-    model: ChatModel, cases: Sequence[Case], settings: Sampling, require_trainable: Callable[[Preference], None]
-) -> Sampled:
-    """At most one pair a prompt. `require_trainable` raises RowError, so that no one rates what would be left out."""
-    found = Sampled()
-    with progress("Pairs", min(settings.pairs, len(cases))) as advance:
-        while len(found.pairs) < settings.pairs and found.prompts < len(cases):
-            batch = cases[found.prompts :][: min(PROMPTS_AT_ONCE, settings.pairs - len(found.pairs))]
+    model: ChatModel, cases: Sequence[Case], settings: PairSettings, require_trainable: Callable[[Preference], None]
+) -> SampledPairs:
+    """Samples replies to each case in turn, until there are enough pairs. A case gives at most one pair.
+
+    `require_trainable` raises a RowError for a reply that training would drop, so that no one spends time rating it.
+    """
+    pairs: list[ReplyPair] = []
+    outcomes: Counter[str] = Counter()
+    tried = 0
+    with progress("Pairs", min(settings.max_pairs, len(cases))) as advance:
+        while len(pairs) < settings.max_pairs and tried < len(cases):
+            batch = cases[tried : tried + min(PROMPTS_PER_BATCH, settings.max_pairs - len(pairs))]
             requests = [
-                Request(case.prompt, settings.temperature, f"{settings.seed} review {found.prompts + place} {sample}")
-                for place, case in enumerate(batch)
-                for sample in range(settings.samples)
+                Request(case.prompt, settings.temperature, f"{settings.seed} review {index} {sample}")
+                for index, case in enumerate(batch, start=tried)
+                for sample in range(settings.samples_per_prompt)
             ]
-            replies, before = iter(model.reply(requests)), len(found.pairs)
+            replies = iter(model.reply(requests))
+            pairs_before = len(pairs)
             for case in batch:
-                own = [next(replies) for _ in range(settings.samples)]
-                if len(sides := _two_of(case, own, require_trainable, found.samples)) == 2:
-                    random.Random(f"{settings.seed} sides {len(found.pairs)}").shuffle(sides)
-                    found.pairs.append(Pair(case.id, case.prompt, (sides[0], sides[1])))
-            found.prompts += len(batch)
-            advance(len(found.pairs) - before, f"from {found.prompts} prompts")
-    random.Random(f"{settings.seed} order").shuffle(found.pairs)
-    return found
+                samples = [next(replies) for _ in range(settings.samples_per_prompt)]
+                sides = _pick_sides(case, samples, require_trainable, outcomes)
+                if len(sides) == 2:
+                    random.Random(f"{settings.seed} sides {len(pairs)}").shuffle(sides)
+                    pairs.append(ReplyPair(case.id, case.prompt, (sides[0], sides[1])))
+            tried += len(batch)
+            advance(len(pairs) - pairs_before, f"from {tried} prompts")
+    random.Random(f"{settings.seed} order").shuffle(pairs)
+    return SampledPairs(pairs, tried, Counter({outcome: count for outcome, count in outcomes.items() if count}))
 
 
-def _two_of(
+def _pick_sides(
     case: Case, replies: Sequence[Reply], require_trainable: Callable[[Preference], None], outcomes: Counter[str]
 ) -> list[Assistant]:
+    """Returns up to two replies that pass and are worded differently. Each reply's outcome is counted in `outcomes`."""
     sides: list[Assistant] = []
     for reply in replies:
         turn = reply.turn
@@ -100,7 +113,8 @@ def _two_of(
         elif len(sides) == 2:
             outcome = "surplus"
         else:
-            # Calls that pass may still differ, in order or by a default. The rating must teach only the words.
+            # Two passing replies may order their calls differently, or spell out a default. Both sides get the same
+            # calls, so that the rating teaches only the wording.
             turn = replace(turn, calls=sides[0].calls) if sides else turn
             try:
                 require_trainable(Preference(case.prompt, (turn,), (Assistant("-"),)))
@@ -110,12 +124,16 @@ def _two_of(
                 outcome = "unusable"
         outcomes[outcome] += 1
     if len(sides) == 1:
-        outcomes.update(paired=-1, alone=1)
+        outcomes["paired"] -= 1
+        outcomes["alone"] += 1
     return sides
 
 
 def _invents_a_number(turn: Assistant, case: Case) -> bool:
-    """The page does not show results, so whoever rates cannot see that a reply misquotes one."""
+    """Whether a reply after a tool's result has a number that is not in the conversation or the expected reply.
+
+    The page does not show results, so a rater could not notice such a mistake.
+    """
     if not any(isinstance(message, ToolResult) for message in case.prompt.messages):
         return False
     known = searchable((*case.prompt.messages, case.expected))

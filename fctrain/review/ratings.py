@@ -1,8 +1,8 @@
-"""From the files that the page saves to preference pairs."""
+"""Reads the ratings files that the page saves, and counts their votes to make preference pairs."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,52 +15,70 @@ from fctrain.files import read_versioned
 FORMAT_VERSION = 1
 
 
-class Ratings(BaseModel):
+class RatingsFile(BaseModel):
+    """One rater's choices, as the page saves them."""
+
     format_version: int
     review: str
-    rater: str  # random, and kept by the browser
+    rater: str  # a random id that the browser keeps
     saved: AwareDatetime
-    choices: dict[PositiveInt, Literal["a", "b", "tie"]]  # by the pair's number
+    choices: dict[PositiveInt, Literal["a", "b", "tie"]]  # by the pair's number, which counts from 1
 
 
-@dataclass
-class Tally:
+@dataclass(frozen=True)
+class CountedVotes:
+    """The rows of preferences.jsonl, and how many pairs gave no preference."""
+
     raters: int
-    preferences: list[dict[str, Any]] = field(default_factory=list)
-    left_out: Counter[str] = field(default_factory=lambda: Counter(tied=0, disputed=0, unrated=0))
+    preferences: list[dict[str, Any]]
+    left_out: Counter[str]
 
 
-def tally(record: dict[str, Any], files: Sequence[Path]) -> Tally:
-    """`record` is what review.json holds. The side that more raters chose wins, unless still more saw a tie."""
-    latest: dict[str, Ratings] = {}
-    for path, ratings in sorted(((p, _read(p, record)) for p in files), key=lambda f: f[1].saved, reverse=True):
-        if latest.setdefault(ratings.rater, ratings) is not ratings:
-            log.info("%s is passed over: another of the files was saved by the same browser, no earlier.", path)
-    found = Tally(len(latest))
+def count_votes(record: dict[str, Any], files: Sequence[Path]) -> CountedVotes:
+    """Makes a preference of each pair in `record`, the content of review.json, on which the raters took a side.
+
+    The side with more votes is the chosen one, unless even more raters called the pair a tie.
+    """
+    raters = _latest_of_each_rater(record, files)
+    preferences = []
+    left_out = Counter(tied=0, disputed=0, unrated=0)
     for number, pair in enumerate(record["pairs"], 1):
-        votes = Counter[str](ratings.choices[number] for ratings in latest.values() if number in ratings.choices)
+        votes = Counter[str](ratings.choices[number] for ratings in raters if number in ratings.choices)
         better, worse = ("a", "b") if votes["a"] > votes["b"] else ("b", "a")
         if not votes:
-            found.left_out["unrated"] += 1
+            left_out["unrated"] += 1
         elif votes["tie"] > votes[better]:
-            found.left_out["tied"] += 1
+            left_out["tied"] += 1
         elif votes[better] == votes[worse]:
-            found.left_out["disputed"] += 1
+            left_out["disputed"] += 1
         else:
             sides = {"chosen": pair[better], "rejected": pair[worse]}
-            found.preferences.append(
+            preferences.append(
                 {"id": pair["id"], "prompt": pair["prompt"], **sides, "tools": pair["tools"], "rated": True}
             )
-    return found
+    return CountedVotes(len(raters), preferences, left_out)
 
 
-def _read(path: Path, record: dict[str, Any]) -> Ratings:
+def _latest_of_each_rater(record: dict[str, Any], files: Sequence[Path]) -> list[RatingsFile]:
+    """Keeps only each rater's newest file, because every save includes that rater's earlier choices."""
+    loaded = [(path, _read_ratings(path, record)) for path in files]
+    latest: dict[str, RatingsFile] = {}
+    for path, ratings in sorted(loaded, key=lambda entry: entry[1].saved, reverse=True):
+        if ratings.rater in latest:
+            log.info("%s is passed over, because another file from the same browser is at least as new.", path)
+        else:
+            latest[ratings.rater] = ratings
+    return list(latest.values())
+
+
+def _read_ratings(path: Path, record: dict[str, Any]) -> RatingsFile:
+    """Reads one ratings file, and refuses it unless it belongs to the review in `record`."""
     try:
-        ratings = Ratings.model_validate(read_versioned(path, FORMAT_VERSION))
+        ratings = RatingsFile.model_validate(read_versioned(path, FORMAT_VERSION))
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"])) or "its content"
-        raise FctrainError(f"{path} is not a file that the review page saved: {place}: {fault['msg']}.") from error
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "its content"
+        raise FctrainError(f"{path} is not a file that the review page saved: {key}: {first['msg']}.") from error
     if ratings.review != record["review"]:
         raise FctrainError(f"{path} rates the review {ratings.review}, and this one is {record['review']}.")
     if (last := max(ratings.choices, default=0)) > len(record["pairs"]):

@@ -1,7 +1,13 @@
-"""Reading a finished run's training data again, without importing any Python file that the run names."""
+"""Reads the conversations that a review samples on, without importing any Python file that the run names."""
 
-from fctrain.chat.conversation import ToolSpec
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from fctrain.chat.conversation import Conversation, ToolSpec
+from fctrain.chat.dialects import DIALECTS
 from fctrain.console import log
+from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
 from fctrain.data.sources.tools import load_tools
 from fctrain.errors import FctrainError
 from fctrain.runs.run import Run
@@ -9,11 +15,47 @@ from fctrain.runs.tools import read_tools
 from fctrain.tools.sources.python import imports_python
 from fctrain.training.corpus import Corpus, load_corpus
 
+PROBLEMS_SHOWN = 5
+_DISTRACTORS_FINGERPRINT = "data (distractor rows)"
 
-def reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...] = ()) -> Corpus:
-    """The run's data, read from where the run found it and split in the same way.
 
-    `named_tools` are those that the user gave. They stand in for a Python source of which the run kept no copy.
+def training_rows(run: Run, seed: int, named_tools: tuple[ToolSpec, ...]) -> list[Row[Conversation]]:
+    """Returns the run's training conversations in a random order. The held-out ones are not among them.
+
+    The rows that were kept back from SFT for mining come first, because the model's replies to them vary more.
+    """
+    corpus = _reload_corpus(run, named_tools)
+    return [*_shuffled(corpus.mining, seed), *_shuffled(corpus.train, seed)]
+
+
+def rows_from_files(run: Run, sources: Sequence[str], reading: ReadOptions, seed: int) -> list[Row[Conversation]]:
+    """Returns the conversations of `--data` in a random order, and warns of the rows that cannot be used."""
+    dialect = DIALECTS[run.record.config.model.dialect]
+    rows: list[Any] = []
+    problems = []
+    for source in sources:
+        for row in read_rows(source, reading, dialect):
+            if isinstance(row, Problem):
+                problems.append(row)
+            elif isinstance(row.item, Conversation):
+                rows.append(row)
+            else:
+                problems.append(row.problem("wrong_kind", "the row is a preference pair, not a conversation"))
+    if problems:
+        shown = "".join(f"\n  {problem}" for problem in problems[:PROBLEMS_SHOWN])
+        log.warning("%d row(s) are left out, such as:%s", len(problems), shown)
+    return _shuffled(rows, seed)
+
+
+def _shuffled(rows: Sequence[Row[Conversation]], seed: int) -> list[Row[Conversation]]:
+    return random.Random(f"{seed} review").sample(rows, len(rows))
+
+
+def _reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...]) -> Corpus:
+    """Reads the run's data from where the run found it, and splits it in the same way.
+
+    Tools that came from Python are taken from the run's tools.json. For an older run that has no such copy,
+    `named_tools`, which the user gave with --tools, take their place.
     """
     stored = read_tools(run.folder)
 
@@ -26,10 +68,18 @@ def reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...] = ()) -> Corpus:
             raise FctrainError(f"its tools come from Python code, {name}. If you trust that, add --tools {name}.")
         return named_tools
 
+    # Distractor tools affect only the training steps, and not the rows or the splits, so a review does not load them.
+    config = run.record.config
+    augment = config.augment.model_copy(update={"distractors": 0, "distractor_tools": None})
     try:
-        corpus = load_corpus(run.record.config, load_without_importing)
+        corpus = load_corpus(config.model_copy(update={"augment": augment}), load_without_importing)
     except (FctrainError, OSError) as error:
-        raise FctrainError(f"The data of {run.path} cannot be read again: {error}") from error
-    if not corpus.fingerprints().items() <= run.record.fingerprints.items():
+        raise FctrainError(
+            f"The data of {run.path} cannot be read again: {error}\n"
+            "Run this command where the run was trained, or name conversations with --data."
+        ) from error
+    fingerprints = corpus.fingerprints()
+    del fingerprints[_DISTRACTORS_FINGERPRINT]
+    if not fingerprints.items() <= run.record.fingerprints.items():
         log.warning("The data has changed since %s was trained, so other rows may be held out.", run.path)
     return corpus

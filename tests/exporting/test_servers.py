@@ -18,7 +18,7 @@ from fctrain.chat.wire import row_dict
 from fctrain.data.rows import read_item
 from fctrain.exporting import gguf, weights
 from fctrain.exporting.ollama.modelfile import modelfile
-from fctrain.exporting.targets import Precision
+from fctrain.exporting.options import Precision
 from fctrain.models.local.adapters import load_with_adapter
 from tests.architectures import ARCHITECTURES, random_model
 from tests.samples import FEED, PARALLEL, call, checked, feeds, result, row, says, tool_of, user
@@ -103,7 +103,7 @@ def test_llama_server_reads_the_trained_tokens_and_predicts_as_the_adapter(
 ):
     base, adapter = random_model(open_tiny, tiny_folder, tmp_path, kind, dialect=dialect)
     gguf.write_gguf(
-        weights.merged(base, adapter, Precision.FLOAT32), base, Precision.FLOAT32, "m", tmp_path / "model.gguf"
+        weights.merge_adapter(base, adapter, Precision.FLOAT32), base, Precision.FLOAT32, "m", tmp_path / "model.gguf"
     )
     prompt = checked(row(user("喂 12 goats <&>"), feeds("羊 <1>"), result('{"ok": 1.5}'), says("x"))).before(3)
     ids = base.encoder.encode_prompt(prompt).tolist()

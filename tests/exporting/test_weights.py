@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fctrain.errors import FctrainError
 from fctrain.exporting import gguf, weights
-from fctrain.exporting.serving import serving
-from fctrain.exporting.targets import Precision, Target
+from fctrain.exporting.options import ExportFormat, Precision
+from fctrain.exporting.serving import serving_instructions
 from fctrain.models.local.adapters import load_with_adapter
 from tests.architectures import random_model
 from tests.samples import PARALLEL, checked
@@ -34,20 +34,20 @@ def error(model, base, adapter):
 @pytest.mark.parametrize("kind", ["qwen2", "llama"])  # untied and tied
 def test_added_tokens_and_their_trained_rows_are_merged(make, tmp_path, kind):
     base, adapter = make(kind, dialect="chatml")
-    weights.write_merged(weights.merged(base, adapter, Precision.FLOAT32), base, tmp_path / "out")
+    weights.write_merged(weights.merge_adapter(base, adapter, Precision.FLOAT32), base, tmp_path / "out")
     assert error(AutoModelForCausalLM.from_pretrained(tmp_path / "out"), base, adapter) < 1e-4
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
     assert tokenizer.encode("<|tool_call|><|tool_end|>") == [len(tokenizer) - 2, len(tokenizer) - 1]
     assert read(tmp_path / "out/generation_config.json")["eos_token_id"] == [base.encoder.end_of_turn_id]
-    as_adapter = serving(Target.ADAPTER, "m", base, adapter, None, 99)
+    as_adapter = serving_instructions(ExportFormat.ADAPTER, base, adapter, name="m", revision=None, context_length=99)
     assert not as_adapter.commands and "vLLM refuses" in as_adapter.caveats[0]
 
 
 def test_qlora_is_merged_into_the_dequantized_base(make, tmp_path):
     base, adapter = make("qwen2", quantization="nf4")
-    weights.write_merged(weights.merged(base, adapter, Precision.FLOAT32), base, tmp_path / "out")
+    weights.write_merged(weights.merge_adapter(base, adapter, Precision.FLOAT32), base, tmp_path / "out")
     assert error(AutoModelForCausalLM.from_pretrained(tmp_path / "out"), base, adapter) < 1e-4
-    assert error(weights.merged(replace(base, quantized=False), adapter, Precision.FLOAT32), base, adapter) > 0.1
+    assert error(weights.merge_adapter(replace(base, quantized=False), adapter, Precision.FLOAT32), base, adapter) > 0.1
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_qlora_is_merged_into_the_dequantized_base(make, tmp_path):
 )
 def test_a_gguf_file_reads_back_as_the_adapter(make, tmp_path, kind, precision, tolerance):
     base, adapter = make(kind, dialect="chatml")
-    model, path = weights.merged(base, adapter, Precision(precision)), tmp_path / "model.gguf"
+    model, path = weights.merge_adapter(base, adapter, Precision(precision)), tmp_path / "model.gguf"
     gguf.write_gguf(model, base, Precision(precision), "m", path)
     # With no config, the file's own dimensions are used. transformers cannot read the other two's.
     config = None if kind == "qwen2" else model.config

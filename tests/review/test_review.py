@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
@@ -12,8 +13,9 @@ from selenium.webdriver.support.ui import WebDriverWait
 
 from fctrain.chat.conversation import Assistant, Conversation, System, User
 from fctrain.cli.main import main
+from fctrain.review import sampling
 from fctrain.review.page import review_page
-from fctrain.review.pairs import Pair
+from fctrain.review.pairs import ReplyPair
 from tests.samples import FEEDINGS, GOATS_OVER_HENS, ONE_CALL, json_lines, write_rows
 from tests.trainers import adapter_bytes, read
 
@@ -46,7 +48,7 @@ def press(page, *keys):
     ActionChains(page).send_keys(*keys).perform()
 
 
-def test_what_is_rated_in_a_browser_trains(fctrain, run, page, tmp_path):
+def test_ratings_saved_in_a_browser_train_a_dpo_round(fctrain, run, page, tmp_path):
     source = (run / "review/review.html").read_text()
     assert not [hidden for hidden in ("brimming", "trough", "A test tool", '"pen"', "kilos") if hidden in source]
     page.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
@@ -75,9 +77,9 @@ def test_what_is_rated_in_a_browser_trains(fctrain, run, page, tmp_path):
     assert adapter_bytes(after)[0] != adapter_bytes(run)[0]
 
 
-def test_text_stays_text_and_a_choice_can_be_changed(page, tmp_path):
+def test_html_in_a_reply_is_shown_as_text_and_a_choice_can_be_changed(page, tmp_path):
     prompt = Conversation((System("secret"), User(SCRIPT)))
-    pairs = [Pair("p", prompt, (Assistant(SCRIPT), Assistant(f"{number}"))) for number in range(3)]
+    pairs = [ReplyPair("p", prompt, (Assistant(SCRIPT), Assistant(f"{number}"))) for number in range(3)]
     (tmp_path / "review.html").write_text(source := review_page(pairs, "one", SCRIPT))
     page.get((tmp_path / "review.html").as_uri())
     assert text(page, "#history") == text(page, "#a span") == SCRIPT and "secret" not in source
@@ -152,11 +154,12 @@ def test_a_file_that_does_not_belong_is_refused(rate, file, said):
 
 
 def test_another_runs_review_is_refused(rate, run):
-    (run / "final/adapter_model.safetensors").write_bytes(b"other")
+    record = run / "review/review.json"
+    record.write_text(json.dumps(read(record) | {"adapter": "0" * 64}))
     assert "the review of another run" in rate({"choices": {"1": "a"}})[2]
 
 
-def test_a_page_is_replaced_only_when_asked_and_by_a_page(fctrain, run, tmp_path):
+def test_a_page_is_replaced_only_with_overwrite_and_only_if_new_pairs_are_found(fctrain, run, tmp_path):
     before = (run / "review/review.html").read_text()
     code, _, err = fctrain("review", run)
     assert code == 2 and "--overwrite" in err
@@ -167,3 +170,21 @@ def test_a_page_is_replaced_only_when_asked_and_by_a_page(fctrain, run, tmp_path
     code, out, err = fctrain("review", run, "--overwrite", "--data", data, "--temperature", 0.01, "--json")
     assert (code, json.loads(out)["pairs"], (run / "review/review.html").read_text()) == (1, 0, before)
     assert "b.jsonl:2: the row is a preference pair" in err and "repeated" in err
+
+
+def test_a_folder_is_refused_to_other_reviews_while_one_is_sampling(fctrain, rate, run, monkeypatch):
+    sample_pairs, others = sampling.sample_pairs, []
+
+    def sample_after_others_have_tried(*arguments):
+        monkeypatch.setattr(sampling, "sample_pairs", sample_pairs)
+        with ThreadPoolExecutor(1) as pool:
+            others.append(pool.submit(fctrain, "review", run, "--overwrite").result())
+            others.append(pool.submit(rate, {"choices": {"1": "a"}}).result())
+        return sample_pairs(*arguments)
+
+    monkeypatch.setattr(sampling, "sample_pairs", sample_after_others_have_tried)
+    assert fctrain("review", run, "--overwrite", "--samples", 12, "--temperature", 0.5, "--pairs", 1)[0] == 0
+    assert [(code, "Another export or review is writing" in err) for code, _, err in others] == [(2, True)] * 2
+    assert sorted(path.name for path in (run / "review").iterdir()) == ["review.html", "review.json"]
+    assert read(run / "review/review.json")["review"] in (run / "review/review.html").read_text()
+    assert rate({"choices": {"1": "a"}})[0] == 0

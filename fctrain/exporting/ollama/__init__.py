@@ -1,1 +1,1 @@
-"""What Ollama needs beside the GGUF file: a Modelfile, with each dialect as a Go template."""
+"""Makes the Modelfile that Ollama needs beside the GGUF file. Each dialect has a Go template here."""

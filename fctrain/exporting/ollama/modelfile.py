@@ -1,17 +1,18 @@
-"""The Modelfile. Ollama does not run Jinja, so it gets the dialect again as a Go template."""
+"""Builds Ollama's Modelfile. A Modelfile's template is in Go's syntax, so each dialect is written again in that."""
 
 from pathlib import Path
 
 from fctrain.chat.dialect import Dialect
-from fctrain.exporting.targets import GGUF_FILE
+from fctrain.exporting.options import GGUF_FILE
 
-# A template's name -> what follows a colon, what follows a comma, and one step of indentation
+# The ways in which dialects format JSON: the text after a colon, the text after a comma, and one step of indentation.
 _JSON_STYLES = {"compact": ("", "", ""), "spaced": (" ", " ", ""), "indented": (" ", "", "    ")}
 
 
-def modelfile(dialect: Dialect, context: int) -> str:
-    # Ollama's own defaults are a short context, sampling, and a penalty on the repetition that JSON is made of.
-    parameters = [f"num_ctx {context}", "temperature 0", "repeat_penalty 1"]
+def modelfile(dialect: Dialect, context_length: int) -> str:
+    """Returns the text of a Modelfile that makes Ollama prompt and decode as the evaluation did."""
+    # Ollama's own defaults are a short context, sampling, and a repetition penalty, which harms JSON.
+    parameters = [f"num_ctx {context_length}", "temperature 0", "repeat_penalty 1"]
     parameters += [f'stop "{token}"' for token in (dialect.end_of_turn, *dialect.other_stops)]
     lines = [
         f"FROM ./{GGUF_FILE}",
@@ -22,6 +23,7 @@ def modelfile(dialect: Dialect, context: int) -> str:
 
 
 def _template(dialect: Dialect) -> str:
+    """Returns the dialect's template, preceded by a sub-template for each JSON style that it uses."""
     turns = _source(dialect.name)
     writers = [
         f'{{{{- define "{style}" }}}}\n'

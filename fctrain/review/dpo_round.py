@@ -1,0 +1,67 @@
+"""The second half of a review: turns the ratings into a preference file, and writes the recipe that trains on it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fctrain.config.settings import Config
+from fctrain.console import log
+from fctrain.files import write_json_lines, write_text
+from fctrain.review.folder import ReviewFolder
+from fctrain.review.ratings import count_votes
+from fctrain.runs.run import Run
+from fctrain.tools.sources.python import imports_python
+
+
+@dataclass(frozen=True)
+class RatingsResult:
+    """How many preferences the ratings gave, where they were written, and the command that trains on them."""
+
+    raters: int
+    preferences: int
+    left_out: Counter[str]  # how many pairs were tied, disputed or unrated
+    file: Path | None = None  # None, like the command, if there is no preference
+    command: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        counts = {"raters": self.raters, "preferences": self.preferences, **self.left_out}
+        return {**counts, "file": str(self.file) if self.file else None, "command": self.command}
+
+
+def prepare_dpo_round(run: Run, folder: ReviewFolder, ratings_files: Sequence[Path]) -> RatingsResult:
+    """Counts the votes, and writes preferences.jsonl and round.yaml. Nothing is written if there is no preference."""
+    with folder.locked():
+        votes = count_votes(folder.read_review(run), ratings_files)
+        if not votes.preferences:
+            return RatingsResult(votes.raters, 0, votes.left_out)
+        write_json_lines(folder.preferences, votes.preferences)
+        write_text(folder.recipe, _recipe(run, folder.preferences))
+    if sources := _python_tool_sources(run.record.config):
+        log.warning("Training with %s will run the Python code in %s.", folder.recipe, ", ".join(sources))
+    command = shlex.join(["fctrain", "train", f"recipe={folder.recipe}", f"run_dir={run.path.resolve()}-rated"])
+    return RatingsResult(votes.raters, len(votes.preferences), votes.left_out, folder.preferences, command)
+
+
+def _recipe(run: Run, preferences: Path) -> str:
+    """Returns a recipe for one DPO round. It keeps the run's data and seed, and so the run's held-out cases."""
+    settings = run.record.config.model_dump(mode="json", exclude={"run_dir", "resume_from"})
+    settings["init_from"] = str(run.path.resolve())
+    settings["curriculum"] = []
+    settings["data"]["preferences"] = str(preferences.resolve())
+    settings["dpo"]["rounds"] = 1
+    settings["dpo"]["mining"]["max_prompts"] = 0
+    heading = "# One DPO round on a review's ratings, on top of the run that was reviewed.\n"
+    return heading + yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+
+
+def _python_tool_sources(config: Config) -> list[str]:
+    """Returns the Python files and modules that the recipe inherits from the run, which may be someone else's."""
+    data = config.data
+    names = [data.tools, config.augment.distractor_tools]
+    names += [source.tools for source in (*data.train, *data.validation, *data.test)]
+    return sorted({name for name in names if name and imports_python(name)})
