@@ -1,4 +1,4 @@
-"""One workload: find TRL's fastest settings, then let the two trainers take turns on the same steps."""
+"""Comparing the two trainers on one workload: find TRL's fastest settings, then run both on the same steps."""
 
 import math
 import time
@@ -14,134 +14,197 @@ from fctrain.training.memory import MemoryEstimator
 from fctrain.tree.attention import tree_attention
 from fctrain.tree.layout import PrefixTree
 from fctrain.tree.packing import TREE, pack
-from speed.meter import Measured
-from speed.subject import Subject
-from speed.trainers import CUDNN, Passes, Stock, layouts, micro_batches, run_ours, run_stock
+from speed.measure import Measurement
+from speed.model import BenchmarkModel
+from speed.trainers import CUDNN, FctrainSettings, TrlSettings, layouts, micro_batches, run_fctrain, run_trl
 from speed.workloads import Step
 
-USUAL = {"cpu": Passes(4096), "cuda": Passes(8192)}
-# Rows share a prefix only within a pass, so under one of 4,000 tokens a pass must be large.
-FOR_A_LONG_PREFIX = {"cpu": Passes(49152), "cuda": Passes(49152, activation_checkpointing=True)}
-TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}  # relative, for a step's loss and gradient norm
+DEFAULT_SETTINGS = {"cpu": FctrainSettings(4096), "cuda": FctrainSettings(8192)}
+# Rows share a prefix only within a pass, so a prefix of 4,000 tokens needs large passes.
+LONG_PREFIX_SETTINGS = {"cpu": FctrainSettings(49152), "cuda": FctrainSettings(49152, activation_checkpointing=True)}
+# The largest relative difference that is allowed in a step's loss or gradient norm.
+TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
 TRIAL_SEQUENCES_ON_CPU = 4
 
 
 @dataclass(frozen=True)
 class Schedule:
-    rounds: int  # in each, one trainer runs and then the other, both from the same adapter
-    untimed: int  # steps at the start of a run
+    """How many steps are run. In each round, one trainer runs and then the other, both from the same adapter."""
+
+    rounds: int
+    untimed: int  # The warm-up steps at the start of each run.
     timed: int
 
 
 SCHEDULES = {"cpu": Schedule(rounds=2, untimed=0, timed=1), "cuda": Schedule(rounds=2, untimed=1, timed=3)}
 
 
-def compare(subject: Subject, rounds: list[list[Step]], untimed: int, rate: float, own: Passes) -> dict[str, Any]:
-    device, budget, first = subject.model.device, own.tokens_per_pass, rounds[0][0]
-    # The trial warms TRL up, and this run fctrain.
-    stock = _fastest_stock(
-        subject, first if device.type == "cuda" else first[: TRIAL_SEQUENCES_ON_CPU // len(first[0])], untimed
-    )
-    run_ours(subject, rounds[0] if device.type == "cuda" else [first[:2]], own)
-    if stock.layout == CUDNN:  # so that it has planned for every shape
-        run_stock(subject, [step for steps in rounds for step in steps[untimed:]], stock)
-    runs = [(run_ours(subject, steps, own), run_stock(subject, steps, stock)) for steps in rounds]
-    our_runs, stock_runs = map(list, zip(*runs, strict=True))
+@dataclass(frozen=True)
+class Computation:
+    """How much a trainer computes for the timed steps, with the shared or the padded tokens taken into account."""
 
-    timed = [step for steps in rounds for step in steps[untimed:]]
+    tokens: int  # The tokens that go through the layers.
+    attended_keys: int  # The keys that those tokens attend to, in total.
+
+
+def compare(
+    benchmark_model: BenchmarkModel,
+    rounds: list[list[Step]],
+    untimed: int,
+    matmul_flops: float,
+    settings: FctrainSettings,
+) -> dict[str, Any]:
+    """Runs both trainers on each round's steps, and returns the workload's entry in the benchmark's JSON.
+
+    The first `untimed` steps of each round are warm-up. `matmul_flops` is the device's best rate.
+    """
+    device, dtype = benchmark_model.model.device, benchmark_model.model.dtype
+    timed_steps = [step for steps in rounds for step in steps[untimed:]]
+    trl_settings = _tune_and_warm_up(benchmark_model, rounds, untimed, settings)
+    fctrain_runs, trl_runs = [], []
+    for steps in rounds:
+        fctrain_runs.append(run_fctrain(benchmark_model, steps, settings))
+        trl_runs.append(run_trl(benchmark_model, steps, trl_settings))
+
     start = time.perf_counter()
-    trees = [tree for _, tree in _passes(timed, budget)]
+    trees = [tree for _, tree in _passes(timed_steps, settings.tokens_per_pass)]
     for tree in trees:
-        tree_attention(tree, device, subject.model.dtype)
-    packing_seconds = (time.perf_counter() - start) / len(timed)
+        tree_attention(tree, device, dtype)
+    packing_seconds = (time.perf_counter() - start) / len(timed_steps)
 
-    padded = [length for step in timed for batch in stock.batches(step) for length in stock.lengths(batch)]
-    our_keys, stock_keys = sum(int((tree.positions + 1).sum()) for tree in trees), sum(n * (n + 1) // 2 for n in padded)
-    ours = _figures(subject, our_runs, timed, untimed, sum(len(tree.tokens) for tree in trees), our_keys, rate)
-    theirs = _figures(subject, stock_runs, timed, untimed, sum(padded), stock_keys, rate)
-    stock_pass = max(sum(stock.lengths(batch)) for step in rounds[0] for batch in stock.batches(step))
-    fullest, _ = max(_passes(rounds[0], stock_pass), key=lambda found: len(found[1].tokens))
-    speedup = theirs["step_seconds"] / ours["step_seconds"]
-    sharing = ours["dataset_tokens_per_second"] / ours["computed_tokens_per_second"]
-    differences = {
-        "loss_difference": max(_difference(a.losses, b.losses) for a, b in runs),
-        "gradient_norm_difference": max(_difference(a.gradient_norms, b.gradient_norms) for a, b in runs),
-    }
+    lengths = [
+        length for step in timed_steps for batch in trl_settings.batches(step) for length in trl_settings.lengths(batch)
+    ]
+    padded = Computation(sum(lengths), sum(length * (length + 1) // 2 for length in lengths))
+    shared = Computation(
+        sum(len(tree.tokens) for tree in trees), sum(int((tree.positions + 1).sum()) for tree in trees)
+    )
+    fctrain = _throughput(benchmark_model, fctrain_runs, timed_steps, untimed, shared, matmul_flops)
+    trl = _throughput(benchmark_model, trl_runs, timed_steps, untimed, padded, matmul_flops)
+    speedup = trl["step_seconds"] / fctrain["step_seconds"]
+    sharing = fctrain["dataset_tokens_per_second"] / fctrain["computed_tokens_per_second"]
+
+    paired_runs = list(zip(fctrain_runs, trl_runs, strict=True))
+    loss_difference = max(_relative_difference(ours.losses, theirs.losses) for ours, theirs in paired_runs)
+    norm_difference = max(
+        _relative_difference(ours.gradient_norms, theirs.gradient_norms) for ours, theirs in paired_runs
+    )
+
+    # For a fair comparison of memory, fctrain runs once more with passes as large as TRL's largest micro-batch.
+    trl_pass_tokens = max(
+        sum(trl_settings.lengths(batch)) for step in rounds[0] for batch in trl_settings.batches(step)
+    )
+    largest_pass, _ = max(_passes(rounds[0], trl_pass_tokens), key=lambda rows_and_tree: len(rows_and_tree[1].tokens))
+    at_equal_passes = run_fctrain(benchmark_model, [largest_pass] * (untimed + 1), FctrainSettings(trl_pass_tokens))
+    estimate = _estimated_peak_bytes(benchmark_model, trees, settings)
     return {
-        "model": subject.name,
+        "model": benchmark_model.name,
         "speedup": speedup,
         "from_sharing": sharing,
         "from_the_rest": speedup / sharing,
-        "agrees": max(differences.values()) <= TOLERANCE[subject.model.dtype],
-        **differences,
-        "packing_share": packing_seconds / ours["step_seconds"],
-        "fctrain": ours | asdict(own) | {"estimated_peak_bytes": _estimate(subject, trees, own)},
-        "trl": theirs | {"settings": str(stock)},
+        "agrees": max(loss_difference, norm_difference) <= TOLERANCE[dtype],
+        "loss_difference": loss_difference,
+        "gradient_norm_difference": norm_difference,
+        "packing_share": packing_seconds / fctrain["step_seconds"],
+        "fctrain": fctrain | asdict(settings) | {"estimated_peak_bytes": estimate},
+        "trl": trl | {"settings": str(trl_settings)},
         "at_equal_passes": {
-            "tokens_per_pass": stock_pass,
-            "fctrain_peak_bytes": run_ours(subject, [fullest] * (untimed + 1), Passes(stock_pass)).peak_bytes,
-            "trl_peak_bytes": stock_runs[0].peak_bytes,
+            "tokens_per_pass": trl_pass_tokens,
+            "fctrain_peak_bytes": at_equal_passes.peak_bytes,
+            "trl_peak_bytes": trl_runs[0].peak_bytes,
         },
     }
 
 
-def _fastest_stock(subject: Subject, step: Step, untimed: int) -> Stock:
-    """The best layout at the likeliest micro-batch, and then the best micro-batch for that layout."""
+def _tune_and_warm_up(
+    benchmark_model: BenchmarkModel, rounds: list[list[Step]], untimed: int, settings: FctrainSettings
+) -> TrlSettings:
+    """Finds TRL's fastest settings, which also warms TRL up, and then warms fctrain up. A CPU uses only a few rows."""
+    first_step = rounds[0][0]
+    if benchmark_model.model.device.type == "cuda":
+        trial_step, warm_up_steps = first_step, rounds[0]
+    else:
+        trial_step, warm_up_steps = first_step[: TRIAL_SEQUENCES_ON_CPU // len(first_step[0])], [first_step[:2]]
+    trl_settings = _fastest_trl_settings(benchmark_model, trial_step, untimed)
+    run_fctrain(benchmark_model, warm_up_steps, settings)
+    if trl_settings.layout == CUDNN:  # This lets cuDNN make its plan for every shape before the timing starts.
+        run_trl(benchmark_model, [step for steps in rounds for step in steps[untimed:]], trl_settings)
+    return trl_settings
+
+
+def _fastest_trl_settings(benchmark_model: BenchmarkModel, step: Step, untimed: int) -> TrlSettings:
+    """Times each layout at the most promising micro-batch size, and then each size with the fastest layout."""
 
     @cache
-    def seconds(stock: Stock) -> float:
+    def step_seconds(settings: TrlSettings) -> float:
         try:
-            found = run_stock(subject, [step] * (untimed + 1), stock).seconds[-1]
+            seconds = run_trl(benchmark_model, [step] * (untimed + 1), settings).seconds[-1]
         except torch.OutOfMemoryError:
-            found = math.inf
-        log.info("  TRL with %s: %.3f s.", stock, found)
-        return found
+            seconds = math.inf
+        log.info("  TRL with %s: %.3f s.", settings, seconds)
+        return seconds
 
-    def best(candidates: list[Stock]) -> Stock:
-        return min(candidates, key=seconds) if len(candidates) > 1 else candidates[0]
+    def fastest(candidates: list[TrlSettings]) -> TrlSettings:
+        return min(candidates, key=step_seconds) if len(candidates) > 1 else candidates[0]
 
-    device = subject.model.device
-    sizes, liger = micro_batches(step, device), device.type == "cuda" and bool(find_spec("liger_kernel"))
-    if not untimed:
-        run_stock(subject, [step[:1]], Stock(1))
-    layout = best([Stock(sizes[0], layout, liger) for layout in layouts(step, device)]).layout
-    return best([Stock(size, layout, liger) for size in sizes])
+    device = benchmark_model.model.device
+    sizes = micro_batches(step, device)
+    liger = device.type == "cuda" and bool(find_spec("liger_kernel"))
+    if not untimed:  # The trials have no warm-up step of their own.
+        run_trl(benchmark_model, [step[:1]], TrlSettings(1))
+    layout = fastest([TrlSettings(sizes[0], layout, liger) for layout in layouts(step, device)]).layout
+    return fastest([TrlSettings(size, layout, liger) for size in sizes])
 
 
 def _passes(steps: list[Step], budget: int) -> list[tuple[Step, PrefixTree]]:
+    """Returns the rows and the prefix tree of each forward pass that fctrain makes for these steps."""
     passes = [[step[index] for index in indices] for step in steps for indices in TREE.passes(step, budget)[0]]
     return [(rows, pack([sequence for row in rows for sequence in row]).tree) for rows in passes]
 
 
-def _estimate(subject: Subject, trees: list[PrefixTree], own: Passes) -> int:
-    """What `fctrain plan` would say of the largest of these passes."""
-    model, tokens = subject.model, max(len(tree.tokens) for tree in trees)
-    size = MemoryEstimator.from_model(model, model.dtype.itemsize, False, model.device.type)
-    return round(size.training_bytes(tokens, "adamw_torch_fused", checkpointing=own.activation_checkpointing))
+def _estimated_peak_bytes(benchmark_model: BenchmarkModel, trees: list[PrefixTree], settings: FctrainSettings) -> int:
+    """Returns the peak memory that `fctrain plan` would estimate for the largest of these trees."""
+    model = benchmark_model.model
+    tokens = max(len(tree.tokens) for tree in trees)
+    estimator = MemoryEstimator.from_model(model, model.dtype.itemsize, quantized=False, device=model.device.type)
+    return round(estimator.training_bytes(tokens, "adamw_torch_fused", checkpointing=settings.activation_checkpointing))
 
 
-def _difference(ours: list[float], theirs: list[float]) -> float:
-    differences = [abs(a - b) / abs(b) for a, b in zip(ours, theirs, strict=True)]
+def _relative_difference(values: list[float], references: list[float]) -> float:
+    differences = [abs(value - reference) / abs(reference) for value, reference in zip(values, references, strict=True)]
     return max(differences) if all(map(math.isfinite, differences)) else math.inf
 
 
-def _figures(
-    subject: Subject, runs: list[Measured], steps: list[Step], untimed: int, computed: int, keys: int, rate: float
+def _throughput(
+    benchmark_model: BenchmarkModel,
+    runs: list[Measurement],
+    timed_steps: list[Step],
+    untimed: int,
+    computation: Computation,
+    matmul_flops: float,
 ) -> dict[str, Any]:
-    """`computed` tokens went through the layers, and attended to `keys` keys between them."""
-    each = [seconds for run in runs for seconds in run.seconds[untimed:]]
-    sequences = [sequence for step in steps for row in step for sequence in row]
-    config, layers = subject.model.config, subject.model.get_decoder().layers
-    frozen = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
-    head = config.vocab_size * config.hidden_size * sum(int(sequence.loss_mask.sum()) for sequence in sequences)
-    # A frozen weight takes one product forward and one backward, attention two and four. DPO adds a forward pass.
-    linear, attention = 2 * (frozen * computed + head), 4 * config.hidden_size * len(layers) * keys
-    operations = 2 * linear + 3 * attention + (linear + attention) * (len(steps[0][0]) == 2)
+    """Summarizes one trainer's runs: its step time, its token rates, and its share of the device's best rate."""
+    each_step_seconds = [seconds for run in runs for seconds in run.seconds[untimed:]]
+    total_seconds = sum(each_step_seconds)
+    sequences = [sequence for step in timed_steps for row in step for sequence in row]
+    config = benchmark_model.model.config
+    layers = benchmark_model.model.get_decoder().layers
+    frozen_parameters = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
+    trained_tokens = sum(int(sequence.loss_mask.sum()) for sequence in sequences)
+
+    # These two count the operations of one forward pass.
+    linear = 2 * (frozen_parameters * computation.tokens + config.vocab_size * config.hidden_size * trained_tokens)
+    attention = 4 * config.hidden_size * len(layers) * computation.attended_keys
+    # The backward pass costs the same again for frozen weights, and twice as much again for attention.
+    operations = 2 * linear + 3 * attention
+    is_dpo = len(timed_steps[0][0]) == 2
+    if is_dpo:  # The reference model adds one forward pass.
+        operations += linear + attention
     return {
-        "step_seconds": sum(each) / len(each),
-        "each_step_seconds": each,
-        "dataset_tokens_per_second": sum(map(len, sequences)) / sum(each),
-        "computed_tokens_per_second": computed / sum(each),
-        "matmul_share": operations / sum(each) / rate,
+        "step_seconds": total_seconds / len(each_step_seconds),
+        "each_step_seconds": each_step_seconds,
+        "dataset_tokens_per_second": sum(map(len, sequences)) / total_seconds,
+        "computed_tokens_per_second": computation.tokens / total_seconds,
+        "matmul_share": operations / total_seconds / matmul_flops,
         "peak_bytes": max(run.peak_bytes for run in runs),
     }

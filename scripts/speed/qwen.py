@@ -22,10 +22,13 @@ def qwen_7b_config() -> Qwen2Config:
 
 
 def qwen_tokenizer() -> Qwen2Tokenizer:
-    """The real vocabulary, from its makers' qwen-agent wheel, with the official template, from TRL's."""
+    """Builds Qwen's tokenizer from the vocabulary in the qwen-agent package and the official template in TRL."""
     lines = distribution("qwen-agent").locate_file("qwen_agent/utils/qwen.tiktoken").read_text().splitlines()
     letters = bytes_to_unicode()
-    vocab = {"".join(letters[byte] for byte in base64.b64decode(t)): int(rank) for t, rank in map(str.split, lines)}
+    vocab = {}
+    for encoded, rank in map(str.split, lines):
+        vocab["".join(letters[byte] for byte in base64.b64decode(encoded))] = int(rank)
+    # The file lists no merges. Every way to cut a token into two other tokens is one.
     merges = [
         (token[:cut], token[cut:])
         for token in vocab

@@ -1,4 +1,4 @@
-"""The rows of each workload's steps. The `own_tools` files are frozen, so that figures stay comparable."""
+"""The benchmark's workloads. The `own_tools` files must not change, so that its figures stay comparable."""
 
 import random
 from dataclasses import dataclass, field
@@ -23,17 +23,20 @@ Step = list[SequenceGroup]
 
 @dataclass(frozen=True)
 class Workload:
+    """A data set, with how many of its rows make one optimizer step."""
+
     name: str
-    file: str | None  # None stands for random tokens, all of them trained
+    file: str | None  # None stands for random tokens, all of which are trained.
     rows_per_step: int = 16
     tools: str | None = None
-    reading: dict[str, Any] = field(default_factory=dict)
-    public: bool = False  # its files are under --data
-    long: bool = False  # a CPU needs a smaller model for it
-    long_prefix: bool = False
-    for_gpu: bool = False  # a CPU runs it only when asked to
+    reading: dict[str, Any] = field(default_factory=dict)  # Further arguments of ReadOptions.
+    public: bool = False  # Its files are under --data, and not in this folder.
+    long: bool = False  # Its rows are so long that a CPU needs a smaller model.
+    long_prefix: bool = False  # Its shared prefix is so long that it needs larger passes.
+    gpu_only: bool = False  # A CPU runs it only if --only names it.
 
     def steps(self, count: int, encoder: Encoder, data: Path | None) -> list[Step]:
+        """Draws the rows of `count` steps. They are the same every time."""
         wanted = count * self.rows_per_step
         folder = data if self.public and data else HERE
         rows = self._read(folder / self.file, folder, encoder) if self.file else _random_rows(wanted, encoder)
@@ -56,8 +59,8 @@ def _random_rows(count: int, encoder: Encoder) -> list[SequenceGroup]:
     return [(Encoded(row.astype(np.int32), np.arange(UNSHARED_LENGTH) > 0),) for row in ids]
 
 
-def renumbered(steps: list[Step]) -> tuple[list[Step], int]:
-    """The same rows in a vocabulary of only the tokens that they use, and its size."""
+def shrink_vocabulary(steps: list[Step]) -> tuple[list[Step], int]:
+    """Renumbers the rows' tokens into a vocabulary of only those in use. Returns the new steps, and its size."""
     used = np.unique(np.concatenate([sequence.ids for step in steps for row in step for sequence in row]))
 
     def renumber(sequence: Encoded) -> Encoded:
@@ -82,7 +85,7 @@ WORKLOADS = {
             long=True,
             long_prefix=True,
         ),
-        Workload("unshared_sft", None, 4, long=True, for_gpu=True),
-        Workload("own_tools_sft_64", "own_tools_sft.jsonl", 64, tools="own_tools.json", for_gpu=True),
+        Workload("unshared_sft", None, 4, long=True, gpu_only=True),
+        Workload("own_tools_sft_64", "own_tools_sft.jsonl", 64, tools="own_tools.json", gpu_only=True),
     )
 }

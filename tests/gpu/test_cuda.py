@@ -1,4 +1,4 @@
-"""The CUDA path against the plain one. These run apart from the other tests: accelerate allows a process one device."""
+"""Compares the CUDA code with the plain reference. These tests need a GPU, and scripts/gpu_check.sh runs them."""
 
 import math
 import os

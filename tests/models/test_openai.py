@@ -45,7 +45,7 @@ def ask(*answers, prompt=PROMPT, **settings):
         (completion("It is", finish="length"), Malformed),
     ],
 )
-def test_what_servers_send_becomes_a_turn(answer, turn):
+def test_each_form_of_response_is_parsed_into_a_turn(answer, turn):
     assert (found := ask(answer)[0]) == turn or type(found) is turn
 
 
@@ -64,12 +64,12 @@ def test_the_request_has_portable_names_and_the_reply_the_real_ones(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "fault", [(503, "busy"), (200, "<html>"), (200, {"error": "oops"}), (429, {"error": {"code": "1302"}})]
+    "failure", [(503, "busy"), (200, "<html>"), (200, {"error": "oops"}), (429, {"error": {"code": "1302"}})]
 )
-def test_a_passing_fault_is_tried_again_and_a_lasting_one_fails_the_request(fault):
-    assert ask(fault, FINE)[0] == Assistant("Fine.")
-    with pytest.raises(RequestError, match=f"HTTP {fault[0]}"):
-        ask(fault, fault, fault)
+def test_a_temporary_error_is_retried_and_a_permanent_one_fails_the_request(failure):
+    assert ask(failure, FINE)[0] == Assistant("Fine.")
+    with pytest.raises(RequestError, match=f"HTTP {failure[0]}"):
+        ask(failure, failure, failure)
 
 
 def test_retry_after_is_honoured():
@@ -83,9 +83,11 @@ def test_a_timeout_fails_the_request():
     never.set()
 
 
-@pytest.mark.parametrize("fault", [(401, {"error": {"message": "bad key secret"}}), (429, {"error": {"code": "1113"}})])
-def test_no_access_stops_at_once_and_hides_the_key(monkeypatch, fault):
+@pytest.mark.parametrize(
+    "failure", [(401, {"error": {"message": "bad key secret"}}), (429, {"error": {"code": "1113"}})]
+)
+def test_a_refused_key_stops_at_once_and_hides_the_key(monkeypatch, failure):
     monkeypatch.setenv("OPENAI_API_KEY", "secret")
     with pytest.raises(FctrainError, match="refuses") as raised:
-        ask(fault)
+        ask(failure)
     assert not isinstance(raised.value, RequestError) and "secret" not in str(raised.value)

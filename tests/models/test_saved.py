@@ -48,7 +48,7 @@ def test_a_run_its_adapter_and_a_copy_of_that_are_one_model(run, tmp_path):
     assert replies(folder / "base", dialect="chatml") != expected
 
 
-def test_what_is_not_the_trained_model_is_refused(run, tmp_path):
+def test_a_missing_or_changed_model_or_another_dialect_is_refused(run, tmp_path):
     with pytest.raises(FctrainError, match="holds no model"):
         replies(tmp_path)
     folder = shutil.copytree(run[0], tmp_path / "run")
@@ -63,7 +63,7 @@ def test_what_is_not_the_trained_model_is_refused(run, tmp_path):
         replies(folder)
 
 
-def test_a_case_beyond_the_window_costs_only_itself(fctrain, tiny_folder, tmp_path):
+def test_a_case_beyond_the_window_does_not_fail_the_other_cases(fctrain, tiny_folder, tmp_path):
     cases = write_rows(tmp_path / "cases.jsonl", [case_of("a"), case_of("b", input="long " * 2000), case_of("c")])
     flags = ("--max-length", 1000, "--max-new-tokens", 4, "--out", tmp_path, "--json")
     code, out, _ = fctrain("eval", cases, "--model", tiny_folder, *flags)
@@ -72,7 +72,7 @@ def test_a_case_beyond_the_window_costs_only_itself(fctrain, tiny_folder, tmp_pa
     assert "exceed the window" in model["results"][1]["error"]
 
 
-def test_a_loose_adapter_names_its_base_models_revision(run, tmp_path, monkeypatch):
+def test_an_adapter_outside_a_run_names_its_base_models_revision(run, tmp_path, monkeypatch):
     adapter = shutil.copytree(run[0] / "final", tmp_path / "adapter")
     config = json.loads((adapter / "adapter_config.json").read_text())
     (adapter / "adapter_config.json").write_text(json.dumps(config | {"revision": "v2"}))
@@ -85,7 +85,7 @@ def test_any_adapter_of_a_run_is_shown_in_its_dialect(run, fctrain, tmp_path):
     assert "<|tool_call|>" in fctrain("data", "show", rows, "--model", run[0] / "final")[1]
 
 
-def test_a_history_that_the_dialect_cannot_render_costs_only_its_case(fctrain, tiny_folder, tmp_path):
+def test_a_history_that_the_dialect_cannot_render_leaves_only_its_case_unanswered(fctrain, tiny_folder, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [PARALLEL])
     flags = "--model", tiny_folder, "--dialect", "llama3", "--max-new-tokens", 2, "--out", tmp_path / "out"
     code, out, _ = fctrain("eval", rows, *flags)

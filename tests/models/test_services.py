@@ -52,22 +52,22 @@ def coded(status, code):
 
 
 @pytest.mark.parametrize(
-    ("kind", "fault"),
+    ("kind", "failure"),
     [
-        *((kind, fault) for kind in FINE for fault in [(429, {"error": "slow"}), (503, "busy"), (200, "<html>")]),
+        *((kind, failure) for kind in FINE for failure in [(429, {"error": "slow"}), (503, "busy"), (200, "<html>")]),
         *((kind, (200, {"error": "oops"})) for kind in FINE),
         ("glm", coded(429, "1302")),
         ("minimax", minimax_fault(1002)),
     ],
 )
-def test_a_passing_fault_is_tried_again(kind, fault):
-    assert ask(kind, fault, FINE[kind])[0] == Assistant("Fine.")
-    error, seen = ask(kind, fault, fault)
+def test_a_temporary_error_is_retried(kind, failure):
+    assert ask(kind, failure, FINE[kind])[0] == Assistant("Fine.")
+    error, seen = ask(kind, failure, failure)
     assert isinstance(error, RequestError) and error.retryable and len(seen) == 2
 
 
 @pytest.mark.parametrize("kind", FINE)
-def test_a_timeout_is_a_passing_fault(kind):
+def test_a_timeout_is_retryable(kind):
     never = threading.Event()
     error, _ = ask(kind, *[lambda: never.wait(30) and FINE[kind]] * 2, timeout=0.03)
     never.set()
@@ -75,7 +75,7 @@ def test_a_timeout_is_a_passing_fault(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "fault"),
+    ("kind", "failure"),
     [
         *((kind, (413, "too large")) for kind in FINE),
         ("glm", coded(400, "1301")),
@@ -85,13 +85,13 @@ def test_a_timeout_is_a_passing_fault(kind):
         ("minimax", (200, minimax_reply("No.")[1] | {"output_sensitive": True})),
     ],
 )
-def test_a_lasting_fault_fails_one_request_at_once(kind, fault):
-    error, seen = ask(kind, fault)
+def test_a_permanent_error_fails_one_request_at_once(kind, failure):
+    error, seen = ask(kind, failure)
     assert isinstance(error, RequestError) and not error.retryable and len(seen) == 1
 
 
 @pytest.mark.parametrize(
-    ("kind", "fault"),
+    ("kind", "failure"),
     [
         *((kind, coded(401, None)) for kind in FINE),
         ("openai", coded(429, "insufficient_quota")),
@@ -100,8 +100,8 @@ def test_a_lasting_fault_fails_one_request_at_once(kind, fault):
         ("tfserving", (404, {"error": "Servable not found"})),
     ],
 )
-def test_no_access_or_balance_stops_everything(kind, fault):
-    error, seen = ask(kind, fault)
+def test_no_access_or_balance_stops_everything(kind, failure):
+    error, seen = ask(kind, failure)
     assert type(error) is FctrainError and len(seen) == 1 and "secret" not in str(error)
 
 
@@ -110,11 +110,11 @@ def test_a_long_retry_after_is_not_cut_short():
     assert "pause of 3600 s" in str(error) and len(seen) == 1
 
 
-def test_a_call_that_the_server_left_as_text_is_no_refusal():
+def test_a_call_that_the_server_left_as_text_is_not_scored_as_a_refusal():
     assert isinstance(ask("openai", completion('<tool_call>\n{"name": "feed"'))[0], Malformed)
 
 
-def test_glm_is_greedy_by_its_own_switch():
+def test_glm_is_made_greedy_with_do_sample():
     [greedy], [warm] = (ask("glm", FINE["glm"], request=Request(PROMPT, t, "s"))[1] for t in (0, 0.5))
     assert greedy.body.keys() == {"model", "messages", "max_tokens", "tools", "tool_choice", "do_sample"}
     assert (greedy.body["do_sample"], warm.body["do_sample"], warm.body["temperature"]) == (False, True, 0.5)
@@ -169,7 +169,7 @@ def test_a_classifier_that_cannot_be_read_names_the_flag(prediction, flag):
     assert flag in str(ask("tfserving", (200, {"predictions": [prediction]}))[0])
 
 
-def test_specs():
+def test_model_names_are_parsed_and_bad_ones_refused():
     assert read_spec("Qwen/Qwen2.5-7B") == ModelSpec("Qwen/Qwen2.5-7B")
     assert read_spec("openai:qwen2.5:7b@q4") == ModelSpec("qwen2.5:7b@q4", "openai")
     assert read_spec("glm:a@http://u:p@h/v4#OPENAI_API_KEY") == ModelSpec(
@@ -181,7 +181,7 @@ def test_specs():
         assert "secret" not in str(raised.value)
 
 
-def test_the_makers_endpoints_need_a_key(monkeypatch):
+def test_a_providers_default_endpoint_needs_a_key(monkeypatch):
     urls = [service_of(ModelSpec("m", kind), ModelSettings()).url for kind in ("glm", "minimax")]
     assert urls == [
         "https://open.bigmodel.cn/api/paas/v4/chat/completions",

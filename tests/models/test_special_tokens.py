@@ -1,4 +1,4 @@
-"""Marker tokens that are added, or were never trained: their rows are trained, saved and reloaded."""
+"""The embeddings of special tokens that are added, or were never trained, are trained, saved and reloaded."""
 
 import shutil
 
@@ -13,7 +13,7 @@ from tests.samples import ONE_CALL, PARALLEL, checked, write_rows
 from tests.trainers import adapted, job_for, read
 from tests.training.test_parity import UNCLIPPED, assert_same_step, first_step, stock_sft
 
-MARKERS = ["<|im_end|>", "<tool_call>", "</tool_call>"]
+SPECIAL_TOKENS = ["<|im_end|>", "<tool_call>", "</tool_call>"]
 OVERFIT = ["adapter.rank=16", "sft.epochs=80", "sft.rows_per_step=1", "dpo.rounds=0", "runtime.save_steps=99"]
 
 
@@ -31,7 +31,7 @@ def changed_model(tiny_folder, folder, change=None, **config):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder, **config))
     if change:
-        change(model, AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(MARKERS))
+        change(model, AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(SPECIAL_TOKENS))
     model.save_pretrained(folder)
     return folder
 
@@ -64,12 +64,12 @@ def test_a_model_overfitted_in_a_dialect_emits_its_call_and_stops(train, tiny_fo
 
 
 @pytest.mark.parametrize("change", [zero, make_alike])
-def test_untrained_markers_are_named_and_refused(train, tiny_folder, tmp_path, change):
+def test_untrained_special_tokens_are_named_and_refused(train, tiny_folder, tmp_path, change):
     code, _, err = train(f"model.name={changed_model(tiny_folder, tmp_path / 'model', change)}")
-    assert code == 2 and f"never trained on {', '.join(MARKERS)}" in err and "adapter.train_markers=true" in err
+    assert code == 2 and f"never trained on {', '.join(SPECIAL_TOKENS)}" in err and "adapter.train_markers=true" in err
 
 
-def test_untrained_markers_can_be_trained(train, tiny_folder, tmp_path):
+def test_untrained_special_tokens_can_be_trained(train, tiny_folder, tmp_path):
     model = changed_model(tiny_folder, tmp_path / "model", zero)
     attention = "adapter.target_modules=[q_proj,k_proj,v_proj,o_proj]"
     assert train(f"model.name={model}", "adapter.train_markers=true", attention, *OVERFIT)[0] == 0
@@ -77,7 +77,7 @@ def test_untrained_markers_can_be_trained(train, tiny_folder, tmp_path):
 
 
 @pytest.mark.parametrize("tied", [False, True])
-def test_the_rows_gradients_equal_stock_trls(open_tiny, tiny_folder, tmp_path, tied):
+def test_the_gradients_of_trainable_embeddings_equal_those_of_stock_trl(open_tiny, tiny_folder, tmp_path, tied):
     model = changed_model(tiny_folder, tmp_path / "model", tie_word_embeddings=tied)
     base, plain = (open_tiny(tree, model, dialect="chatml") for tree in (True, False))
     rows = [base.encoder.encode(checked(value)) for value in (ONE_CALL, PARALLEL)]

@@ -1,4 +1,4 @@
-"""That the benchmark compares equal work. Its times are not judged."""
+"""Checks that the benchmark gives both trainers the same work. No test here depends on a timing."""
 
 from pathlib import Path
 
@@ -24,15 +24,15 @@ def comparison(monkeypatch):
 
 
 @pytest.fixture
-def subject(comparison, tiny_folder):
-    from speed.subject import load_subject
+def benchmark_model(comparison, tiny_folder):
+    from speed.model import load_benchmark_model
 
-    return load_subject(str(tiny_folder), torch.device("cpu"))
+    return load_benchmark_model(str(tiny_folder), torch.device("cpu"))
 
 
 @pytest.mark.parametrize("step", [SFT, DPO])
-def test_both_trainers_do_the_same_work(comparison, subject, step):
-    found = comparison.compare(subject, [[step]], 0, 1e9, comparison.USUAL["cpu"])
+def test_both_trainers_do_the_same_work(comparison, benchmark_model, step):
+    found = comparison.compare(benchmark_model, [[step]], 0, 1e9, comparison.DEFAULT_SETTINGS["cpu"])
     assert found["agrees"] and found["loss_difference"] < 1e-5
     for trainer in (found["fctrain"], found["trl"]):
         tokens = trainer["dataset_tokens_per_second"] * trainer["step_seconds"]
@@ -40,13 +40,15 @@ def test_both_trainers_do_the_same_work(comparison, subject, step):
     assert found["from_sharing"] > 1
 
 
-def test_a_trainer_that_skips_a_label_does_not_agree(comparison, subject, monkeypatch):
-    run_ours, [(first,), *others] = comparison.run_ours, SFT
+def test_a_trainer_that_skips_a_label_does_not_agree(comparison, benchmark_model, monkeypatch):
+    run_fctrain, [(first,), *others] = comparison.run_fctrain, SFT
     fewer = (Encoded(first.ids, first.loss_mask & (np.arange(len(first)) > 1)),)
     monkeypatch.setattr(
-        comparison, "run_ours", lambda subject, _, budget: run_ours(subject, [[fewer, *others]], budget)
+        comparison,
+        "run_fctrain",
+        lambda benchmark_model, _, budget: run_fctrain(benchmark_model, [[fewer, *others]], budget),
     )
-    assert not comparison.compare(subject, [[SFT]], 0, 1e9, comparison.USUAL["cpu"])["agrees"]
+    assert not comparison.compare(benchmark_model, [[SFT]], 0, 1e9, comparison.DEFAULT_SETTINGS["cpu"])["agrees"]
 
 
 def test_the_frozen_rows_share_their_tools(comparison, encoder):

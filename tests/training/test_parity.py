@@ -1,4 +1,4 @@
-"""Our trainers against stock TRL, on one optimizer step. This also guards the private API that they override."""
+"""Our trainers against stock TRL, on one optimizer step. The losses, metrics and gradients must agree."""
 
 import math
 from types import SimpleNamespace
@@ -168,7 +168,7 @@ def test_sft_weighs_tokens_and_not_passes(open_tiny, tmp_path, budget):
     assert first_step(SftTrainer(model, rows, job, UNCLIPPED.sft))[0]["loss"] == pytest.approx((4 + 9) / 10)
 
 
-def test_dpo_by_hand(open_tiny, tmp_path):
+def test_the_dpo_loss_equals_the_formula_on_fixed_log_probabilities(open_tiny, tmp_path):
     model = adapted(open_tiny())
     job = with_fixed_log_probs(job_for(open_tiny(), tmp_path, [[0]]), model, lambda row: -30.0 * int(row.ids[-1]))
     trainer = DpoTrainer(model, encoded_pairs([([5], [1], [2])]), job, UNCLIPPED.dpo)

@@ -18,8 +18,8 @@ sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_s
 )
 
 
-def runs(query, key, query_bounds, key_bounds, max_q, max_k, causal, scale):
-    """Each run's queries, keys and scores, as the CUDA kernel is documented to see them."""
+def kernel_sequences(query, key, query_bounds, key_bounds, max_q, max_k, causal, scale):
+    """Yields each sequence's queries, keys and scores, as the CUDA kernel is documented to compute them."""
     assert query_bounds.dtype == key_bounds.dtype == torch.int32
     assert (max_q, max_k) == (query_bounds.diff().max(), key_bounds.diff().max())
     assert (query_bounds[-1], key_bounds[-1]) == (len(query), len(key))
@@ -34,22 +34,22 @@ def ungrouped(tensor, query):
 
 
 def forward_on_cpu(query, key, value, *options, scale):
-    outputs, log_sums = [], []
-    for _, keys, scores in runs(query, key, *options[:4], options[5], scale):
+    outputs, logsumexps = [], []
+    for _, keys, scores in kernel_sequences(query, key, *options[:4], options[5], scale):
         outputs.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), ungrouped(value[keys], query)))
-        log_sums.append(scores.logsumexp(-1).nan_to_num(neginf=torch.inf))
-    return torch.cat(outputs), torch.cat(log_sums, 1), None, None, None
+        logsumexps.append(scores.logsumexp(-1).nan_to_num(neginf=torch.inf))
+    return torch.cat(outputs), torch.cat(logsumexps, 1), None, None, None
 
 
 @torch.enable_grad()
-def backward_on_cpu(gradient, query, key, value, output, log_sum, *options, scale):
-    """Like the kernel, it trusts the output and the log-sum-exp that it is given."""
+def backward_on_cpu(gradient, query, key, value, output, logsumexp, *options, scale):
+    """Stands in for the backward kernel, which uses the output and log-sum-exp that it is given and checks neither."""
     query, key, value = inputs = [tensor.detach().requires_grad_() for tensor in (query, key, value)]
     total = 0
-    for queries, keys, scores in runs(query, key, *options[:4], options[5], scale):
+    for queries, keys, scores in kernel_sequences(query, key, *options[:4], options[5], scale):
         pull = torch.einsum("qhd,khd->hqk", gradient[queries], ungrouped(value[keys], query))
         pull = pull - (gradient * output.detach())[queries].sum(-1).T[..., None]
-        total = total + ((scores - log_sum[:, queries, None]).exp() * pull).sum()
+        total = total + ((scores - logsumexp[:, queries, None]).exp() * pull).sum()
     return torch.autograd.grad(total, inputs)
 
 
@@ -63,13 +63,13 @@ def test_each_distinct_prefix_is_one_node(rows):
 
 
 @given(sequences, st.sampled_from([2, 5, 128]))
-def test_the_fast_paths_equal_the_dense_mask(rows, few):
+def test_the_fast_paths_equal_the_dense_mask(rows, block_size):
     tree = build_tree(rows)
     size = len(tree.tokens)
     mask = torch.zeros(size, size, dtype=torch.bool)
     for path in tree.paths:
-        for place, node in enumerate(path):
-            mask[node, path[: place + 1]] = True
+        for position, node in enumerate(path):
+            mask[node, path[: position + 1]] = True
     generator = torch.Generator().manual_seed(0)
     inputs = [torch.randn(1, heads, size, 8, generator=generator, requires_grad=True) for heads in (4, 2, 2)]
 
@@ -78,8 +78,8 @@ def test_the_fast_paths_equal_the_dense_mask(rows, few):
 
     dense = with_gradients(scaled_dot_product_attention(*inputs, mask, scale=0.3, enable_gqa=True))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(tiled.NODES_PER_TILE, "cpu", few)
-        patch.setattr(flash, "MAX_FORK_DISTANCE", few)
+        patch.setitem(tiled.NODES_PER_TILE, "cpu", block_size)
+        patch.setattr(flash, "MAX_FORK_DISTANCE", block_size)
         patch.setattr(flash, "flash_forward", forward_on_cpu)
         patch.setattr(flash, "flash_backward", backward_on_cpu)
         for attend in (
@@ -109,7 +109,7 @@ def without_causality(query, key, value, *options, scale):
 @pytest.mark.parametrize(
     ("kernel", "works"), [(forward_on_cpu, True), (without_causality, False), (flash.flash_forward, False)]
 )
-def test_a_flash_kernel_that_is_wrong_or_absent_is_refused_aloud(monkeypatch, caplog, kernel, works):
+def test_a_flash_kernel_that_is_wrong_or_absent_is_refused_with_a_warning(monkeypatch, caplog, kernel, works):
     monkeypatch.setattr(flash, "flash_forward", kernel)
     monkeypatch.setattr(flash, "flash_backward", backward_on_cpu)
     assert attention._flash_works.__wrapped__(CPU, torch.bfloat16) == works

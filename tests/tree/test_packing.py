@@ -34,9 +34,9 @@ def test_the_end_of_turn_is_trained_and_padding_is_not(open_tiny, tree):
         assert not trained[len(ids) :].any()
 
 
-@pytest.mark.parametrize("ranks", [1, 3, 40])
+@pytest.mark.parametrize("world_size", [1, 3, 40])
 @pytest.mark.parametrize("budget", [1, 90, 10_000])
-def test_passes_take_each_row_once_within_the_budget(budget, ranks):
+def test_passes_take_each_row_once_within_the_budget(budget, world_size):
     sequences = random_rows(0, 24)
     rows = list(zip(sequences[::2], sequences[1::2], strict=True))
     sizes = {
@@ -44,13 +44,13 @@ def test_passes_take_each_row_once_within_the_budget(budget, ranks):
         PLAIN: lambda taken: len(taken) * max(map(len, taken)),
     }
     for packing, size in sizes.items():
-        passes = [indices for own in packing.passes(rows, budget, ranks) for indices in own]
+        passes = [indices for own in packing.passes(rows, budget, world_size) for indices in own]
         assert sorted(index for indices in passes for index in indices) == list(range(len(rows)))
         assert all(len(indices) == 1 or size([s for i in indices for s in rows[i]]) <= budget for indices in passes)
-        assert budget < 10_000 or len(passes) <= ranks
+        assert budget < 10_000 or len(passes) <= world_size
 
 
-def test_processes_share_tokens_and_not_rows():
+def test_work_is_split_between_processes_by_tokens_and_not_by_rows():
     def after_prefix(first, count):
         return (Encoded(np.array([0] * 100 + [first] * count, dtype=np.int32), np.ones(100 + count, dtype=bool)),)
 

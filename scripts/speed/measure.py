@@ -1,4 +1,4 @@
-"""Timing a trainer's steps, its peak memory, and the device's own rate."""
+"""Measuring a trainer's step times and peak memory, and the device's best matrix-multiplication rate."""
 
 import ctypes
 import gc
@@ -18,14 +18,17 @@ from fctrain.tree.kernels import matmul
 
 
 @dataclass(frozen=True)
-class Measured:
-    seconds: list[float]  # of each step, with all that the trainer does between two
+class Measurement:
+    """The result of one training run. Each list has one entry for each optimizer step."""
+
+    seconds: list[float]  # A step's time includes everything that the trainer does between two steps.
     losses: list[float]
     gradient_norms: list[float]
     peak_bytes: int
 
 
 def now(device: torch.device) -> float:
+    """Returns the time in seconds, after waiting for a GPU to finish its queued work."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     return time.perf_counter()
@@ -38,19 +41,20 @@ def reset_peak(device: torch.device) -> None:
         torch.cuda.reset_peak_memory_stats(device)
     else:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
+        Path("/proc/self/clear_refs").write_text("5")  # This resets Linux's record of the peak resident memory.
 
 
 def peak_bytes(device: torch.device) -> int:
-    """What torch has allocated on a GPU, or the whole process's resident memory."""
+    """Returns the peak since `reset_peak`: what torch allocated on a GPU, or the process's resident memory on a CPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def measure(trainer: Trainer, seconds_before: float = 0.0) -> Measured:
-    """`seconds_before` is work that the steps depend on, and is spread over them."""
-    device, times = trainer.args.device, []
+def measure(trainer: Trainer, seconds_before: float = 0.0) -> Measurement:
+    """Trains, and times each step. `seconds_before` is earlier work that the steps need, and is spread over them."""
+    device = trainer.args.device
+    times = []
 
     class Clock(TrainerCallback):
         def on_epoch_begin(self, *_: Any, **__: Any) -> None:
@@ -66,13 +70,18 @@ def measure(trainer: Trainer, seconds_before: float = 0.0) -> Measured:
     trainer.train()
     logs = [entry for entry in trainer.state.log_history if "loss" in entry]
     seconds = [stop - start + seconds_before / len(logs) for start, stop in pairwise(times)]
-    return Measured(seconds, [e["loss"] for e in logs], [e["grad_norm"] for e in logs], peak_bytes(device))
+    return Measurement(
+        seconds=seconds,
+        losses=[entry["loss"] for entry in logs],
+        gradient_norms=[entry["grad_norm"] for entry in logs],
+        peak_bytes=peak_bytes(device),
+    )
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second, in the best of many large products by torch's own routine and by ours."""
+    """Returns the FLOP/s of the fastest of many large matrix products, by torch's own routine or by fctrain's."""
     size = 8192 if device.type == "cuda" else 2048
-    repeats = 8 if device.type == "cuda" else 50  # a CPU's first seconds can run at half speed
+    repeats = 8 if device.type == "cuda" else 50  # A CPU can run at half speed for its first few seconds.
     left, right = torch.randn(2, size, size, device=device, dtype=dtype)
     seconds = []
     routines: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm, matmul]

@@ -15,52 +15,59 @@ from fctrain.models.local.tokenizer import open_tokenizer
 from speed.qwen import qwen_7b_config, qwen_tokenizer
 
 RANDOM_7B = "random-7b"
-SMALL_LAYERS = 2
+SHRUNK_LAYERS = 2
 
 
 @dataclass(frozen=True)
-class Subject:
+class BenchmarkModel:
+    """A model with a LoRA adapter, from which every timed run starts."""
+
     name: str
     model: PeftModel
     tokenizer: PreTrainedTokenizerBase
 
     def fresh(self) -> PeftModel:
+        """Returns a copy that has an adapter of its own, and shares the frozen weights with the original."""
         frozen = {id(parameter): parameter for parameter in self.model.parameters() if not parameter.requires_grad}
         return copy.deepcopy(self.model, frozen)
 
-    def shrunk(self, vocabulary: int) -> "Subject":
-        """Random layers of the same width, but few. The head shrinks with them, or it would be most of the work."""
+    def shrunk(self, vocabulary: int) -> "BenchmarkModel":
+        """Returns a random model of the same width with only a few layers, so that a CPU can train on long rows.
+
+        The vocabulary shrinks too, because otherwise the output head would be most of the work.
+        """
         config = copy.deepcopy(self.model.config)
-        config.update({"num_hidden_layers": min(SMALL_LAYERS, config.num_hidden_layers), "vocab_size": vocabulary})
+        config.update({"num_hidden_layers": min(SHRUNK_LAYERS, config.num_hidden_layers), "vocab_size": vocabulary})
         name = f"{config.num_hidden_layers} random layers of {self.name}, with {vocabulary} tokens"
-        return Subject(name, _adapted(_random_model(config, self.model.dtype)), self.tokenizer)
+        return BenchmarkModel(name, _with_lora(_random_model(config, self.model.dtype)), self.tokenizer)
 
 
-def load_subject(name: str, device: torch.device) -> Subject:
+def load_benchmark_model(name: str, device: torch.device) -> BenchmarkModel:
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     torch.manual_seed(0)
     if name == RANDOM_7B:
         with device:
-            return Subject(name, _adapted(_random_model(qwen_7b_config(), dtype)), qwen_tokenizer())
+            return BenchmarkModel(name, _with_lora(_random_model(qwen_7b_config(), dtype)), qwen_tokenizer())
     tokenizer, _ = open_tokenizer(name, None, QWEN)
     folder = model_folder(name, None, weights=True)
     model = load_weights(AutoModelForCausalLM, folder, dtype=dtype).to(device)
     grow_embeddings(model, len(tokenizer))
-    return Subject(Path(name).name, _adapted(model), tokenizer)
+    return BenchmarkModel(Path(name).name, _with_lora(model), tokenizer)
 
 
 def _random_model(config: PreTrainedConfig, dtype: torch.dtype) -> PreTrainedModel:
     return AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
 
 
-def _adapted(model: PreTrainedModel) -> PeftModel:
+def _with_lora(model: PreTrainedModel) -> PeftModel:
     adapted = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear"))
-    nudge(adapted, seed=0)  # while B is zero, A has no gradient to compare
+    perturb_adapter(adapted, seed=0)  # While B is zero, A has no gradient to compare.
     return adapted
 
 
 @torch.no_grad()
-def nudge(model: PeftModel, seed: int) -> None:
+def perturb_adapter(model: PeftModel, seed: int) -> None:
+    """Adds a little seeded noise to the adapter's B matrices."""
     generator = torch.Generator(model.device).manual_seed(seed)
     for name, parameter in model.named_parameters():
         if "lora_B.default" in name:
