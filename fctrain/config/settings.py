@@ -226,7 +226,9 @@ class RuntimeConfig(Section):
     """`runtime.*`: speed and memory. These change the result only by rounding, so a run may continue with others."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    tokens_per_pass: PositiveInt = 8192  # Tokens in one forward pass. Lower it if training runs out of memory.
+    # The most tokens in one forward pass. Lower it if training runs out of memory. With packing=tree, a longer row is
+    # cut into several passes, and a long shared prefix is computed at most twice in a step.
+    tokens_per_pass: PositiveInt = 8192
     activation_checkpointing: bool = True
     generation_tokens: PositiveInt = 131072  # Tokens in the KV cache. Lower it if generation runs out of memory.
     save_steps: PositiveInt = 50  # Optimizer steps between checkpoints.

@@ -19,6 +19,7 @@ NF4_BYTES = 0.5 + 1 / 64 + 4 / (64 * 256)
 OPTIMIZER_BYTES = {"adamw_torch_fused": 8, "adamw_torch": 8, "adamw_8bit": 2, "sgd": 0}
 CUDA_CONTEXT_BYTES = GIB
 USABLE_SHARE = 0.85  # The rest of a GPU's memory is lost to gaps between allocations.
+MIN_ADVISED_BUDGET = 256  # A pass of fewer tokens saves too little memory to be worth advising.
 
 SMALLER_MODEL_ADVICE = "In a new run_dir, try model.quantization=nf4, or a lower model.max_length."
 
@@ -80,8 +81,20 @@ class MemoryEstimator:
         # Without fused kernels, the activated gate and an intermediate result of each norm are saved too.
         return norms + attention + mlp + self.intermediate_size + 2 * self.hidden_size
 
-    def training_bytes(self, tokens: int, optimizer: str, *, checkpointing: bool, shards: int = 1) -> float:
-        """Returns the peak memory of a forward and backward pass over `tokens` tokens, all of which are trained."""
+    def kept_bytes(self, kept_tokens: int, *, checkpointing: bool) -> int:
+        """Returns the memory of the keys and values that are kept between passes, with their float32 gradients."""
+        per_layer = kept_tokens * 2 * self.key_size
+        # A layer joins a copy of them to the pass's own keys and values, and saves it for the backward pass.
+        copies = 1 if checkpointing else self.num_layers
+        return per_layer * (self.num_layers * (self.element_bytes + FLOAT32_BYTES) + copies * self.element_bytes)
+
+    def training_bytes(
+        self, tokens: int, optimizer: str, *, checkpointing: bool, shards: int = 1, kept_tokens: int = 0
+    ) -> float:
+        """Returns the peak memory of a forward and backward pass over `tokens` tokens, all of which are trained.
+
+        `kept_tokens` is how many other tokens have their keys and values kept meanwhile.
+        """
         # These three count numbers for each token.
         in_layer_backward = 2 * self.intermediate_size + 3 * self.hidden_size
         in_head = 5 * self.hidden_size
@@ -97,7 +110,9 @@ class MemoryEstimator:
         if not checkpointing:
             bytes_per_adapter_parameter += self.element_bytes  # A copy in the model's dtype is saved too.
         adapter_bytes = self.adapter_parameters * bytes_per_adapter_parameter
-        return self.weight_bytes(shards) + adapter_bytes + (tokens * saved + temporary) * self.element_bytes
+        activation_bytes = (tokens * saved + temporary) * self.element_bytes
+        kept_bytes = self.kept_bytes(kept_tokens, checkpointing=checkpointing)
+        return self.weight_bytes(shards) + adapter_bytes + activation_bytes + kept_bytes
 
     def generation_bytes(self, tokens: int) -> float:
         """Returns the peak memory of generation, when the KV cache holds `tokens` tokens that share no prefix."""
@@ -112,19 +127,19 @@ def usable_bytes(device_bytes: float) -> float:
     return USABLE_SHARE * (device_bytes - CUDA_CONTEXT_BYTES)
 
 
-def training_advice(runtime: RuntimeConfig, longest_row: int) -> str:
-    """Says which settings to change after training ran out of memory.
-
-    A row is never split between passes, so a token budget below the length of the longest row would save nothing.
-    """
+def training_advice(runtime: RuntimeConfig, *, tree: bool) -> str:
+    """Says which settings to change after training ran out of memory. `tree` is whether it used the prefix tree."""
     changes = []
     if not runtime.activation_checkpointing:
         changes.append("runtime.activation_checkpointing=true")
-    if runtime.tokens_per_pass > longest_row:
-        changes.append(f"runtime.tokens_per_pass={max(runtime.tokens_per_pass // 2, longest_row)}")
+    if runtime.tokens_per_pass > MIN_ADVISED_BUDGET:
+        changes.append(f"runtime.tokens_per_pass={max(runtime.tokens_per_pass // 2, MIN_ADVISED_BUDGET)}")
     if not changes:
-        return f"The longest row has {longest_row} tokens, and a pass cannot be smaller. {SMALLER_MODEL_ADVICE}"
-    return f"Run again with {' or '.join(changes)}, and the run continues."
+        return f"A smaller pass would save little. {SMALLER_MODEL_ADVICE}"
+    advice = f"Run again with {' or '.join(changes)}, and the run continues."
+    if tree:
+        return advice
+    return f"{advice} Without the prefix tree, a row that is longer than the budget still goes through in one pass."
 
 
 def generation_advice(runtime: RuntimeConfig) -> str:

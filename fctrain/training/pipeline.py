@@ -189,9 +189,8 @@ class Pipeline:
         if self.distributed.shards_base_model(config.runtime):
             base.release_weights()  # or each process would hold the whole layers beside its shards
         trainer = make_trainer(model, job)
-        longest = max((packing.added_tokens([], row) for row in trainer.rows), default=0)
         resume_from = None if self.has_trained else config.resume_from
-        with explain_out_of_memory(name, training_advice(config.runtime, longest)):
+        with explain_out_of_memory(name, training_advice(config.runtime, tree=base.tree)):
             train_stage(
                 trainer, store, resume_from, lambda step, logs: self.tracker.log_step(self.steps_done + step, logs)
             )

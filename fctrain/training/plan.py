@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -22,13 +22,14 @@ from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
 from fctrain.training.pairs import encode_pair
 from fctrain.training.plan_types import DevicePlan, DpoRoundPlan, MemoryPlan, Plan, SftStagePlan
 from fctrain.training.preflight import encode_corpus, require_work, select_cases
-from fctrain.tree.packing import pack, packing_of
+from fctrain.tree.packing import PLAIN, TREE, packing_of
+from fctrain.tree.schedule import PASS_OVERHEAD, PassSchedule, training_schedule
 
 USUAL_GPU_GIB = (24, 40, 80)
 PASS_BUDGETS = tuple(2**power for power in range(9, 17))
 GENERATION_BUDGETS = tuple(2**power for power in range(12, 19))
 CHECKPOINTING_SLOWDOWN = 1.4  # how much longer a pass takes with activation checkpointing
-PASS_OVERHEAD = 512  # the fixed cost of a pass, in tokens
+FORWARD_SHARE = 0.4  # how long a pass without a graph takes, against a forward and backward pass
 SAMPLED_STEPS = 10  # of each stage, on which the token budgets are compared
 
 Step = list[Encoded]
@@ -53,7 +54,7 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
     mining_cases, _ = select_cases(corpus.mining, "mining", config, base)
     require_work(sft_stages, mining_cases, preferences, corpus, config)
 
-    # The longest row matters because a row, or both sides of a pair, always goes through the model in one pass.
+    # The longest row, or both sides of the longest pair, bounds how many keys and values a pass attends to.
     sft_plans, sampled_steps, longest = [], [], 0
     for stage in sft_stages:
         steps = _steps_of(stage, base, config, corpus.distractors)
@@ -66,14 +67,10 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         encoded = encode_pair(pair.preference, base)
         longest = max(longest, packing_of(base.tree).added_tokens([], (encoded.chosen, encoded.rejected)))
 
-    @cache
-    def relative_time(budget: int) -> float:
-        return (1 + _computed_tokens(sampled_steps, base, budget, world_size)) * (1 + PASS_OVERHEAD / budget)
-
     memory = None
     if base.tree:
         estimator = MemoryEstimator.from_model(weightless_model, base.dtype.itemsize, base.quantized, device)
-        memory = _memory_plan(estimator, config, longest, world_size, _gpu_sizes(gpu_gib), relative_time)
+        memory = _memory_plan(estimator, config, longest, world_size, _gpu_sizes(gpu_gib), sampled_steps)
     return Plan(
         model=config.model.name,
         dtype=str(base.dtype).removeprefix("torch."),
@@ -121,14 +118,23 @@ def _dpo_round_plans(mining_cases: int, preferences: int, config: Config) -> lis
     ]
 
 
+def _schedules(steps: list[Step], budget: int, world_size: int) -> Iterator[PassSchedule]:
+    """The schedules that the trainer would run with the prefix tree: one for each step and process."""
+    for step in steps:
+        rows = [(row,) for row in step]
+        for batches in TREE.batches(rows, budget, world_size):
+            for batch in batches:
+                yield training_schedule([rows[index] for index in batch], budget)
+
+
 def _computed_tokens(steps: list[Step], base: BaseLM, budget: int, world_size: int) -> int:
     """How many tokens go through the model, in all processes together, when the steps are cut into passes."""
+    if base.tree:
+        return sum(schedule.computed_tokens for schedule in _schedules(steps, budget, world_size))
     computed = 0
     for step in steps:
-        for passes in packing_of(base.tree).passes([(row,) for row in step], budget, world_size):
-            for indices in passes:
-                rows = [step[index] for index in indices]
-                computed += len(pack(rows).tree.tokens) if base.tree else len(rows) * max(map(len, rows))
+        for batches in PLAIN.batches([(row,) for row in step], budget, world_size):
+            computed += sum(len(batch) * max(len(step[index]) for index in batch) for batch in batches)
     return computed
 
 
@@ -146,25 +152,39 @@ def _memory_plan(
     longest_row: int,
     world_size: int,
     gpu_sizes: Sequence[float],
-    relative_time: Callable[[int], float],
+    sampled_steps: list[Step],
 ) -> MemoryPlan:
     runtime = config.runtime
     shards = world_size if runtime.shard_base else 1
     optimizers = [config.sft.optimizer, config.dpo.optimizer] if config.dpo.rounds else [config.sft.optimizer]
 
+    @cache
+    def time_and_kept_tokens(budget: int) -> tuple[float, int]:
+        """The sampled steps' time, in tokens, and the most tokens whose keys and values the run keeps at once."""
+        work, kept = 1.0, 0
+        for schedule in _schedules(sampled_steps, budget, world_size):
+            work += schedule.backward_tokens + FORWARD_SHARE * (schedule.computed_tokens - schedule.backward_tokens)
+            kept = max(kept, schedule.peak_kept_tokens())
+        # The longest row may be in no sampled step, and DPO's steps are not known until their pairs are mined.
+        if longest_row > budget or config.dpo.rounds:
+            kept = max(kept, longest_row)
+        return work * (1 + PASS_OVERHEAD / budget), kept
+
     def training_bytes(budget: int, checkpointing: bool) -> float:
-        tokens = max(budget, longest_row)
+        _, kept = time_and_kept_tokens(budget)
         return max(
-            estimator.training_bytes(tokens, name, checkpointing=checkpointing, shards=shards) for name in optimizers
+            estimator.training_bytes(budget, name, checkpointing=checkpointing, shards=shards, kept_tokens=kept)
+            for name in optimizers
         )
 
     def generation_bytes(budget: int) -> float:
         return estimator.generation_bytes(max(budget, longest_row + config.eval.max_new_tokens))
 
     def training_time(choice: tuple[int, bool]) -> float:
-        """Checkpointing repeats most of the forward pass, but its larger passes may share more than that costs."""
+        """Checkpointing repeats most of the forward pass, but its larger passes may save more than that costs."""
         budget, checkpointing = choice
-        return relative_time(budget) * (CHECKPOINTING_SLOWDOWN if checkpointing else 1)
+        relative_time, _ = time_and_kept_tokens(budget)
+        return relative_time * (CHECKPOINTING_SLOWDOWN if checkpointing else 1)
 
     def quickest_settings(room: float) -> dict[str, int | bool] | None:
         choices = [(budget, checkpointing) for checkpointing in (False, True) for budget in PASS_BUDGETS]

@@ -14,7 +14,7 @@ class SftStagePlan:
     steps: int
     tokens: int  # in all the steps' sequences
     trained_tokens: int  # those that carry a loss
-    computed_tokens: int  # those that go through the model, since a shared prefix goes through once
+    computed_tokens: int  # those that go through the model, where a step's shared prefix goes once or twice
     sharing: float  # tokens divided by computed tokens
 
 

@@ -4,11 +4,18 @@ The frozen layers are nearly all of the model. The adapter and its optimizer sta
 therefore summed and checkpoints written just as without sharding, and a run can be resumed with or without it.
 """
 
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import torch
 from peft import PeftModel
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+from fctrain.chat.encoder import Encoded
 from fctrain.training.distributed import DistributedContext
+from fctrain.tree.packing import Packing
 
 
 def shard_frozen_layers(model: PeftModel, distributed: DistributedContext) -> None:
@@ -20,3 +27,42 @@ def shard_frozen_layers(model: PeftModel, distributed: DistributedContext) -> No
     # The decoder itself holds no shards. It is wrapped so that FSDP can prefetch the next layer's.
     for module in (*decoder.layers, decoder):
         fully_shard(module, mesh=mesh, reshard_after_forward=True, ignored_params=unsharded)
+
+
+class _NextPass(IntEnum):
+    """What a process wants to run next. When the processes differ, the lowest goes first."""
+
+    FORWARD_ONLY = 0
+    FORWARD_AND_BACKWARD = 1
+    NONE = 2
+
+
+@dataclass(frozen=True)
+class Lockstep:
+    """Makes all processes run the same kinds of pass in the same order, which sharded layers require.
+
+    Every process must take part whenever a layer is gathered, in the forward pass and again in the backward pass. So a
+    process that has to wait for another's pass runs a filler of the same kind, over one token and with zero weight.
+    """
+
+    model: PeftModel
+    packing: Packing
+    distributed: DistributedContext
+    enabled: bool  # Without sharding, the processes need not wait for each other.
+
+    def before_pass(self, backward: bool) -> None:
+        """Returns when it is the turn of a pass that does, or does not, go backward."""
+        self._run_fillers_until(_NextPass.FORWARD_AND_BACKWARD if backward else _NextPass.FORWARD_ONLY)
+
+    def finish(self) -> None:
+        """Returns when no process has a pass left."""
+        self._run_fillers_until(_NextPass.NONE)
+
+    def _run_fillers_until(self, wanted: _NextPass) -> None:
+        while self.enabled and (next_pass := min(self.distributed.gather(wanted))) != wanted:
+            filler = Encoded(np.zeros(2, dtype=np.int32), np.array([False, True]))
+            backward = next_pass == _NextPass.FORWARD_AND_BACKWARD
+            with torch.set_grad_enabled(backward):
+                log_probs = self.packing.score(self.model, [filler]).log_probs
+                if backward:
+                    (0 * log_probs.sum()).backward()

@@ -1,7 +1,9 @@
 """TRL's SFT and DPO trainers, changed to take one whole optimizer step at a time.
 
-A step is split into forward passes that fit a token budget, and each pass's loss is weighted by its share of the whole
-step. The gradients then only need to be summed, over passes and over processes, however unevenly the rows are spread.
+A step is split into batches, and each batch's loss is weighted by its share of the whole step. The gradients then only
+need to be summed, over passes and over processes, however unevenly the rows are spread. A padded batch is one forward
+pass. With the prefix tree, a process has one batch, which runs in as many passes as the token budget requires.
+
 The losses and metrics are TRL's own: it is given a stand-in for the model, which returns the scores that the packing
 has already computed.
 
@@ -35,9 +37,13 @@ from fctrain.models.local.adapters import save_adapter
 from fctrain.runs.checkpoints import seal
 from fctrain.runs.disk import explain_write_errors
 from fctrain.training.distributed import DistributedContext
-from fctrain.training.sharding import shard_frozen_layers
+from fctrain.training.sharding import Lockstep, shard_frozen_layers
 from fctrain.training.stopping import Terminated
-from fctrain.tree.packing import Packing, SequenceGroup, TokenScores, padded_batch
+from fctrain.tree.packing import Packing, padded_batch
+from fctrain.tree.passes import TokenScores, run_passes
+from fctrain.tree.schedule import SequenceGroup, scoring_schedule, sequences_of, training_schedule
+
+REFERENCE_PAIRS_PER_BATCH = 256  # A batch's scores are padded to its longest row, so this bounds their memory.
 
 
 @dataclass(frozen=True)
@@ -64,9 +70,9 @@ class EncodedPair:
 
 
 class _WholeStepTrainer(Trainer):
-    """The part that the SFT and DPO trainers share: it splits a step into passes, and sums their gradients.
+    """The part that the SFT and DPO trainers share: it runs a step's passes, and sums their gradients.
 
-    A subclass inherits from this class first and from a TRL trainer second, and implements `pass_loss`.
+    A subclass inherits from this class first and from a TRL trainer second, and implements `batch_loss`.
     """
 
     def __init__(self, model: PeftModel, rows: Sequence[SequenceGroup], job: TrainingJob, args: Any) -> None:
@@ -91,50 +97,61 @@ class _WholeStepTrainer(Trainer):
         for parameter, weights in zip(self.adapter_parameters, float32_weights, strict=True):
             parameter.data = weights
         model.train()
-        self.sharded = job.distributed.shards_base_model(job.runtime)
-        if self.sharded:
+        sharded = job.distributed.shards_base_model(job.runtime)
+        if sharded:
             shard_frozen_layers(model, job.distributed)
+        self.lockstep = Lockstep(model, job.packing, job.distributed, enabled=sharded)
 
-    def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
-        """Runs one forward pass over the rows at `indices`, which are some of the rows of `step`.
+    def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
+        """Computes the loss of the rows whose indices are `batch`, which are some of the rows of `step`.
 
-        Returns the pass's term of the step's loss, and the weight of the pass's metrics in the step's metrics.
+        Returns the batch's term of the step's loss, and the weight of the batch's metrics in the step's metrics.
         """
         raise NotImplementedError
 
-    def score(self, sequences: Sequence[Encoded]) -> TokenScores:
-        return self.job.packing.score(self.model, sequences)
-
-    def own_passes(self, indices: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
-        """Yields the row indices of each forward pass that this process runs, and whether the pass is only filler.
-
-        A sharded layer needs every process to take part in every pass. So a process that has fewer passes than another
-        adds filler passes, whose results must be ignored.
-        """
+    def own_batches(self, indices: Sequence[int]) -> list[list[int]]:
+        """Returns the row indices of each batch that this process runs."""
         job = self.job
         rows = [self.rows[index] for index in indices]
-        passes_by_rank = job.packing.passes(rows, job.runtime.tokens_per_pass, job.distributed.world_size)
-        own = passes_by_rank[job.distributed.rank]
-        for positions in own:
-            yield [indices[position] for position in positions], False
-        if self.sharded:
-            shortest = min(indices, key=lambda index: len(self.rows[index][0]))
-            for _ in range(max(map(len, passes_by_rank)) - len(own)):
-                yield [shortest], True
+        by_rank = job.packing.batches(rows, job.runtime.tokens_per_pass, job.distributed.world_size)
+        return [[indices[position] for position in positions] for positions in by_rank[job.distributed.rank]]
+
+    def run_batch(self, batch: list[int], backward: Callable[[TokenScores], None] | None = None) -> TokenScores:
+        """Scores a batch's rows. `backward` is called after each pass that builds a graph: see `run_passes`."""
+        rows = [self.rows[index] for index in batch]
+        if self.job.packing.cuts_batches:
+            plan_passes = training_schedule if backward else scoring_schedule
+            schedule = plan_passes(rows, self.job.runtime.tokens_per_pass)
+            return run_passes(self.model, schedule, backward, self.lockstep.before_pass)
+        self.lockstep.before_pass(backward is not None)
+        scores = self.job.packing.score(self.model, sequences_of(rows))
+        if backward:
+            backward(scores)
+        return scores
+
+    def train_on_batch(self, batch: list[int], step: list[int]) -> dict[str, float]:
+        """Adds a batch's gradients to the adapter's, and returns its terms of the step's loss and metrics."""
+        terms: dict[str, float] = {}
+
+        def backward(scores: TokenScores) -> None:
+            with self._as_single_process() as metrics:
+                loss, metric_weight = self.batch_loss(scores, batch, step)
+            loss.backward()
+            # Only the batch's last pass has all of its scores, so each pass replaces the figures of the one before.
+            terms.update({name: metric_weight * values[0] for name, values in metrics.items()}, loss=loss.item())
+
+        self.run_batch(batch, backward)
+        return terms
 
     @override
     def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
         """Computes the gradients of one whole optimizer step, summed over all processes, and returns its loss."""
         step = inputs["rows"]
         own_totals = defaultdict[str, float](float)
-        for indices, is_filler in self.own_passes(step):
-            with self._as_single_process() as metrics:
-                loss, metric_weight = self.pass_loss(indices, step)
-            scale = 0.0 if is_filler else 1.0  # A filler pass still runs backward, to gather the shards again.
-            (loss * scale).backward()
-            own_totals["loss"] += scale * loss.item()
-            for name, values in metrics.items():
-                own_totals[name] += scale * metric_weight * values[0]
+        for batch in self.own_batches(step):
+            for name, term in self.train_on_batch(batch, step).items():
+                own_totals[name] += term
+        self.lockstep.finish()
         self.job.distributed.sum_gradients(self.adapter_parameters)
 
         own_totals["terminated"] = self.terminated.is_set()
@@ -242,9 +259,8 @@ class SftTrainer(_WholeStepTrainer, SFTTrainer):
         args = SFTConfig(**_training_arguments(job, settings, model))
         super().__init__(model, [(row,) for row in rows], job, args)
 
-    def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
-        sequences = [self.rows[index][0] for index in indices]
-        scores = self.score(sequences)
+    def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
+        sequences = [self.rows[index][0] for index in batch]
         step_tokens = _count_trained_tokens([self.rows[index][0] for index in step])
         inputs = padded_batch(sequences, self.args.device)
         loss = self.compute_loss(lambda **_: scores, inputs, num_items_in_batch=step_tokens)
@@ -289,33 +305,29 @@ class DpoTrainer(_WholeStepTrainer, DPOTrainer):
         """Returns, for each pair, the current policy's log-probabilities of the chosen and the rejected completion."""
         self.model.eval()
         own: dict[int, list[float]] = {}
-        for indices, is_filler in self.own_passes(range(len(self.pairs))):
-            sums = self.score(self._chosen_then_rejected(indices)).log_probs.sum(dim=1)
-            if not is_filler:
+        for batch in self.own_batches(range(len(self.pairs))):
+            for start in range(0, len(batch), REFERENCE_PAIRS_PER_BATCH):
+                indices = batch[start : start + REFERENCE_PAIRS_PER_BATCH]
+                sums = self.run_batch(indices).log_probs.sum(dim=1)
                 own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
+        self.lockstep.finish()
         self.model.train()
         by_index = {index: sides for of_rank in self.job.distributed.gather(own) for index, sides in of_rank.items()}
         return [by_index[index] for index in range(len(self.pairs))]
 
-    def _chosen_then_rejected(self, indices: list[int]) -> list[Encoded]:
-        """Returns all the pairs' chosen sides and then all their rejected sides, which is the order TRL expects."""
-        pairs = [self.pairs[index] for index in indices]
-        return [pair.chosen for pair in pairs] + [pair.rejected for pair in pairs]
-
-    def pass_loss(self, indices: list[int], step: list[int]) -> tuple[Tensor, float]:
-        sequences = self._chosen_then_rejected(indices)
-        scores = self.score(sequences)
-        reference = torch.tensor([self.reference[index] for index in indices], device=self.args.device)  # [pairs, 2]
+    def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
+        sequences = sequences_of([self.rows[index] for index in batch])
+        reference = torch.tensor([self.reference[index] for index in batch], device=self.args.device)  # [pairs, 2]
         inputs = padded_batch(sequences, self.args.device)
         inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = reference.T
         sigmoid_loss = self.compute_loss(lambda **_: scores, inputs)
         self._metrics["train"]["sigmoid_loss"].append(sigmoid_loss.item())
 
         # Rated pairs are left out of the SFT term: their chosen side is the model's own text.
-        unrated = [position for position, index in enumerate(indices) if not self.pairs[index].rated]
+        unrated = [position for position, index in enumerate(batch) if not self.pairs[index].rated]
         step_tokens = _count_trained_tokens([self.pairs[index].chosen for index in step if not self.pairs[index].rated])
         nll_loss = -scores.log_probs[unrated].sum() / max(step_tokens, 1)
-        share_of_step = len(indices) / len(step)
+        share_of_step = len(batch) / len(step)
         return share_of_step * sigmoid_loss + self.nll_weight * nll_loss, share_of_step
 
 

@@ -4,7 +4,8 @@ Tool-calling rows mostly begin with the same long system prompt and tool list. T
 the model reads the tree as one sequence in which each token attends only to its ancestors. The losses and gradients
 equal those of a padded batch, up to rounding.
 
-To follow a training step, read `packing` (rows to forward passes), `layout` (the tree), `layers` (the decoder layer),
-`attention` (with its back ends `tiled` and `flash`), `projections` (LoRA) and `head`. `decoding` generates with the
-tree, and `kernels` chooses the fastest routine for a matrix product.
+To follow a training step, read `packing` (rows to batches), `layout` (the tree), `schedule` (a tree to forward passes),
+`passes` (running them), `layers` (the decoder layer), `attention` (with its back ends `tiled` and `flash`),
+`projections` (LoRA) and `head`. `decoding` generates with the tree, and `kernels` chooses the fastest
+routine for a matrix product.
 """

@@ -1,7 +1,8 @@
 """Tree attention, in which each node attends to its ancestors and itself, and the choice of its back end.
 
 Neither back end builds a mask over the whole tree. Both take and return tensors of the shape [1, heads, nodes, head
-size], as transformers passes them. The keys and values may have fewer heads than the queries.
+size], as transformers passes them. The keys and values may have fewer heads than the queries. They also cover the
+tree's kept nodes, which come first and have no queries.
 """
 
 from collections.abc import Callable
@@ -53,11 +54,26 @@ def tree_attention(tree: PrefixTree, device: torch.device, dtype: torch.dtype) -
 def _flash_works(device: torch.device, dtype: torch.dtype) -> bool:
     """Checks on a small tree that flash attention gives the outputs and gradients of tiled attention.
 
-    Both forms of flash attention are checked, with one kernel call and with two. A failure is logged as a warning.
+    It is checked with and without kept nodes. A failure is logged as a warning.
     """
-    tree = build_tree([np.array([0] * shared + [shared] * 9, dtype=np.int32) for shared in (3, 20, 21, 40)])
+    whole = build_tree([np.array([0] * shared + [shared] * 9, dtype=np.int32) for shared in (3, 20, 21, 40)])
+    with_kept = whole.subtree(kept=np.arange(30), computed=np.arange(30, len(whole.tokens)))
+    try:
+        relative_error = float(np.max([_flash_error(tree, device, dtype) for tree in (whole, with_kept)]))
+        if relative_error < FLASH_TOLERANCE:
+            return True
+        reason = f"it is off by {relative_error:.0%}"
+    except RuntimeError as error:
+        reason = str(error).splitlines()[0]
+    log.warning("Flash attention failed its check on %s (%s). Using the slower tiled attention.", device, reason)
+    return False
+
+
+def _flash_error(tree: PrefixTree, device: torch.device, dtype: torch.dtype) -> float:
+    """Returns the larger relative error of flash attention's two forms, with one kernel call and with two."""
     generator = torch.Generator().manual_seed(0)
     inputs = [torch.randn(1, heads, len(tree.tokens), 64, generator=generator) for heads in (4, 2, 2)]
+    inputs[0] = inputs[0][:, :, tree.num_kept :]
 
     def output_and_gradients(attend: AttentionFunction, dtype: torch.dtype) -> Tensor:
         query, key, value = (tensor.to(device, dtype, copy=True).requires_grad_() for tensor in inputs)
@@ -67,14 +83,6 @@ def _flash_works(device: torch.device, dtype: torch.dtype) -> bool:
         return torch.cat([tensor.detach().float().flatten() for tensor in (output, *gradients)])
 
     expected = output_and_gradients(TiledAttention(tree, device), torch.float32)
-    try:
-        two_calls, one_call = FlashAttention(tree, device, min_keys_saved=0), FlashAttention(tree, device)
-        actual = torch.stack([output_and_gradients(attend, dtype) for attend in (two_calls, one_call)])
-        relative_error = float((actual - expected).norm(dim=1).max() / expected.norm())
-        if relative_error < FLASH_TOLERANCE:
-            return True
-        reason = f"it is off by {relative_error:.0%}"
-    except RuntimeError as error:
-        reason = str(error).splitlines()[0]
-    log.warning("Flash attention failed its check on %s (%s). Using the slower tiled attention.", device, reason)
-    return False
+    two_calls, one_call = FlashAttention(tree, device, min_keys_saved=0), FlashAttention(tree, device)
+    actual = torch.stack([output_and_gradients(attend, dtype) for attend in (two_calls, one_call)])
+    return float((actual - expected).norm(dim=1).max() / expected.norm())

@@ -29,8 +29,8 @@ flash_backward = torch.ops.aten._flash_attention_backward
 class KernelCall:
     """The layout of one call of the flash kernel, whose fields are named as in `flash_attn_varlen_func`.
 
-    The queries are all the tree's nodes, in order, split into sequences. Each sequence has its own keys. If the call is
-    causal, the mask is aligned so that a sequence's last query sees all of its keys.
+    The queries are the nodes of all the branches, in order, split into sequences. Each sequence has its own keys. If
+    the call is causal, the mask is aligned so that a sequence's last query sees all of its keys.
     """
 
     key_nodes: Tensor  # The node that each key and value is copied from, for one sequence after another.

@@ -70,7 +70,8 @@ def _mlp_forward(module: Any, hidden_states: Tensor) -> Tensor:
         return project(activated, module.down_proj)[0]
 
     tokens = hidden_states.flatten(0, 1)
-    if torch.is_grad_enabled() or len(tokens) <= MLP_CHUNK_TOKENS:
+    # In training, a pass without a graph must draw the same dropout masks as the pass with one.
+    if torch.is_grad_enabled() or module.training or len(tokens) <= MLP_CHUNK_TOKENS:
         output = mlp(tokens)
     else:
         output = torch.cat([mlp(chunk) for chunk in tokens.split(MLP_CHUNK_TOKENS)])

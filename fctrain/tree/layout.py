@@ -5,6 +5,7 @@ Each sequence then adds one branch, which holds its tokens after that prefix. Th
 order without building a trie. The sequences ABCD, ABE and AF become the nodes A B C D E F, in three branches.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,34 @@ class PrefixTree:
     subtree_end: NodeIndices  # Node k and its descendants are the nodes `k:subtree_end[k]`. Only they attend to it.
     branches: list[Branch]
     paths: list[NodeIndices]  # For each input sequence, in the order given, the node of each of its tokens.
+
+    @property
+    def num_kept(self) -> int:
+        """How many of the first nodes are in no branch. They have keys and values from another pass, and no queries."""
+        return self.branches[0].start
+
+    def ancestors_of(self, node: int) -> NodeIndices:
+        """Returns the path from the root to the node, without the node itself."""
+        branch = self.branches[bisect_right(self.branches, node, key=lambda branch: branch.stop)]
+        return branch.path[: self.positions[node]]
+
+    def subtree(self, kept: NodeIndices, computed: NodeIndices) -> "PrefixTree":
+        """Returns the part of the tree that one pass sees, with its nodes numbered from 0.
+
+        `kept` is a path from the root, and `computed` are later nodes, in order. Together they must hold every ancestor
+        of the computed nodes. Only those are put into branches.
+        """
+        nodes = np.concatenate([kept, computed])
+        branches = []
+        start = len(kept)
+        stops = np.searchsorted(nodes, [branch.stop for branch in self.branches]).tolist()
+        for branch, stop in zip(self.branches, stops, strict=True):
+            if stop > start:
+                path = branch.path[: self.positions[nodes[stop - 1]] + 1]
+                branches.append(Branch(start, stop, np.searchsorted(nodes, path)))
+                start = stop
+        subtree_end = np.searchsorted(nodes, self.subtree_end[nodes])
+        return PrefixTree(self.tokens[nodes], self.positions[nodes], subtree_end, branches, paths=[])
 
 
 def sort_key(ids: TokenIds) -> bytes:

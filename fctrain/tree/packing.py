@@ -1,7 +1,7 @@
 """The two ways to run a step's sequences through a model: as a prefix tree, or as a padded batch.
 
 Both return TRL's per-token outputs in the shape of a padded batch, so the loss functions work with either. This module
-also splits a step's rows between the processes, and into forward passes that fit a token budget.
+also splits a step's rows between the processes, and into the batches that are scored together.
 """
 
 from bisect import bisect_left
@@ -12,56 +12,41 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from peft import PeftModel
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fctrain.chat.encoder import Encoded
-from fctrain.tree.attention import tree_attention
-from fctrain.tree.head import score_targets
-from fctrain.tree.layout import NodeIndices, PrefixTree, build_tree, shared_length, sort_key
+from fctrain.tree.layout import shared_length, sort_key
+from fctrain.tree.passes import TokenScores, run_passes
+from fctrain.tree.schedule import SequenceGroup, scoring_schedule, training_schedule
 
 IGNORE_INDEX = -100
-
-# The sequences of one training row, which must share a forward pass: one for SFT, or the two sides of a DPO pair.
-SequenceGroup = tuple[Encoded, ...]
-
-
-@dataclass(frozen=True)
-class TokenScores:
-    """The per-token outputs of a forward pass, under the names that TRL's losses read.
-
-    Each is [sequences, longest length - 1]. Column t describes the prediction of token t + 1, and is zero where that
-    token is not trained.
-    """
-
-    log_probs: Tensor
-    entropy: Tensor
-    is_top1: Tensor
-    mean_logits: Tensor
-    label_mask: Tensor
 
 
 @dataclass(frozen=True)
 class Packing:
     """One way to run rows through a model, with what is needed to plan its passes. The two are `TREE` and `PLAIN`."""
 
-    # Runs one forward pass.
+    # Runs one forward pass over whole sequences.
     score: Callable[[PeftModel, Sequence[Encoded]], TokenScores]
     # A sort key that puts rows next to each other if they are cheap to run together.
     order: Callable[[SequenceGroup], Any]
-    # Given a pass's rows so far, the most tokens that the next row in that order can add to the pass.
+    # Given a batch's rows so far, the most tokens that the next row in that order can add to the batch.
     added_tokens: Callable[[Sequence[SequenceGroup], SequenceGroup], int]
+    # Whether a batch may be over the token budget, because `schedule` cuts its tree into passes.
+    cuts_batches: bool = False
 
-    def passes(self, rows: Sequence[SequenceGroup], budget: int, world_size: int = 1) -> list[list[list[int]]]:
-        """Splits the rows between the processes, and then into forward passes of at most `budget` tokens.
+    def batches(self, rows: Sequence[SequenceGroup], budget: int, world_size: int = 1) -> list[list[list[int]]]:
+        """Splits the rows between the processes, and then into the batches that are scored together.
 
-        `result[rank][n]` holds the indices of the rows in that process's nth pass. A row that is longer than the budget
-        gets a pass to itself.
+        `result[rank][n]` holds the indices of the rows in that process's nth batch. With the prefix tree, all of a
+        process's rows are one batch. A padded batch is one pass of at most `budget` tokens, or a single longer row.
         """
         order = sorted(range(len(rows)), key=lambda index: self.order(rows[index]))
         shares = self._split_between_processes(rows, order, world_size)
+        if self.cuts_batches:
+            return [[share] if share else [] for share in shares]
         return [list(self._split_into_passes(rows, share, budget)) for share in shares]
 
     def _split_between_processes(
@@ -135,62 +120,10 @@ def _score_padded(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores
     return TokenScores(output.log_probs, output.entropy, output.is_top1, output.mean_logits, output.label_mask)
 
 
-@dataclass(frozen=True)
-class PackedTree:
-    """The prefix tree of a forward pass, with the predictions that are trained in it.
-
-    A prediction is a node together with the token that should follow it. One that several sequences make is listed, and
-    computed, only once.
-    """
-
-    tree: PrefixTree
-    nodes: NodeIndices  # [predictions]
-    targets: NDArray[np.int64]  # [predictions]
-    prediction_of_token: NDArray[
-        np.int64
-    ]  # For each trained token, one sequence after another, its prediction's index.
-
-
-def pack(sequences: Sequence[Encoded]) -> PackedTree:
-    """Builds the prefix tree of the sequences, and finds the distinct predictions that their loss masks select."""
-    trained_positions = [np.flatnonzero(sequence.loss_mask) for sequence in sequences]
-    with_positions = list(zip(sequences, trained_positions, strict=True))
-    # Nothing is predicted from a sequence's last trained token or from any later one, so those are left out.
-    tree = build_tree([sequence.ids[: positions[-1]] for sequence, positions in with_positions])
-    nodes = np.concatenate([path[positions - 1] for path, positions in zip(tree.paths, trained_positions, strict=True)])
-    targets = np.concatenate([sequence.ids[positions] for sequence, positions in with_positions])
-    # Each node and its target are put into the two halves of one integer, for np.unique.
-    predictions, prediction_of_token = np.unique(nodes << 32 | targets, return_inverse=True)
-    return PackedTree(tree, predictions >> 32, predictions & 0xFFFFFFFF, prediction_of_token)
-
-
 def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
-    packed = pack(sequences)
-    # A copy to a GPU waits until the GPU is idle, so all the copies are made before the model's work is queued.
-    device = model.device
-    tokens = torch.as_tensor(packed.tree.tokens, device=device)
-    positions = torch.as_tensor(packed.tree.positions, device=device)
-    nodes = torch.as_tensor(packed.nodes, device=device)
-    targets = torch.as_tensor(packed.targets, device=device)
-    prediction_of_token = torch.as_tensor(packed.prediction_of_token, device=device)
-    loss_masks = [torch.tensor(sequence.loss_mask[1:]) for sequence in sequences]
-    label_mask = pad_sequence(loss_masks, batch_first=True).to(device)
-    attend = tree_attention(packed.tree, device, model.dtype)
-
-    hidden = model.get_decoder()(
-        input_ids=tokens[None],
-        position_ids=positions[None],
-        attend=lambda _layer, *arguments: attend(*arguments),
-        use_cache=False,
-    ).last_hidden_state[0]  # [nodes, hidden size]
-    scores = score_targets(model.get_output_embeddings(), hidden.index_select(0, nodes), targets)
-
-    def to_padded(by_prediction: Tensor) -> Tensor:
-        by_token = by_prediction.index_select(0, prediction_of_token)
-        return by_token.new_zeros(label_mask.shape).masked_scatter(label_mask, by_token)
-
-    log_probs, entropy, is_top1, mean_logits = map(to_padded, scores)
-    return TokenScores(log_probs, entropy, is_top1, mean_logits, label_mask)
+    rows = [(sequence,) for sequence in sequences]
+    plan_passes = training_schedule if torch.is_grad_enabled() else scoring_schedule
+    return run_passes(model, plan_passes(rows, budget=sum(map(len, sequences))))
 
 
 def _tokens_added_to_tree(pass_rows: Sequence[SequenceGroup], row: SequenceGroup) -> int:
@@ -212,7 +145,9 @@ def _longest_length(row: SequenceGroup) -> int:
     return max(map(len, row))
 
 
-TREE = Packing(_score_tree, order=lambda row: sort_key(row[0].ids), added_tokens=_tokens_added_to_tree)
+TREE = Packing(
+    _score_tree, order=lambda row: sort_key(row[0].ids), added_tokens=_tokens_added_to_tree, cuts_batches=True
+)
 PLAIN = Packing(_score_padded, order=lambda row: -_longest_length(row), added_tokens=_tokens_added_to_padded)
 
 

@@ -25,7 +25,7 @@ KEY_MULTIPLE = 64
 class Tile:
     """A range of consecutive query nodes, with the keys that they may attend to."""
 
-    query_nodes: slice
+    query_nodes: slice  # Counted from the first node that has a query.
     key_nodes: Tensor  # The ancestors of the tile's first node, then the tile's own nodes, then padding.
     mask: Tensor  # [queries, n], of 0 and -inf. It is added to the scores of the last n keys.
 
@@ -48,7 +48,7 @@ def _plan_tiles(tree: PrefixTree, device: torch.device) -> Iterator[Tile]:
     tile_size = NODES_PER_TILE[device.type]
     branches = iter(tree.branches)
     branch = next(branches)
-    for start in range(0, len(tree.tokens), tile_size):
+    for start in range(tree.num_kept, len(tree.tokens), tile_size):
         while branch.stop <= start:  # Find the branch that holds the tile's first node.
             branch = next(branches)
         queries = np.arange(start, min(start + tile_size, len(tree.tokens)))
@@ -60,7 +60,7 @@ def _plan_tiles(tree: PrefixTree, device: torch.device) -> Iterator[Tile]:
         padding = (0, -len(keys) % KEY_MULTIPLE)
         mask = np.where(np.pad(visible, ((0, 0), padding)), np.float32(0), np.float32("-inf"))
         yield Tile(
-            query_nodes=slice(start, start + len(queries)),
+            query_nodes=slice(start - tree.num_kept, start - tree.num_kept + len(queries)),
             key_nodes=torch.from_numpy(np.pad(keys, padding)).to(device),
             mask=torch.from_numpy(mask).to(device),
         )

@@ -13,14 +13,14 @@ from fctrain.console import log
 from fctrain.training.memory import MemoryEstimator
 from fctrain.tree.attention import tree_attention
 from fctrain.tree.layout import PrefixTree
-from fctrain.tree.packing import TREE, pack
+from fctrain.tree.schedule import PassSchedule, training_schedule
 from speed.measure import Measurement
 from speed.model import BenchmarkModel
 from speed.trainers import CUDNN, FctrainSettings, TrlSettings, layouts, micro_batches, run_fctrain, run_trl
 from speed.workloads import Step
 
 DEFAULT_SETTINGS = {"cpu": FctrainSettings(4096), "cuda": FctrainSettings(8192)}
-# Rows share a prefix only within a pass, so a prefix of 4,000 tokens needs large passes.
+# With passes this large, a step's whole tree is one pass.
 LONG_PREFIX_SETTINGS = {"cpu": FctrainSettings(49152), "cuda": FctrainSettings(49152, activation_checkpointing=True)}
 # The largest relative difference that is allowed in a step's loss or gradient norm.
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
@@ -67,7 +67,8 @@ def compare(
         trl_runs.append(run_trl(benchmark_model, steps, trl_settings))
 
     start = time.perf_counter()
-    trees = [tree for _, tree in _passes(timed_steps, settings.tokens_per_pass)]
+    schedules = [training_schedule(step, settings.tokens_per_pass) for step in timed_steps]
+    trees = [tree for schedule in schedules for tree in _backward_trees(schedule)]
     for tree in trees:
         tree_attention(tree, device, dtype)
     packing_seconds = (time.perf_counter() - start) / len(timed_steps)
@@ -77,7 +78,8 @@ def compare(
     ]
     padded = Computation(sum(lengths), sum(length * (length + 1) // 2 for length in lengths))
     shared = Computation(
-        sum(len(tree.tokens) for tree in trees), sum(int((tree.positions + 1).sum()) for tree in trees)
+        sum(schedule.backward_tokens for schedule in schedules),
+        sum(int((tree.positions[tree.num_kept :] + 1).sum()) for tree in trees),
     )
     fctrain = _throughput(benchmark_model, fctrain_runs, timed_steps, untimed, shared, matmul_flops)
     trl = _throughput(benchmark_model, trl_runs, timed_steps, untimed, padded, matmul_flops)
@@ -94,9 +96,8 @@ def compare(
     trl_pass_tokens = max(
         sum(trl_settings.lengths(batch)) for step in rounds[0] for batch in trl_settings.batches(step)
     )
-    largest_pass, _ = max(_passes(rounds[0], trl_pass_tokens), key=lambda rows_and_tree: len(rows_and_tree[1].tokens))
-    at_equal_passes = run_fctrain(benchmark_model, [largest_pass] * (untimed + 1), FctrainSettings(trl_pass_tokens))
-    estimate = _estimated_peak_bytes(benchmark_model, trees, settings)
+    at_equal_passes = run_fctrain(benchmark_model, rounds[0][:1] * (untimed + 1), FctrainSettings(trl_pass_tokens))
+    estimate = _estimated_peak_bytes(benchmark_model, schedules, settings)
     return {
         "model": benchmark_model.name,
         "speedup": speedup,
@@ -156,18 +157,21 @@ def _fastest_trl_settings(benchmark_model: BenchmarkModel, step: Step, untimed: 
     return fastest([TrlSettings(size, layout, liger) for size in sizes])
 
 
-def _passes(steps: list[Step], budget: int) -> list[tuple[Step, PrefixTree]]:
-    """Returns the rows and the prefix tree of each forward pass that fctrain makes for these steps."""
-    passes = [[step[index] for index in indices] for step in steps for indices in TREE.passes(step, budget)[0]]
-    return [(rows, pack([sequence for row in rows for sequence in row]).tree) for rows in passes]
+def _backward_trees(schedule: PassSchedule) -> list[PrefixTree]:
+    """Returns the part of the step's tree that each pass sees, for the passes that go backward."""
+    passes = [tree_pass for tree_pass in schedule.passes if tree_pass.backward]
+    return [schedule.packed.tree.subtree(tree_pass.kept_ancestors, tree_pass.nodes) for tree_pass in passes]
 
 
-def _estimated_peak_bytes(benchmark_model: BenchmarkModel, trees: list[PrefixTree], settings: FctrainSettings) -> int:
-    """Returns the peak memory that `fctrain plan` would estimate for the largest of these trees."""
-    model = benchmark_model.model
-    tokens = max(len(tree.tokens) for tree in trees)
+def _estimated_peak_bytes(
+    benchmark_model: BenchmarkModel, schedules: list[PassSchedule], settings: FctrainSettings
+) -> int:
+    """Returns the peak memory that `fctrain plan` would estimate for the largest of these passes."""
+    model, checkpointing = benchmark_model.model, settings.activation_checkpointing
+    tokens = max(len(tree_pass.nodes) for schedule in schedules for tree_pass in schedule.passes)
+    kept = max(schedule.peak_kept_tokens() for schedule in schedules)
     estimator = MemoryEstimator.from_model(model, model.dtype.itemsize, quantized=False, device=model.device.type)
-    return round(estimator.training_bytes(tokens, "adamw_torch_fused", checkpointing=settings.activation_checkpointing))
+    return round(estimator.training_bytes(tokens, "adamw_torch_fused", checkpointing=checkpointing, kept_tokens=kept))
 
 
 def _relative_difference(values: list[float], references: list[float]) -> float:

@@ -17,7 +17,8 @@ from fctrain.config.compose import load_config
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.trainers import DpoTrainer, EncodedPair, SftTrainer, TrainingJob
 from fctrain.tree.layers import use_tree
-from fctrain.tree.packing import TREE, SequenceGroup
+from fctrain.tree.packing import TREE
+from fctrain.tree.schedule import SequenceGroup
 from speed.measure import Measurement, measure, now
 from speed.model import BenchmarkModel, perturb_adapter
 from speed.workloads import Step

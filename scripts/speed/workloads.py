@@ -12,7 +12,7 @@ from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.chat.truncation import fit_preference, split_into_windows
 from fctrain.data.rows import ReadOptions, Row, read_rows
 from fctrain.data.sources.tools import load_tools
-from fctrain.tree.packing import SequenceGroup
+from fctrain.tree.schedule import SequenceGroup
 
 HERE = Path(__file__).parent
 WINDOW = 8192

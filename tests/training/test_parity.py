@@ -13,7 +13,8 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 from fctrain.chat.encoder import Encoded
 from fctrain.training.trainers import DpoTrainer, SftTrainer
 from fctrain.tree import kernels
-from fctrain.tree.packing import Packing, TokenScores
+from fctrain.tree.packing import Packing
+from fctrain.tree.passes import TokenScores
 from tests.trainers import (
     UNCLIPPED,
     adapted,
@@ -37,7 +38,8 @@ STOCK = {
     "disable_tqdm": True,
 }
 LAYOUTS = [
-    (True, 1, False),
+    (True, 8, False),
+    (True, 20, True),
     (True, 70, True),
     (True, 10_000, False),
     (True, 10_000, True),

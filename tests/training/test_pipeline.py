@@ -217,14 +217,14 @@ def test_the_smoke_recipe_passes_with_nf4_on_both_paths(train, tmp_path):
 
 
 def test_out_of_memory_names_the_setting_and_the_run_goes_on_with_it(train, monkeypatch):
-    score, generate = SftTrainer.score, decoding.generate
+    run_batch, generate = SftTrainer.run_batch, decoding.generate
 
-    def small_training(trainer, sequences):
+    def small_training(trainer, *arguments):
         if trainer.state.global_step == 2 and trainer.job.runtime.tokens_per_pass > 4096:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB.")
-        return score(trainer, sequences)
+        return run_batch(trainer, *arguments)
 
-    monkeypatch.setattr(SftTrainer, "score", small_training)
+    monkeypatch.setattr(SftTrainer, "run_batch", small_training)
     monkeypatch.setattr(decoding, "generate", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     code, _, err = train("dpo.rounds=0")
     assert code == 2 and "base evaluation ran out of memory. Run again with runtime.generation_tokens=65536" in err

@@ -5,7 +5,8 @@ import torch
 
 from fctrain.config.compose import RECIPES
 from fctrain.training.memory import GIB, MemoryEstimator, training_advice
-from fctrain.tree.packing import TREE, pack
+from fctrain.tree.packing import TREE
+from fctrain.tree.schedule import pack
 from scripts.speed.qwen import qwen_7b_config
 from tests.trainers import adapted, random_rows, read, smoke
 
@@ -47,16 +48,23 @@ def test_the_suggested_budgets_fit_and_sharding_leaves_more_room(plan_7b):
     assert plan_7b("qwen2_5_7b", "runtime.shard_base=true", "--processes", "8")["weight_bytes"] < 5e9
 
 
-def test_checkpointing_is_suggested_where_its_larger_passes_share_more(plan_7b, tmp_path):
-    def suggested(system):
-        chat = [("system", system), ("user", "{0} " * 300), ("assistant", "Yes.")]
-        rows = ([{"role": role, "content": text.format(n + 100)} for role, text in chat] for n in range(40))
+def test_a_prefix_longer_than_the_budget_is_shared_and_needs_no_larger_passes(fctrain, qwen_7b, tmp_path):
+    def plan(system, *words):
+        chat = [("system", system), ("user", "{0} " * 10), ("assistant", "Yes.")]
+        rows = ([{"role": role, "content": text.format(n + 100)} for role, text in chat] for n in range(32))
         (tmp_path / "rows.jsonl").write_text("".join(json.dumps({"messages": row}) + "\n" for row in rows))
-        [device] = plan_7b("qwen2_5_7b", f"data.train={tmp_path / 'rows.jsonl'}", "--gpu-memory", "80")["devices"]
-        return device["suggested"]["activation_checkpointing"], device["suggested"]["tokens_per_pass"]
+        data = f"data.train={tmp_path / 'rows.jsonl'}", "data.validation_size=0", "dpo.rounds=0", "sft.rows_per_step=32"
+        code, out, err = fctrain("plan", "recipe=qwen2_5_7b", f"model.name={qwen_7b}", *data, "--json", *words)
+        assert code == 0, err
+        return json.loads(out)
 
-    assert suggested("Be brief.") == (False, 8192)
-    assert suggested("x" * 6000) == (True, 65536)
+    small_passes = "runtime.tokens_per_pass=1024", "--gpu-memory", "80"
+    short, long = plan("Be brief.", *small_passes), plan("x" * 6000, *small_passes)
+    assert long["longest_row"] > 6000 and long["stages"][0]["sharing"] > 12
+    # The long prefix adds only its keys and values (57 KB a token), their float32 gradients, and one layer's copy.
+    added = long["memory"]["training_bytes"] - short["memory"]["training_bytes"]
+    assert added / 6000 == pytest.approx(57344 * (3 + 1 / 28), rel=0.03)
+    assert not long["memory"]["devices"][0]["suggested"]["activation_checkpointing"]
 
 
 def test_the_plan_is_what_the_run_does(fctrain, tmp_path):
@@ -89,7 +97,12 @@ def test_the_estimate_counts_what_autograd_keeps(open_tiny):
     assert size.num_layers * size.activations_per_layer() * tokens * 4 == pytest.approx(measured, rel=0.2)
 
 
-def test_a_row_over_the_budget_is_not_blamed_on_the_budget():
-    runtime = smoke("runtime.activation_checkpointing=true").runtime
-    assert "tokens_per_pass=6000," in training_advice(runtime, 6000)
-    assert "tokens_per_pass" not in training_advice(runtime, 8192) and "nf4" in training_advice(runtime, 8192)
+def test_the_out_of_memory_advice_halves_the_budget_until_that_saves_little():
+    def advice(budget, tree=True):
+        runtime = smoke("runtime.activation_checkpointing=true", f"runtime.tokens_per_pass={budget}").runtime
+        return training_advice(runtime, tree=tree)
+
+    assert advice(8192) == "Run again with runtime.tokens_per_pass=4096, and the run continues."
+    assert "tokens_per_pass=256," in advice(300)
+    assert "tokens_per_pass" not in advice(256) and "nf4" in advice(256)
+    assert "still goes through in one pass" in advice(8192, tree=False)

@@ -4,7 +4,6 @@ import torch
 from trl.trainer.utils import add_fused_lm_head
 
 from fctrain.chat.encoder import Encoded
-from fctrain.tree.layout import build_tree
 from fctrain.tree.packing import PLAIN, TREE
 from tests.samples import ONE_CALL, PARALLEL, TEXT_AND_CALL, checked, feeds, row, user
 from tests.trainers import adapted, random_rows
@@ -36,18 +35,17 @@ def test_the_end_of_turn_is_trained_and_padding_is_not(open_tiny, tree):
 
 @pytest.mark.parametrize("world_size", [1, 3, 40])
 @pytest.mark.parametrize("budget", [1, 90, 10_000])
-def test_passes_take_each_row_once_within_the_budget(budget, world_size):
+def test_batches_take_each_row_once_and_padded_ones_fit_the_budget(budget, world_size):
     sequences = random_rows(0, 24)
     rows = list(zip(sequences[::2], sequences[1::2], strict=True))
-    sizes = {
-        TREE: lambda taken: len(build_tree([s.ids for s in taken]).tokens),
-        PLAIN: lambda taken: len(taken) * max(map(len, taken)),
-    }
-    for packing, size in sizes.items():
-        passes = [indices for own in packing.passes(rows, budget, world_size) for indices in own]
-        assert sorted(index for indices in passes for index in indices) == list(range(len(rows)))
-        assert all(len(indices) == 1 or size([s for i in indices for s in rows[i]]) <= budget for indices in passes)
-        assert budget < 10_000 or len(passes) <= world_size
+    tree, padded = (
+        [batch for own in packing.batches(rows, budget, world_size) for batch in own] for packing in (TREE, PLAIN)
+    )
+    for batches in (tree, padded):
+        assert sorted(index for batch in batches for index in batch) == list(range(len(rows)))
+    assert len(tree) <= world_size and (budget < 10_000 or len(padded) <= world_size)
+    for batch in padded:
+        assert len(batch) == 1 or 2 * len(batch) * max(len(side) for index in batch for side in rows[index]) <= budget
 
 
 def test_work_is_split_between_processes_by_tokens_and_not_by_rows():
@@ -55,5 +53,5 @@ def test_work_is_split_between_processes_by_tokens_and_not_by_rows():
         return (Encoded(np.array([0] * 100 + [first] * count, dtype=np.int32), np.ones(100 + count, dtype=bool)),)
 
     rows = [after_prefix(1, 90), *(after_prefix(first, 10) for first in range(2, 11))]
-    assert TREE.passes(rows, 10_000, 2) == [[[0]], [list(range(1, 10))]]
-    assert TREE.passes(rows[:1], 10_000, 3) == [[[0]], [], []]
+    assert TREE.batches(rows, 10_000, 2) == [[[0]], [list(range(1, 10))]]
+    assert TREE.batches(rows[:1], 10_000, 3) == [[[0]], [], []]

@@ -1,0 +1,217 @@
+"""Running a schedule's passes through the model, with the keys and values that are kept between them.
+
+A pass without a graph stores each layer's keys and values for the nodes that later pieces attend to. Those pieces add
+their gradients to the store, in float32. When the nodes are computed again with a graph, the sums join the backward
+pass at the keys and values. By the chain rule, the adapter's gradient is then that of one pass over the whole tree.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from peft import PeftModel
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fctrain.tree.attention import tree_attention
+from fctrain.tree.head import score_targets
+from fctrain.tree.schedule import PackedTree, PassSchedule, TreePass
+
+
+@dataclass(frozen=True)
+class TokenScores:
+    """The model's per-token outputs, under the names that TRL's losses read.
+
+    Each is [sequences, longest length - 1]. Column t describes the prediction of token t + 1, and is zero where that
+    token is not trained.
+    """
+
+    log_probs: Tensor
+    entropy: Tensor
+    is_top1: Tensor
+    mean_logits: Tensor
+    label_mask: Tensor
+
+
+@dataclass
+class _KeptStates:
+    """One layer's keys, or its values, for the kept nodes of one piece."""
+
+    states: Tensor  # [1, key heads, kept nodes, head size]
+
+    @cached_property
+    def grad(self) -> Tensor:
+        """The sum of the gradients from the passes so far. Scoring alone never allocates it."""
+        return torch.zeros_like(self.states, dtype=torch.float32)
+
+
+# piece -> (layer index, "key" or "value") -> what is kept
+_Store = dict[int, dict[tuple[int, str], _KeptStates]]
+
+
+def run_passes(
+    model: PeftModel,
+    schedule: PassSchedule,
+    backward: Callable[[TokenScores], None] | None = None,
+    before_pass: Callable[[bool], None] = lambda _: None,
+) -> TokenScores:
+    """Runs the schedule, and returns the scores of its sequences.
+
+    After each pass that builds a graph, `backward` must compute the loss from the scores that it is given, and go
+    backward from it. Only that pass's scores have a gradient, and those that no pass has reached yet are zero. The last
+    call has all the scores. `before_pass` is told, before every pass, whether that pass will go backward.
+    """
+    packed, device = schedule.packed, model.device
+    # A copy to a GPU waits until the GPU is idle, so all the copies are made before the model's work is queued.
+    prediction_of_token = torch.as_tensor(packed.prediction_of_token, device=device)
+    loss_masks = [torch.tensor(sequence.loss_mask[1:]) for sequence in schedule.sequences]
+    label_mask = pad_sequence(loss_masks, batch_first=True).to(device)
+    # The four scores of `score_targets`, each as [predictions].
+    dtypes = torch.float32, torch.float32, torch.bool, torch.float32
+    scores = [torch.zeros(len(packed.nodes), dtype=dtype, device=device) for dtype in dtypes]
+
+    def to_padded(by_prediction: Tensor) -> Tensor:
+        by_token = by_prediction.index_select(0, prediction_of_token)
+        return by_token.new_zeros(label_mask.shape).masked_scatter(label_mask, by_token)
+
+    def scores_so_far() -> TokenScores:
+        log_probs, entropy, is_top1, mean_logits = map(to_padded, scores)
+        return TokenScores(log_probs, entropy, is_top1, mean_logits, label_mask)
+
+    store: _Store = {}
+    dropout = _RepeatableDropout(model, schedule)
+    for tree_pass, released in zip(schedule.passes, schedule.released_pieces(), strict=True):
+        before_pass(tree_pass.backward)
+        with dropout.applied_to(tree_pass), torch.set_grad_enabled(tree_pass.backward):
+            start, stop = tree_pass.predictions.start, tree_pass.predictions.stop
+            of_pass = _run_pass(model, packed, tree_pass, store)
+            scores = [
+                torch.cat([earlier[:start].detach(), new, earlier[stop:].detach()])
+                for earlier, new in zip(scores, of_pass, strict=True)
+            ]
+            if tree_pass.backward and backward:
+                backward(scores_so_far())
+        for piece in released:
+            store.pop(piece, None)
+    return scores_so_far()
+
+
+def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: _Store) -> list[Tensor]:
+    """Runs one forward pass, and returns the four scores of its predictions."""
+    predictions = tree_pass.predictions
+    if predictions:
+        predicting = np.searchsorted(tree_pass.nodes, packed.nodes[predictions.start : predictions.stop])
+        targets = packed.targets[predictions.start : predictions.stop]
+    else:
+        # One token is scored and then dropped, so that the backward pass still goes through every layer.
+        predicting = targets = np.zeros(1, dtype=np.int64)
+    to_device = partial(torch.as_tensor, device=model.device)
+    tokens = to_device(packed.tree.tokens[tree_pass.nodes])
+    positions = to_device(packed.tree.positions[tree_pass.nodes])
+    predicting_rows, target_ids = to_device(predicting), to_device(targets)
+    rows_to_keep = to_device(np.searchsorted(tree_pass.nodes, tree_pass.nodes_to_keep))
+    subtree = packed.tree.subtree(tree_pass.kept_ancestors, tree_pass.nodes)
+    attend_in_tree = tree_attention(subtree, model.device, model.dtype)
+
+    def with_kept(states: Tensor, name: tuple[int, str]) -> Tensor:
+        """Puts the kept ancestors before the pass's own keys or values, and stores those that later pieces need."""
+        ancestors = [(store[piece][name], count) for piece, count in tree_pass.kept_by_piece.items()]
+        own = None
+        if len(rows_to_keep):
+            if not tree_pass.backward:
+                store.setdefault(tree_pass.piece, {})[name] = _KeptStates(states.index_select(2, rows_to_keep))
+            own = store[tree_pass.piece][name]
+        if not ancestors and not own:
+            return states
+        return _KeptFunction.apply(states, ancestors, own, rows_to_keep)
+
+    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        return attend_in_tree(query, with_kept(key, (layer, "key")), with_kept(value, (layer, "value")), scale)
+
+    hidden = model.get_decoder()(
+        input_ids=tokens[None], position_ids=positions[None], attend=attend, use_cache=False
+    ).last_hidden_state[0]  # [nodes, hidden size]
+    scores = score_targets(model.get_output_embeddings(), hidden.index_select(0, predicting_rows), target_ids)
+    return [score[: len(predictions)] for score in scores]
+
+
+class _KeptFunction(torch.autograd.Function):
+    """Joins kept keys to a pass's own, and carries their gradients from pass to pass. It does the same for values.
+
+    `states` is [1, key heads, nodes, head size]. `ancestors` names the first so many kept nodes of each earlier piece.
+    `own` is what was kept of this very piece, at the rows `rows_to_keep` of `states`, or None.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        states: Tensor,
+        ancestors: list[tuple[_KeptStates, int]],
+        own: _KeptStates | None,
+        rows_to_keep: Tensor,
+    ) -> Tensor:
+        ctx.kept = ancestors, own, rows_to_keep
+        return torch.cat([*(kept.states[:, :, :count] for kept, count in ancestors), states], 2)
+
+    # The output is [K_ancestors; K], and later pieces have used a copy of K[rows_to_keep]. With the output's gradient
+    # split in the same way, as [G_ancestors; G]:
+    #     the ancestors' sums += G_ancestors
+    #     grad_K               = G, plus this piece's own sum at rows_to_keep
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        [grad] = grad_outputs
+        ancestors, own, rows_to_keep = ctx.kept
+        del ctx.kept  # The graph may outlive this pass, and must not hold on to the store.
+        for kept, count in ancestors:
+            kept.grad[:, :, :count] += grad[:, :, :count]
+            grad = grad[:, :, count:]
+        if own:
+            grad = grad.float().index_add(2, rows_to_keep, own.grad).to(grad.dtype)
+        return grad, None, None, None
+
+
+class _RepeatableDropout:
+    """Gives a node the same LoRA dropout masks in both of the passes that compute it.
+
+    The two passes have different shapes, so restoring the random state would not be enough. Instead, each dropout
+    module draws a mask for the whole piece from a seed of its own, and a pass takes the rows of its nodes.
+    """
+
+    def __init__(self, model: PeftModel, schedule: PassSchedule) -> None:
+        self.modules: list[torch.nn.Dropout] = []
+        if model.training and len(schedule.passes) > 1:
+            self.modules = [module for module in model.modules() if isinstance(module, torch.nn.Dropout) and module.p]
+        self.nodes_of_piece = {tree_pass.piece: tree_pass.nodes for tree_pass in schedule.passes if tree_pass.backward}
+        self.seed = int(torch.randint(2**31, ())) if self.modules else 0
+        self.device = model.device
+
+    @contextmanager
+    def applied_to(self, tree_pass: TreePass) -> Iterator[None]:
+        """Replaces the modules' masks. The block must include the backward pass, for activation checkpointing."""
+        if not self.modules:
+            yield
+            return
+        piece_nodes = self.nodes_of_piece[tree_pass.piece]
+        rows = torch.as_tensor(np.searchsorted(piece_nodes, tree_pass.nodes), device=self.device)
+
+        def drop(probability: float, seed: int, inputs: Tensor) -> Tensor:  # `inputs` is [tokens, features].
+            mask = torch.empty(
+                (max(len(piece_nodes), len(inputs)), inputs.size(1)), dtype=torch.bool, device=self.device
+            )
+            mask.bernoulli_(1 - probability, generator=torch.Generator(self.device).manual_seed(seed))
+            # After its keys and values, the last layer may take only the rows that predict. No other pass sees those.
+            mask = mask[rows] if len(inputs) == len(rows) else mask[: len(inputs)]
+            return inputs * mask / (1 - probability)
+
+        first_seed = self.seed + tree_pass.piece * len(self.modules)
+        for seed, module in enumerate(self.modules, first_seed):
+            module.forward = partial(drop, module.p, seed)  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            for module in self.modules:
+                del module.forward
