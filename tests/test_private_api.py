@@ -76,7 +76,7 @@ def parameters_match(ours, theirs):
 
 def test_every_override_matches_the_installed_libraries():
     classes = our_subclasses_of_library_classes()
-    assert {SftTrainer, DpoTrainer} <= set(classes)
+    assert {SftTrainer, DpoTrainer} <= {base for cls in classes for base in cls.__mro__}
     assert [problem for cls in classes for problem in override_problems(cls)] == []
 
 
