@@ -6,6 +6,8 @@ equal those of a padded batch, up to rounding.
 
 To follow a training step, read `packing` (rows to batches), `layout` (the tree), `schedule` (a tree to forward passes),
 `passes` (running them), `layers` (the decoder layer), `attention` (with its back ends `tiled` and `flash`),
-`projections` (LoRA) and `head`. `decoding` generates with the tree, and `kernels` chooses the fastest
-routine for a matrix product.
+`projections` (LoRA) and `head`. `kernels` chooses the fastest routine for a matrix product.
+
+`decoding` generates with the tree. It keeps a batch's keys and values in `batch_cache`, and those of earlier batches in
+`prefix_cache`.
 """

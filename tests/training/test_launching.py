@@ -23,6 +23,8 @@ import os, signal, sys
 from fctrain.cli.main import main
 place, appended = sys.argv.pop(1), []
 def watch(event, args):
+    if event == "os.kill":
+        return
     if event == "open" and str(args[0]).endswith(place) and args[1] == "a":
         appended.append(place)
     if len(appended) == 9 or (event == "os.rename" and str(args[1]).endswith(place) and "rank-" not in place):
