@@ -20,7 +20,7 @@ from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox, ToolError
 from fctrain.training.plan_types import Plan
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agent",
     "DataReport",

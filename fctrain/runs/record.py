@@ -9,6 +9,7 @@ import yaml
 
 from fctrain.config.changes import changed_settings
 from fctrain.config.moved import config_from_stored
+from fctrain.config.overrides import literal
 from fctrain.config.settings import Config
 from fctrain.console import log
 from fctrain.errors import FctrainError
@@ -56,7 +57,7 @@ def write_record(record: RunRecord, folder: RunFolder) -> None:
     settings = record.config.model_copy(update={"resume_from": None}).model_dump(mode="json")
     stored = _StoredRecord(FORMAT_VERSION, record.libraries, record.fingerprints, settings, record.dtype)
     write_json(folder.record, vars(stored))
-    write_text(folder.config, yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+    write_text(folder.config, yaml.safe_dump(literal(settings), allow_unicode=True, sort_keys=False))
 
 
 def earlier_record(folder: RunFolder) -> RunRecord | None:
