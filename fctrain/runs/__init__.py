@@ -1,1 +1,1 @@
-"""The run folder, its record and its metrics. Nothing here imports torch."""
+"""The folder that a training run writes: its layout, its saved settings, its progress and its metrics."""

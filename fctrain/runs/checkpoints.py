@@ -18,14 +18,18 @@ CHECKPOINTS_KEPT = 2
 
 
 def seal(checkpoint: Path) -> None:
-    """Mark a checkpoint as complete, and delete the oldest ones."""
+    """Marks a checkpoint as complete by writing its files' digests into it, and deletes all but the newest two."""
     write_json(checkpoint / SEAL, _digests(checkpoint))
     for old in _newest_first(checkpoint.parent)[CHECKPOINTS_KEPT:]:
         shutil.rmtree(old)
 
 
 def choose_checkpoint(folder: Path, named: str | None = None) -> Path | None:
-    """The checkpoint to resume from. Later ones are deleted, since they will be written again."""
+    """Returns the checkpoint in `folder` to resume from, or None if training must begin at step 0.
+
+    That is the one that the user `named` in `resume_from`, or else the newest complete one. Later checkpoints are
+    deleted, since training will write them again.
+    """
     checkpoints = _newest_first(folder)
     chosen = named_checkpoint(named, folder) if named else next(filter(_is_complete, checkpoints), None)
     for later in takewhile(lambda checkpoint: checkpoint != chosen, checkpoints):
@@ -34,7 +38,10 @@ def choose_checkpoint(folder: Path, named: str | None = None) -> Path | None:
 
 
 def named_checkpoint(name: str, folder: Path) -> Path:
-    """The checkpoint that `resume_from` names, by its folder's name or by its path."""
+    """Returns the checkpoint in `folder` that the `resume_from` setting names, and raises if it is absent or damaged.
+
+    `name` is a folder's name, such as `checkpoint-40`, or its path.
+    """
     checkpoints = _newest_first(folder)
     chosen = next((path for path in checkpoints if name == path.name or Path(name).resolve() == path.resolve()), None)
     if not chosen:

@@ -7,7 +7,7 @@ from fctrain.runs.folder import ADAPTER_WEIGHTS
 
 
 def file_digest(path: Path) -> str | None:
-    """None if there is no such file."""
+    """Returns the SHA-256 of a file's content in hex, or None if there is no such file."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -15,5 +15,8 @@ def file_digest(path: Path) -> str | None:
 
 
 def adapter_digest(adapter: Path | None) -> str | None:
-    """The digest of an adapter's weights. None stands for the base model, which has no adapter."""
+    """Returns the SHA-256 of the weights file in a LoRA adapter's folder, which identifies the adapter.
+
+    Returns None if the file is missing, or if `adapter` is None, which stands for the base model.
+    """
     return file_digest(adapter / ADAPTER_WEIGHTS) if adapter else None

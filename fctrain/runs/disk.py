@@ -26,7 +26,10 @@ def warn_if_space_is_short(run: Path, adapter_bytes: int, stages: int) -> None:
 
 @contextmanager
 def explain_write_errors(what: str, folder: Path) -> Iterator[None]:
-    """Turn a failed write into a message with the disk's free space. torch's own error does not mention the disk."""
+    """Turns a failed write in the `with` block into an error that says how much space is free on `folder`'s disk.
+
+    When the disk is full, torch's own error does not say so. `what` names the thing being written, for the message.
+    """
     try:
         yield
     except (OSError, RuntimeError, SafetensorError) as error:

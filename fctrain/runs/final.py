@@ -1,4 +1,4 @@
-"""Publishing a run's result, so that final/, report.html and metrics.json always describe the same model."""
+"""Writing a run's last outputs, so that final/, report.html and metrics.json always describe the same model."""
 
 import filecmp
 import shutil
@@ -12,7 +12,10 @@ from fctrain.runs.metrics import RunMetrics
 
 
 def publish(folder: RunFolder, metrics: RunMetrics, report: str, write_model: Callable[[Path], None] | None) -> None:
-    """`write_model` fills a new folder with the final model. It is None if no stage was promoted.
+    """Finishes a run by writing its final/ folder, the HTML text `report` as report.html, and metrics.json.
+
+    `write_model` saves the final adapter into the folder that it is given. It is None if no stage was promoted, and the
+    run then has no final/.
 
     metrics.json is removed before final/ changes and is written last, so an interruption leaves an unfinished run
     and never a mixture of two models.
@@ -27,7 +30,7 @@ def publish(folder: RunFolder, metrics: RunMetrics, report: str, write_model: Ca
 
 
 def _update_final(folder: RunFolder, write_model: Callable[[Path], None]) -> None:
-    """Replace only the files that differ, which leaves alone any that the user has added."""
+    """Writes final/. If it exists, only missing or different files are replaced, so files that the user added stay."""
     scratch = folder.path / ".final.partial"
     shutil.rmtree(scratch, ignore_errors=True)
     write_model(scratch)

@@ -26,7 +26,7 @@ class StageFolder:
 
     @property
     def samples(self) -> Path:
-        """The policy's sampled answers, from which a DPO round mines its pairs."""
+        """The folder of answers that a DPO round sampled from the policy. The wrong ones become rejected turns."""
         return self.path / "samples"
 
     @property
@@ -35,7 +35,7 @@ class StageFolder:
 
     @property
     def reference(self) -> Path:
-        """The reference model's log-probabilities of a DPO round's pairs."""
+        """The file that caches the reference model's log-probabilities of a DPO round's chosen and rejected turns."""
         return self.path / "reference.json"
 
     @property
@@ -48,17 +48,20 @@ class StageFolder:
 
     @property
     def history(self) -> Path:
-        """The loss and other metrics of each training step."""
+        """The JSON file with the loss and other logged metrics of each of this stage's optimizer steps."""
         return self.path / "history.json"
 
     @property
     def replies(self) -> Path:
-        """The model's answers to the held-out cases."""
+        """The folder of texts that this stage's model generated for the validation and test cases.
+
+        They are saved so that an interrupted evaluation need not generate them again.
+        """
         return self.path / "replies"
 
     @property
     def results(self) -> Path:
-        """The verdict on each held-out case."""
+        """The JSONL file that says, for each validation and test case, whether this stage's model got it right."""
         return self.path / "results.jsonl"
 
 
@@ -76,7 +79,7 @@ class RunFolder:
 
     @property
     def metrics(self) -> Path:
-        """It is written last, so a run is finished when this file exists."""
+        """The file with every stage's scores. It is written last, so a run is finished when this file exists."""
         return self.path / "metrics.json"
 
     @property
@@ -93,7 +96,10 @@ class RunFolder:
 
     @property
     def tools(self) -> Path:
-        """The definitions that were loaded from tool files, so that reopening the run need not import Python."""
+        """The file with a copy of the tool schemas that the run loaded from the user's tool files.
+
+        Those may be Python files, and with this copy the run's data can be read again without executing them.
+        """
         return self.path / "tools.json"
 
     @property
@@ -106,26 +112,32 @@ class RunFolder:
 
     @property
     def given_tools(self) -> Path:
-        """Where tools that a program passed in memory are kept."""
+        """The file in which tools are saved if `fctrain.train` was given them as Python objects and not as a path."""
         return self.path / "data" / "tools.json"
 
     def given_rows(self, split: str, number: int) -> Path:
-        """Where rows that a program passed in memory are kept. `number` counts the split's sources from 1."""
+        """Returns the file in which rows are saved if `fctrain.train` was given them as a list or a Dataset.
+
+        A split may have several sources, which `number` counts from 1, as in `data/train-1.jsonl`.
+        """
         return self.path / "data" / f"{split}-{number}.jsonl"
 
     def held_out(self, split: str) -> Path:
-        """The conversations that the run is scored on."""
+        """Returns the JSONL file with the conversations of `split`, validation or test, that every stage is scored on."""
         return self.path / "held_out" / f"{split}.jsonl"
 
     def unscored(self, split: str) -> Path:
-        """The held-out conversations that are beyond `eval.max_cases` or the context window."""
+        """Returns the JSONL file with the conversations of `split` that are held out from training but not scored.
+
+        They exceed the `eval.max_cases` limit, or do not fit in the model's context window.
+        """
         return self.path / "held_out" / "unscored" / f"{split}.jsonl"
 
     def stage(self, name: str) -> StageFolder:
         return StageFolder(self.path / "stages" / name.replace(":", "-"))
 
     def has_results(self) -> bool:
-        """Whether anything was generated or trained here. Until then, the settings may still change freely."""
+        """Returns whether anything was generated or trained here. Until then, a rerun may use different settings."""
         in_stages = (path for path in self.path.glob("stages/**/*") if path.is_file() and path.name != "stage.json")
         return self.final.exists() or self.metrics.exists() or any(in_stages)
 
@@ -138,7 +150,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder if needed, and hold its lock. The operating system releases it if the process dies."""
+        """Creates the run folder if needed, and locks it for the `with` block so that no second run can write there.
+
+        Raises if it is locked already, or holds files but is not a run. The lock is released if the process dies.
+        """
         is_run = self.record.exists() or (self.path / LOCK).exists()
         if self.path.exists() and not is_run and (self.path.is_file() or any(self.path.iterdir())):
             raise FctrainError(f"{self.path} is not empty, and is not a run. Choose another run_dir.")
@@ -153,12 +168,16 @@ class RunFolder:
 
 
 def enclosing_folders(folder: Path) -> list[Path]:
-    """The folder itself, followed by the parents that could be the run whose final or stage adapter it is."""
+    """Returns `folder` and those of its parents that could be its run folder, nearest first.
+
+    Users may name an adapter, such as `runs/a/final` or `runs/a/stages/dpo-1/adapter`, while files such as run.json are
+    in `runs/a`. A parent counts only if `folder` is in its final/ or stages/.
+    """
     folder = folder.expanduser().resolve()
     parents = [parent for parent in folder.parents[:3] if folder.relative_to(parent).parts[0] in ("final", "stages")]
     return [folder, *parents]
 
 
 def run_of(folder: Path) -> Path | None:
-    """The run that a folder is, or that an adapter's folder belongs to."""
+    """Returns the run folder that `folder` is or lies in, such as `runs/a` for `runs/a/final`, or None."""
     return next((path for path in enclosing_folders(folder) if (path / RECORD).exists()), None)

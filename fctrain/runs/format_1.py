@@ -1,8 +1,10 @@
-"""Opening and continuing a run folder of format 1.
+"""Opening and continuing a run folder that an earlier release wrote, whose run.json has `format_version` 1.
 
-Format 1 had no stage.json, saved generated text by its position, and left out of its accuracy the turns after a
-tool's result that passed. Reading a finished run converts its metrics in memory and changes no file. Continuing a run
-upgrades the folder in place.
+Format 1 differs in three ways. Stages had no stage.json to record their progress. Generated texts were saved under
+their request's index, and not under a digest of the prompt. Accuracy left out the reply cases that passed.
+
+Reading a finished run converts its metrics in memory and changes no file. Continuing a run upgrades the folder in
+place.
 """
 
 from collections.abc import Sequence
@@ -26,7 +28,11 @@ _UNREADABLE = (FctrainError, OSError, SafetensorError)
 
 
 def converted_metrics(metrics: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
-    """The content of metrics.json, with every accuracy counted over all cases and given its interval."""
+    """Returns the content of an old (format 1) metrics.json, converted to the current format.
+
+    Format 1 left correct replies to tool results out of its accuracies. So each is counted again over all cases, and is
+    given a confidence interval.
+    """
     stages = []
     for stage in metrics["stages"]:
         files = folder.stage(stage["name"])
@@ -51,9 +57,10 @@ def _converted_scores(scores: dict[str, Any], split: str, verdicts: list[StoredV
 
 
 def upgrade_stages(folder: RunFolder, names: Sequence[str], start: Path | None) -> None:
-    """Give each stage a stage.json that accepts its readable files, and keeps the decision that was made about it.
+    """Writes the stage.json that each stage of an old (format 1) run lacks, so that the run resumes without retraining.
 
-    `names` are the run's stages in order, and `start` is the adapter of `init_from`.
+    It marks the stage's readable files as finished, and records whether the stage was promoted. `names` are the run's
+    stages in order. `start` is the adapter that the run began from (`init_from`), or None for the base model.
     """
     reported = _reported_stages(folder)
     started_from, best_accuracy = adapter_digest(start), None
@@ -81,14 +88,17 @@ def upgrade_stages(folder: RunFolder, names: Sequence[str], start: Path | None) 
 
 
 def _reported_stages(folder: RunFolder) -> dict[str, Any]:
-    """Each stage's entry in metrics.json, which only a finished run has."""
+    """Returns each stage's entry in metrics.json by the stage's name, or {} if the run is unfinished or damaged."""
     with suppress(*_UNREADABLE, KeyError, TypeError):
         return {stage["name"]: stage for stage in read_json(folder.metrics)["stages"]}
     return {}
 
 
 def _promotion_accuracy(verdicts: Sequence[StoredVerdict]) -> float | None:
-    """The validation accuracy by which format 1 promoted a round."""
+    """Returns the validation accuracy as old (format 1) runs counted it to decide whether to promote a DPO round.
+
+    Reply cases that passed are left out. Returns None if no case counts.
+    """
     validation = [verdict for verdict in verdicts if verdict.split == "validation"]
     counted = [verdict.passed for verdict in validation if verdict.kind != "reply" or not verdict.passed]
     return Score.of(sum(counted), len(counted)).accuracy
@@ -116,7 +126,11 @@ def _readable_files(files: StageFolder) -> list[Path]:
 
 
 def saved_texts(folder: Path) -> dict[int, tuple[str, bool]]:
-    """The texts in a replies/ or samples/ folder by the index of their request, and whether each was cut off."""
+    """Returns the generated texts that an old (format 1) run saved in a stage's replies/ or samples/ folder.
+
+    The result maps a prompt's index to its text and whether that was cut off at the token limit. A resumed run reuses
+    these texts and does not generate them again.
+    """
     texts: dict[int, tuple[str, bool]] = {}
     for path in folder.glob("[0-9]*.json"):
         with suppress(*_UNREADABLE, KeyError, TypeError):  # what a damaged file held is generated again

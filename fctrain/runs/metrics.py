@@ -1,4 +1,4 @@
-"""What metrics.json holds, as types: the scores of each stage of a run. A rate over no cases is None."""
+"""The dataclasses behind a run's metrics.json, which holds each stage's scores. A rate over no cases is None."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -13,7 +13,7 @@ HELD_OUT_SPLITS: tuple[HeldOutSplit, ...] = ("validation", "test")
 
 @dataclass(frozen=True)
 class Score:
-    """How many of a set of cases passed, with the 95% interval of that share."""
+    """How many of a set of cases passed. `accuracy` is that share, from 0 to 1, with its 95% Wilson `interval`."""
 
     accuracy: float | None
     passed: int
@@ -29,7 +29,7 @@ class Score:
 
 @dataclass(frozen=True)
 class SplitScores(Score):
-    """A model's score on all the cases of one held-out split, and on each kind of case."""
+    """A model's accuracy on the validation or the test split, in all and by kind of case, and how it failed."""
 
     calls: Score
     declines: Score
@@ -43,7 +43,10 @@ class SplitScores(Score):
 
 @dataclass(frozen=True)
 class StageChange:
-    """A stage against the one that it started from, on the same cases."""
+    """How a stage's model compares with the `baseline` stage that it started from, on the same held-out cases.
+
+    `fixed` counts the cases that only this stage passes, and `broken` those that only the baseline passes.
+    """
 
     baseline: str
     difference: float  # in accuracy
@@ -55,7 +58,10 @@ class StageChange:
 
 @dataclass(frozen=True)
 class PairCounts:
-    """Where the preference pairs of a DPO round came from."""
+    """How many preference pairs a DPO round trained on, by where the rejected turn came from.
+
+    It was `sampled` from the policy, made by a `rule` that corrupts the right turn, or read from the user's `file`.
+    """
 
     total: int
     sampled: int
@@ -68,7 +74,10 @@ class PairCounts:
 
 @dataclass(frozen=True)
 class StageMetrics:
-    """One stage of a run: `base`, `sft:NAME` or `dpo:NUMBER`. Its accuracies are on the run's `scored_on` split."""
+    """The scores of the model after one stage of a run, whose `name` is `base`, `sft:NAME` or `dpo:NUMBER`.
+
+    The three accuracies are on the test split, or on the validation split if the run has no test cases.
+    """
 
     name: str
     accuracy: float | None

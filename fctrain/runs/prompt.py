@@ -1,4 +1,7 @@
-"""trained_prompt.json: the system prompt and tool list that a model was trained with, which the agent shows it."""
+"""trained_prompt.json: the system prompt and tool list that a model saw in training.
+
+The agent reads this file, so that it can prompt the model in the way that it was trained.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +28,11 @@ def write_prompt(prompt: TrainedPrompt, folder: Path) -> None:
 
 
 def read_prompt(folder: Path) -> TrainedPrompt | None:
-    """The trained prompt of a run, of one of its adapters, or of an export. None for any other folder."""
+    """Returns the system prompt and tool list that the model in `folder` was trained with.
+
+    `folder` is a run, one of its adapters, or an export. Returns None for any other folder. A run that lacks
+    trained_prompt.json gives an empty `TrainedPrompt`, with a warning.
+    """
     for candidate in enclosing_folders(folder):
         if (candidate / PROMPT_FILE).exists():
             return _parse(candidate / PROMPT_FILE)

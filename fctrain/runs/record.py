@@ -53,7 +53,7 @@ def read_record(run: Path) -> RunRecord:
 
 
 def write_record(record: RunRecord, folder: RunFolder) -> None:
-    """Write run.json, and the same settings as config.yaml, which can be used as a recipe."""
+    """Writes the run's settings and input digests to run.json, and the settings again as a recipe, config.yaml."""
     settings = record.config.model_copy(update={"resume_from": None}).model_dump(mode="json")
     stored = _StoredRecord(FORMAT_VERSION, record.libraries, record.fingerprints, settings, record.dtype)
     write_json(folder.record, vars(stored))
@@ -61,7 +61,10 @@ def write_record(record: RunRecord, folder: RunFolder) -> None:
 
 
 def earlier_record(folder: RunFolder) -> RunRecord | None:
-    """The record of the run that this folder already holds, or None if it holds no results yet."""
+    """Returns the run.json that an earlier command left in `folder`, to check that a resumed run matches it.
+
+    Returns None if nothing has been generated or trained there yet, since any settings may then be used.
+    """
     if not folder.has_results():
         return None
     if not folder.record.exists():
@@ -83,7 +86,11 @@ def require_same_inputs(earlier: RunRecord, fingerprints: dict[str, str], folder
 
 
 def library_versions(earlier: RunRecord | None) -> dict[str, str]:
-    """The versions to record. A continued run keeps those that it began on, with a warning for each that changed."""
+    """Returns the versions of torch, TRL and the other libraries, by name, to record in run.json.
+
+    For a new run these are the installed ones. A resumed run keeps those of its `earlier` record, with a warning for
+    each that has changed.
+    """
     installed = {name: version(name) for name in LIBRARIES}
     if not earlier:
         return installed

@@ -29,7 +29,7 @@ class Run:
 
     @property
     def stages(self) -> tuple[StageMetrics, ...]:
-        """The scores of the base model, and then of each stage in order."""
+        """The held-out scores of the untrained base model, and then of each SFT stage and DPO round in order."""
         return self.metrics.stages
 
     @property
@@ -39,7 +39,7 @@ class Run:
 
     @property
     def report(self) -> Path:
-        """The path of report.html."""
+        """The path of report.html, the page that compares the stages' scores and shows their failures."""
         return self.folder.report
 
     @property
@@ -51,7 +51,10 @@ class Run:
 
 
 def open_run(path: Path) -> Run:
-    """`path` is a run folder, or its final/."""
+    """Returns the finished run at `path`, which is a run folder or its final/ folder.
+
+    Raises if the run is unfinished, or if the adapter in final/ is not the one that its metrics were measured on.
+    """
     path = path.expanduser()
     if path.name == "final" and not (path / RECORD).exists():
         path = path.parent

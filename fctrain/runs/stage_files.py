@@ -1,4 +1,4 @@
-"""The two files in which a stage keeps its outcome: its verdicts in results.jsonl, and its losses in history.json."""
+"""Reading and writing a stage's results.jsonl (a verdict for each held-out case) and history.json (its losses)."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -30,7 +30,10 @@ class StoredVerdict:
 
     @property
     def case_key(self) -> tuple[str, str, str]:
-        """Identifies the case across runs. The id's file name is left out, since data may move."""
+        """A key by which the same case is found in two runs: its id, the prompt's last message and the expected turn.
+
+        The data file's name is cut from the id, since the file may have moved between the runs.
+        """
         return self.id.rpartition(":")[2], self.after, self.expected
 
 

@@ -29,14 +29,21 @@ class StageRecord:
 
 @dataclass(frozen=True)
 class StageStore:
-    """Only the main process may use it."""
+    """Tracks which of a stage's files are finished, in its stage.json, so that a resumed run can skip that work.
+
+    It writes and deletes files, so in multi-GPU training only the main process may use it.
+    """
 
     folder: StageFolder
     record: StageRecord
 
     @classmethod
     def open(cls, folder: StageFolder, started_from: str | None) -> "StageStore":
-        """Continue the stage in `folder`. It starts over if its files cannot be shown to come from this adapter."""
+        """Returns the store of the stage in `folder`, with the progress that an earlier command recorded there.
+
+        `started_from` is the digest of the adapter that the stage starts from, or None for the base model. If
+        stage.json names another one or cannot be read, the stage's files are deleted and it starts over.
+        """
         if folder.path.exists() and any(folder.path.glob("[!.]*")):
             try:
                 record = read_stage_record(folder)
@@ -82,7 +89,7 @@ class StageStore:
         self._finish([self.folder.results])
 
     def decide(self, *, promoted: bool) -> bool:
-        """Record whether the stage is promoted, and return that. An earlier decision stands."""
+        """Records whether the stage is promoted, and returns that. A resumed run gets the decision that it made before."""
         if self.record.promoted is None:
             self.record.promoted = promoted
             self.write()

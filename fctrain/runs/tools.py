@@ -1,6 +1,6 @@
-"""tools.json: the definitions that a run loaded from each of its tool sources.
+"""tools.json: a run's copy of the tool schemas that it loaded from each of the user's tool files.
 
-A source may be a Python file. With this copy, the run's data can be read again without importing that file.
+A tool file may be Python. With this copy, the run's data can be read again without importing that file.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,10 @@ def write_tools(tools: Mapping[str, tuple[ToolSpec, ...]], folder: RunFolder) ->
 
 
 def read_tools(folder: RunFolder) -> dict[str, tuple[ToolSpec, ...]]:
-    """The definitions by the name of their source. Empty if the run named no source, or is of format 1."""
+    """Returns the tool schemas that the run saved, keyed by the tool file that they were loaded from.
+
+    The result is empty if the run named no tool file, or is from a release that did not save them.
+    """
     if not folder.tools.exists():
         return {}
     stored = parse_as(dict[str, list[dict[str, Any]]], read_json(folder.tools), folder.tools)

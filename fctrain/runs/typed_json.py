@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def parse_as(kind: type[T], value: Any, path: Path) -> T:
-    """`value` is what was read from `path`."""
+    """Returns the parsed JSON `value` as the type `kind`, or raises an error that calls its file, `path`, damaged."""
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
