@@ -56,9 +56,10 @@ def heads(tree, dtype):
 
 
 def attended(attend, tree, dtype):
-    *inputs, gradient = heads(tree, dtype)
+    query, key, value, gradient = heads(tree, dtype)
+    inputs = query[:, :, tree.num_kept :], key, value
     output = attend(*inputs, 0.15)
-    return output.detach(), *torch.autograd.grad(output, inputs, gradient)
+    return output.detach(), *torch.autograd.grad(output, inputs, gradient[:, :, tree.num_kept :])
 
 
 def test_the_kernels_pass_their_own_checks():
@@ -66,10 +67,13 @@ def test_the_kernels_pass_their_own_checks():
 
 
 @pytest.mark.parametrize(("prefixes", "branches", "calls"), [([500], 16, 1), ([30, 900], 3, 1), ([2000, 700], 16, 2)])
-def test_attention_equals_the_dense_mask(prefixes, branches, calls):
-    tree = forest(prefixes, branches)
+@pytest.mark.parametrize("kept_share", [0, 0.9])
+def test_attention_equals_the_dense_mask(prefixes, branches, calls, kept_share):
+    whole = forest(prefixes, branches)
+    tree = whole.subtree(*np.split(np.arange(len(whole.tokens)), [int(kept_share * (prefixes[0] - 20))]))
     nodes, ends = torch.arange(len(tree.tokens), device=CUDA), torch.tensor(tree.subtree_end, device=CUDA)
-    mask = (nodes <= nodes[:, None]) & (nodes[:, None] < ends)
+    queries = nodes[tree.num_kept :, None]
+    mask = (nodes <= queries) & (queries < ends)
 
     def dense(query, key, value, scale):
         return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
@@ -111,7 +115,10 @@ def dpo(base, folder, **runtime):
 
 @pytest.mark.parametrize("quantization", [None, "nf4"])
 @pytest.mark.parametrize("make", [sft, dpo])
-def test_a_step_is_as_near_to_plain_float32_as_plain_bfloat16_is(open_tiny, tmp_path, monkeypatch, make, quantization):
+@pytest.mark.parametrize("budget", [16, 150])  # The smaller one cuts the trunks, and the two sides of a pair.
+def test_a_step_is_as_near_to_plain_float32_as_plain_bfloat16_is(
+    open_tiny, tmp_path, monkeypatch, make, quantization, budget
+):
     def step(tree, dtype, **runtime):
         base = open_tiny(tree, device=CUDA, dtype=dtype, quantization=quantization)
         logs, gradient = first_step(make(base, tmp_path, **runtime))
@@ -125,7 +132,7 @@ def test_a_step_is_as_near_to_plain_float32_as_plain_bfloat16_is(open_tiny, tmp_
         ("bfloat16", 1, True),
     ):
         monkeypatch.setattr(kernels, "MIN_COMPILED_ELEMENTS", smallest_compiled)
-        found = step(True, dtype, activation_checkpointing=checkpointing, tokens_per_pass=150)
+        found = step(True, dtype, activation_checkpointing=checkpointing, tokens_per_pass=budget)
         assert found[0] == pytest.approx(loss, rel=1e-5 if dtype == "float32" else 1e-2)
         assert error(found[1], gradient) < (1e-5 if dtype == "float32" else allowed)
 

@@ -1,11 +1,15 @@
 """Our trainers against stock TRL, on one optimizer step. The losses, metrics and gradients must agree."""
 
 import math
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from accelerate.utils.other import get_free_port
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig, Qwen3Config
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
@@ -25,6 +29,7 @@ from tests.trainers import (
     random_pairs,
     random_rows,
 )
+from tests.training import two_processes
 
 STOCK = {
     "max_steps": 1,
@@ -37,10 +42,10 @@ STOCK = {
     "report_to": [],
     "disable_tqdm": True,
 }
+# Whether the prefix tree is used, the token budget, and activation checkpointing. The first row has 30 tokens.
 LAYOUTS = [
     (True, 8, False),
-    (True, 20, True),
-    (True, 70, True),
+    (True, 32, True),
     (True, 10_000, False),
     (True, 10_000, True),
     (False, 120, False),
@@ -119,25 +124,28 @@ class TokenizedDpo(DPOTrainer):
         return dataset
 
 
-@pytest.mark.parametrize(("seed", "rated"), [(0, False), (1, False), (2, True)])
-def test_dpo_equals_stock_trl(open_tiny, tmp_path, seed, rated):
-    triples, plain = random_pairs(seed), open_tiny(tree=False)
+def stock_dpo(base, triples, folder, nll_weight=0.2):
     dataset = Dataset.from_list(
         [dict(zip(("prompt_ids", "chosen_ids", "rejected_ids"), t, strict=True)) for t in triples]
     )
-    weights = [1.0, 0.0 if rated else 0.2]
     args = DPOConfig(
-        str(tmp_path),
+        str(folder),
         per_device_train_batch_size=len(triples),
         loss_type=["sigmoid", "sft"],
-        loss_weights=weights,
+        loss_weights=[1.0, nll_weight],
         **STOCK,
     )
-    trainer = TokenizedDpo(adapted(plain), args=args, train_dataset=dataset, processing_class=plain.tokenizer)
+    trainer = TokenizedDpo(adapted(base), args=args, train_dataset=dataset, processing_class=base.tokenizer)
     move_from_reference(trainer.model)
     stock = first_step(trainer)
     assert abs(stock[0]["rewards/chosen"]) > 1e-3
+    return stock
 
+
+@pytest.mark.parametrize(("seed", "rated"), [(0, False), (1, False), (2, True)])
+def test_dpo_equals_stock_trl(open_tiny, tmp_path, seed, rated):
+    triples = random_pairs(seed)
+    stock = stock_dpo(open_tiny(tree=False), triples, tmp_path, nll_weight=0.0 if rated else 0.2)
     for tree, budget, checkpointing in LAYOUTS:
         base = open_tiny(tree)
         job = job_for(
@@ -147,6 +155,20 @@ def test_dpo_equals_stock_trl(open_tiny, tmp_path, seed, rated):
         trainer.reference = trainer.log_probs()
         move_from_reference(trainer.model)
         assert_same_step(first_step(trainer), stock, ["rewards/chosen", "rewards/margins", "logps/rejected"])
+
+
+def test_two_processes_with_small_passes_equal_stock_trl(open_tiny, tiny_folder, tmp_path):
+    place = "--master-addr=127.0.0.1", f"--master-port={get_free_port()}"
+    launch = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *place
+    command = *launch, "-m", two_processes.__name__, tiny_folder, tmp_path
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    plain = open_tiny(tree=False)
+    sft, dpo = stock_sft(plain, two_processes.ROWS, tmp_path), stock_dpo(plain, two_processes.TRIPLES, tmp_path)
+    for sharded in (False, True):
+        our_sft, our_dpo = torch.load(tmp_path / f"sharded-{sharded}.pt")
+        assert_same_step(our_sft, sft, ["entropy", "mean_token_accuracy"])
+        assert_same_step(our_dpo, dpo, ["rewards/chosen", "rewards/margins", "logps/rejected"])
 
 
 def with_fixed_log_probs(job, model, log_prob_of):

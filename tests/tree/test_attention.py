@@ -62,16 +62,23 @@ def test_each_distinct_prefix_is_one_node(rows):
         assert tree.positions[path].tolist() == list(range(len(ids)))
 
 
-@given(sequences, st.sampled_from([2, 5, 128]))
-def test_the_fast_paths_equal_the_dense_mask(rows, block_size):
+@given(sequences, st.sampled_from([2, 5, 128]), st.booleans(), st.data())
+def test_the_fast_paths_equal_the_dense_mask(rows, block_size, is_piece, data):
     tree = build_tree(rows)
     size = len(tree.tokens)
     mask = torch.zeros(size, size, dtype=torch.bool)
     for path in tree.paths:
         for position, node in enumerate(path):
             mask[node, path[: position + 1]] = True
+    if is_piece:  # Only some consecutive nodes are computed. Of their ancestors, some are kept and the rest repeated.
+        start = data.draw(st.integers(0, size - 1))
+        ancestors = np.flatnonzero(mask[start].numpy())[:-1]
+        kept, repeated = np.split(ancestors, [data.draw(st.integers(0, len(ancestors)))])
+        computed = np.r_[repeated, start : data.draw(st.integers(start + 1, size))]
+        tree, mask = tree.subtree(kept, computed), mask[computed][:, np.r_[kept, computed]]
     generator = torch.Generator().manual_seed(0)
-    inputs = [torch.randn(1, heads, size, 8, generator=generator, requires_grad=True) for heads in (4, 2, 2)]
+    shapes = (4, mask.size(0)), (2, mask.size(1)), (2, mask.size(1))
+    inputs = [torch.randn(1, *shape, 8, generator=generator, requires_grad=True) for shape in shapes]
 
     def with_gradients(output):
         return output, *torch.autograd.grad(output.square().sum(), inputs)
