@@ -14,10 +14,11 @@ _MAY_CHANGE = re.compile(
 
 
 def continue_with(stored: Config, given: Config) -> Config:
-    """The settings with which a command continues a stored run. Pass the result to `changed_settings`.
+    """Returns the settings with which to resume a run: the command's, `given`, but for up to two from `stored`.
 
     Shipped recipes and presets change between releases, and the same command must still continue its run. So the run
-    keeps its curriculum if the user chose none, and keeps the name masking that `augment=generalist` used to turn on.
+    keeps its stored curriculum if the user chose none, and its `augment.mask_names` if that came from an older
+    `augment=generalist`. Pass the result to `changed_settings`.
     """
     changes: dict[str, Any] = {}
     if "curriculum" in given.unchosen and _own_stages(given) == _own_stages(stored):
@@ -28,7 +29,10 @@ def continue_with(stored: Config, given: Config) -> Config:
 
 
 def changed_settings(stored: Config, given: Config) -> list[str]:
-    """A sentence for each setting that differs and would change the result."""
+    """Returns a sentence, such as "seed was 0, and is now 1", for each change that would alter what the run trains.
+
+    `stored` holds the settings that the run was started with, and `given` those of the command that would continue it.
+    """
     trained_by_both = set(stored.curriculum) & set(given.curriculum)
     before, now = _by_dotted_key(stored, trained_by_both), _by_dotted_key(given, trained_by_both)
     changed = [key for key in before | now if before.get(key) != now.get(key) and not _MAY_CHANGE.fullmatch(key)]

@@ -1,7 +1,7 @@
-"""Builds a Config from a recipe and overrides. No DictConfig leaves this package.
+"""Builds a run's typed `Config` from a recipe and overrides, so that no other package handles OmegaConf objects.
 
-Hydra composes once: the defaults, then the presets, then the recipe. The user's own settings are applied on top, and
-the types in settings.py then decide which keys exist. Composing never reads the run folder.
+Hydra merges the defaults, then the presets, then the recipe. The user's own settings are applied on top, and the types
+in settings.py then decide which keys exist. Composing never reads the run folder.
 """
 
 import os
@@ -31,15 +31,15 @@ _DEFINES_STAGE = re.compile(r"stages\.[^.]+\.rows")
 
 
 def load_config(overrides: Sequence[str]) -> Config:
-    """The config for command-line overrides, such as ["recipe=smoke", "sft.epochs=1"]."""
+    """Returns the validated `Config` for command-line overrides, such as ["recipe=smoke", "sft.epochs=1"]."""
     with _user_errors():
         return _typed(*_compose(from_command_line(overrides)))
 
 
 def config_from(recipe: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> Config:
-    """The config for a recipe's name or path, and Python values under dotted keys or in nested dicts.
+    """Returns the validated `Config` for a recipe's name or path, with `settings` applied on top.
 
-    A string in `settings` is literal text: it is never parsed or interpolated.
+    `settings` may be {"sft.epochs": 1} or {"sft": {"epochs": 1}}. A string in it is never parsed or interpolated.
     """
     if not isinstance(recipe, str | os.PathLike | None):
         raise FctrainError(f"The recipe must be a name or a path, not {recipe!r}.")
@@ -51,7 +51,10 @@ def config_from(recipe: str | os.PathLike[str] | None, settings: Mapping[str, An
 
 
 def config_text(overrides: Sequence[str]) -> str:
-    """The checked settings as YAML, for `--cfg`. Interpolations stay as written, and run_dir may be missing."""
+    """Validates the settings that these overrides give, and returns them as the YAML that the `--cfg` flag prints.
+
+    Interpolations such as `${data.folder}` stay as written, and `run_dir` need not be set.
+    """
     with _user_errors():
         settings, unchosen = _compose(from_command_line(overrides))
         _typed(OmegaConf.merge({"run_dir": "unused"}, settings), unchosen)  # type: ignore[arg-type]
@@ -59,7 +62,10 @@ def config_text(overrides: Sequence[str]) -> str:
 
 
 def sweep(overrides: Sequence[str]) -> list[Config]:
-    """A config for each combination of the swept values, each with a folder of its own under run_dir."""
+    """Returns a `Config` for each run of a `--multirun` sweep. For example, `seed=0,1 adapter.rank=8,16` gives four.
+
+    Each one's `run_dir` is a subfolder of the given one, named after its values.
+    """
     configs = []
     with _user_errors():
         fixed, combinations = split_sweep(overrides)
@@ -73,7 +79,11 @@ def sweep(overrides: Sequence[str]) -> list[Config]:
 
 
 def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
-    """Returns the merged settings, and the keys for `Config.unchosen`."""
+    """Merges the defaults, presets, recipe and the user's assignments, and returns the result, not yet validated.
+
+    It also returns which of `curriculum` and `augment.mask_names` the user left to a shipped recipe or preset. A
+    continued run may keep its stored values for those.
+    """
     recipes: dict[str, Recipe] = {}
     choices: dict[str, Any] = {}
     given = []
@@ -124,7 +134,7 @@ def _no_such_preset(group: str) -> str:
 
 
 def _apply(assignment: Assignment, settings: DictConfig) -> None:
-    """Sets or deletes one key. An unknown key is added like any other, and validation then reports it."""
+    """Applies one `key=value` or `~key` to `settings`, in place. An unknown key is added, for validation to report."""
     key, value = assignment.key, assignment.value
     parent_key, _, name = key.rpartition(".")
     _check_list_indices(key, settings)
@@ -144,7 +154,7 @@ def _apply(assignment: Assignment, settings: DictConfig) -> None:
 
 
 def _check_list_indices(key: str, settings: DictConfig) -> None:
-    """A key may reach into a list, as `data.train.0.rows` does, but only to an item that exists."""
+    """Raises FctrainError if the key names a list item that does not exist, such as the 5 in `data.train.5.rows`."""
     parts = key.split(".")
     for depth, part in enumerate(parts):
         outer_key = ".".join(parts[:depth])
@@ -158,9 +168,10 @@ def _changed_stages(assignments: Sequence[Assignment]) -> set[str]:
 
 
 def _choose_curriculum(settings: DictConfig, assignments: Sequence[Assignment]) -> bool:
-    """Sets the curriculum that the user asks for, if any, and returns whether there is one.
+    """Sets `settings.curriculum` from the user's assignments, and returns whether the user chose a curriculum.
 
-    A user who names no curriculum, but changes a stage of the staged one, asks for that one.
+    Changing a built-in stage counts as choosing. For example, `stages.multi_turn.epochs=1` selects the `staged`
+    curriculum, which has that stage, even if a shipped recipe names another.
     """
     named = [item.value for item in assignments if item.key == "curriculum" and not item.deletes]
     changed = _changed_stages(assignments)
@@ -172,7 +183,10 @@ def _choose_curriculum(settings: DictConfig, assignments: Sequence[Assignment]) 
 
 
 def _add_and_drop_stages(settings: DictConfig, in_file: list[Assignment], given: list[Assignment]) -> None:
-    """Appends the stages that the user defines with `rows` to the curriculum, and drops those that `~` deletes."""
+    """Adds to the curriculum each stage that `stages.NAME.rows=` defines, and drops each that `~stages.NAME` names.
+
+    `in_file` holds the assignments of the user's own recipe file, and `given` those of the command line or Python call.
+    """
     curriculum = settings.get("curriculum", "staged")
     if isinstance(curriculum, ListConfig):
         names = [str(name) for name in curriculum]

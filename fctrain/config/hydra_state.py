@@ -41,7 +41,10 @@ class _PrivateRepository(ConfigRepository):
 
 @contextmanager
 def _using_hydra() -> Iterator[None]:
-    """Lets one thread in at a time. Hydra sets its version_base on first use, so this puts the caller's back."""
+    """Holds a lock while Hydra is used, and then restores Hydra's global `version_base`.
+
+    Hydra sets that on first use, which would change the behaviour of a Hydra app that calls fctrain.
+    """
     with _LOCK:
         version = VersionBase.instance()
         before = version.version_base

@@ -1,6 +1,6 @@
-"""The settings that a release had under another name, and how they are read today.
+"""Translates the names that settings had in earlier releases into their current ones.
 
-Overrides, recipe files and stored runs all pass through here, so the rest of the package knows only today's names.
+Overrides, recipe files and stored runs all pass through here, so the rest of the package knows only current names.
 """
 
 import re
@@ -30,7 +30,7 @@ MOVED: dict[str, str | None] = {
     "runtime=default": None,
 }
 
-RELEASED_MASK_NAMES = 0.3  # What `augment=generalist` set augment.mask_names to. It now leaves masking off.
+RELEASED_MASK_NAMES = 0.3  # The augment.mask_names that `augment=generalist` had in earlier releases.
 
 # The keys whose value is a mapping of further settings. Any other mapping, such as a data source, is one value.
 _SECTION = re.compile(
@@ -41,7 +41,11 @@ _STORED_KEYS = {"run_dir", "seed", "packing", "model", "adapter", "data", "curri
 
 
 def current_name(name: str) -> str | None:
-    """Today's spelling of a dotted key, or of a choice such as `drills=generalist`."""
+    """Returns the current name of a setting or preset choice that may have been renamed since an earlier release.
+
+    For example, `augment.refusals` gives `augment.remove_tools`, and a name that never changed is returned as it is.
+    None means that the preset, such as `sft=default`, held only defaults and has been removed.
+    """
     for old, new in MOVED.items():
         if name == old:
             return new
@@ -51,7 +55,10 @@ def current_name(name: str) -> str | None:
 
 
 def current_settings(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Yields the settings that `key=value` stands for today, one dotted key at a time."""
+    """Yields `key=value` as (dotted key, value) pairs, with any names from earlier releases replaced by current ones.
+
+    For example, ("augment", {"refusals": 0.1}) yields ("augment.remove_tools", 0.1). A removed preset yields nothing.
+    """
     if isinstance(value, Mapping) and _SECTION.fullmatch(key):
         for name, inner in value.items():
             yield from current_settings(f"{key}.{name}", inner)
@@ -65,7 +72,10 @@ def current_settings(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def current_interpolations(value: Any) -> Any:
-    """Renames the keys in interpolations such as `${drills.new_values}`, at any depth."""
+    """Returns a copy of `value` in which interpolations use the current names of renamed settings.
+
+    For example, `${augment.refusals}` becomes `${augment.remove_tools}`, also inside lists and dicts.
+    """
     if isinstance(value, dict):
         return {key: current_interpolations(inner) for key, inner in value.items()}
     if isinstance(value, list):
@@ -76,9 +86,10 @@ def current_interpolations(value: Any) -> Any:
 
 
 def current_file(values: Mapping[Any, Any]) -> dict[str, Any]:
-    """The settings of a recipe or a stored config, under today's dotted keys.
+    """Flattens the contents of a recipe or a run's stored config to {dotted key: value}, with old names made current.
 
-    A released run stored its curriculum as a mapping, whose keys are the stages that it trains, in order.
+    Earlier releases stored `curriculum` as a mapping from stage names to their settings. It becomes a list of the
+    names.
     """
     settings = {new: inner for key, value in values.items() for new, inner in current_settings(str(key), value)}
     if values.keys() >= _STORED_KEYS and isinstance(values["curriculum"], Mapping):
@@ -101,7 +112,7 @@ def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_from_stored(values: Mapping[str, Any]) -> Config:
-    """Reads the config in a run.json of this release or an earlier one. Newer settings get their defaults."""
+    """Builds a `Config` from the settings in a run's run.json. Settings added since it was saved get their defaults."""
     if not isinstance(values, Mapping):
         raise FctrainError("The stored settings are not a mapping.")
     if missing := sorted(_STORED_KEYS - values.keys()):

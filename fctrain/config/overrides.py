@@ -1,4 +1,4 @@
-"""Reads what a user asks for, on the command line or in Python, into one form: a list of assignments."""
+"""Converts command-line overrides and Python dicts of settings into one form: a list of `Assignment` objects."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _VALUE_PART = re.compile(r"""'[^']*'|"[^"]*"|([^\s,:\[\]{}][^,\[\]{}]*)""")
 
 @dataclass(frozen=True)
 class Assignment:
-    """One setting or preset that the user gave, under today's dotted key. Its strings may hold interpolations."""
+    """One `key=value` that the user gave, such as `sft.epochs=1`. A renamed setting has its current key here."""
 
     key: str
     value: Any
@@ -39,7 +39,7 @@ def from_command_line(overrides: Sequence[str]) -> list[Assignment]:
                 f"{text} has several values. Add --multirun for a run with each, or write a list as {key}=[A,B]."
             )
         if parsed.is_delete():
-            # A key without a dot may be a group of presets, such as `drills`, which the table spells with its `=`.
+            # A key without a dot may be a group of presets, such as `drills`, which `MOVED` spells with its `=`.
             name = current_name(key if "." in key else f"{key}=") or key
             assignments.append(Assignment(name.removesuffix("="), parsed.value(), deletes=True))
         else:
@@ -49,7 +49,7 @@ def from_command_line(overrides: Sequence[str]) -> list[Assignment]:
 
 
 def from_python(settings: Mapping[str, Any]) -> list[Assignment]:
-    """Reads Python values under dotted keys or in nested dicts. A string is always literal text."""
+    """Converts {"sft.epochs": 1} or {"sft": {"epochs": 1}} to assignments. A `${...}` in a string stays plain text."""
     if not isinstance(settings, Mapping):
         raise FctrainError(f"The settings must be a dict, such as {{'dpo.rounds': 0}}, not {settings!r}.")
     assignments = []
@@ -59,7 +59,10 @@ def from_python(settings: Mapping[str, Any]) -> list[Assignment]:
 
 
 def literal(value: Any) -> Any:
-    """Converts a value to the types that OmegaConf holds, and escapes what it would take for an interpolation."""
+    """Prepares a Python value so that OmegaConf gives it back unchanged, by escaping `${...}` and `???` in strings.
+
+    Paths, tuples and NumPy's numbers become strings, lists and Python numbers.
+    """
     if isinstance(value, str) and value == "???":  # OmegaConf's mark for a missing value has no escape.
         return "??${oc.decode:'?'}"
     if isinstance(value, str | os.PathLike):
@@ -74,7 +77,10 @@ def literal(value: Any) -> Any:
 
 
 def split_sweep(overrides: Sequence[str]) -> tuple[list[str], list[tuple[str, ...]]]:
-    """Returns the overrides that have one value, and every combination of the values of the others."""
+    """Splits overrides into those with one value, and every combination of the values of those with several.
+
+    For example, ["recipe=smoke", "seed=0,1"] gives (["recipe=smoke"], [("seed=0",), ("seed=1",)]).
+    """
     fixed, axes = [], []
     for text, parsed in zip(overrides, parse_overrides([_quoted(text) for text in overrides]), strict=True):
         if parsed.is_sweep_override():

@@ -21,7 +21,7 @@ OWN_RECIPE = "from_file"  # The name under which Hydra knows a user's recipe fil
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recipe file, with its keys and presets under today's names."""
+    """The contents of a recipe file, with any names from earlier releases replaced by the current ones."""
 
     defaults: list[Any]  # Hydra's defaults list: the recipes that this one builds on, and its presets.
     settings: dict[str, Any]  # By dotted key.
@@ -31,7 +31,10 @@ class Recipe:
 
 
 def recipe_with_bases(name: str | os.PathLike[str]) -> dict[str, Recipe]:
-    """Reads the recipe with this name or path, followed by the shipped recipes that it builds on."""
+    """Reads the recipe with this name or path, and every shipped recipe that it inherits from through `defaults`.
+
+    The result maps names to recipes, with the requested one first. A user's own file is named `OWN_RECIPE` in it.
+    """
     if isinstance(name, str) and name in RECIPES:
         key, path = name, RECIPES[name]
     else:
@@ -67,7 +70,7 @@ def _read_recipe(path: Path) -> Recipe:
         keywords, slash, group = str(key).partition("/")
         if not slash:
             defaults.append(entry)
-        elif group == "curriculum":  # A release had this as a group of presets. It is now a plain setting.
+        elif group == "curriculum":  # This was once a group of presets. It is now a plain setting.
             settings.setdefault("curriculum", option or "none")
         else:
             defaults += [{f"{keywords}/{name}": preset} for name, preset in current_settings(group, option)]

@@ -114,7 +114,7 @@ class AugmentConfig(Section):
     # `split` also applies split_requests to those rows first.
     held_out: bool | Literal["split"] = False
 
-    # These add requests to each SFT step. A share is the probability for each request that has a clear call.
+    # These add requests to each SFT step. A share is the probability for each call whose request states its values.
     merge_tool_lists: PositiveInt = 1  # Up to this many rows of a step are offered each other's tools.
     new_values: Share = 0.0  # Also ask the request with other argument values.
     list_values: Share = 0.0  # Turn one parameter into an array, and list its items in the request.
@@ -131,13 +131,13 @@ class AugmentConfig(Section):
 
     @property
     def adds_requests(self) -> bool:
-        """Whether a setting of the second group is on."""
+        """Whether any augmentation that adds user requests to an SFT step, such as `new_values`, is on."""
         shares = (self.new_values, self.list_values, self.parallel_calls, self.irrelevant_requests)
         return self.merge_tool_lists > 1 or any(shares)
 
     @property
     def changes_tool_lists(self) -> bool:
-        """Whether a setting of the third group is on."""
+        """Whether any augmentation that changes the tools on offer in a row, such as `distractors`, is on."""
         return any((self.distractors, self.remove_tools, self.shuffle_tools, self.restyle_names, self.mask_names))
 
 
@@ -166,7 +166,7 @@ CURRICULA: dict[str, tuple[str, ...]] = {
 
 
 def stage_names(curriculum: Any) -> Any:
-    """Replaces a curriculum's name with its stages, and leaves a list of stages as it is."""
+    """Returns the stages of a named curriculum, such as `staged`. A list of stage names is returned as it is."""
     if not isinstance(curriculum, str):
         return curriculum
     if curriculum not in CURRICULA:
@@ -239,7 +239,7 @@ class RuntimeConfig(Section):
 
 @dataclass(frozen=True)
 class _Unchosen:
-    """Holds `Config.unchosen` out of comparisons, so that configs with the same values are equal."""
+    """Wraps the keys of `Config.unchosen` so that `==` ignores them, and configs with the same settings are equal."""
 
     keys: frozenset[str] = field(default=frozenset(), compare=False)
 
@@ -278,7 +278,10 @@ class Config(Section):
 
     @property
     def unchosen(self) -> frozenset[str]:
-        """The keys that the user left to a shipped recipe or preset. A continued run may keep its stored values."""
+        """Which of `curriculum` and `augment.mask_names` the user left to a shipped recipe or preset.
+
+        Their shipped values have changed between releases, so a continued run may keep the ones that it started with.
+        """
         return self._unchosen.keys
 
     def with_unchosen(self, keys: set[str]) -> Self:
@@ -288,5 +291,5 @@ class Config(Section):
 
 
 def default_settings() -> dict[str, Any]:
-    """The defaults as nested plain data. `run_dir` and `model.name` have none, and hold Hydra's mark for that."""
+    """Returns the defaults as nested dicts. `run_dir` and `model.name` hold `???`, Hydra's mark for "required"."""
     return Config(run_dir="???", model=ModelConfig(name="???")).model_dump(mode="json")

@@ -21,7 +21,7 @@ def validate(values: Mapping[str, Any]) -> Config:
 
 
 def no_such_setting(key: str) -> str:
-    """The message for an unknown key, with the known key that is spelled most like it."""
+    """Returns the error message for an unknown setting, which suggests the known key that is spelled most like it."""
     close = get_close_matches(key, [known for known in _keys(default_settings()) if known != key], n=1)
     advice = f"Did you mean {close[0]}?" if close else "`--cfg` lists them."
     return f"There is no setting {key}. {advice}"
