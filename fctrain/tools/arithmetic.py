@@ -25,7 +25,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 def evaluate_arithmetic(expression: str) -> float:
-    """Return the value of an expression such as `2 * (3 + 4)`. Raises ToolError for anything but arithmetic."""
+    """Returns the value of an expression such as `2 * (3 + 4)`. Raises ToolError for anything but arithmetic."""
     if len(expression) > MAX_LENGTH:
         raise ToolError(f"the expression is longer than {MAX_LENGTH} characters")
     try:

@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:
-    """Start `work` on a new thread that sees the caller's context variables, and return a future of its result."""
+    """Starts `work` on a new thread that sees the caller's context variables, and returns a future of its result."""
     future: Future[R] = Future()
 
     def run() -> None:

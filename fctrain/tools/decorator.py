@@ -34,7 +34,7 @@ class Tool(Generic[P, R]):
 
 
 def tool(function: Callable[P, R]) -> Tool[P, R]:
-    """Turn a sync or async function into a tool that a model can call.
+    """Turns a sync or async function into a tool that a model can call.
 
     The tool takes its name from the function, its description from the docstring, and its parameters from the type
     hints. Raises TypeError if a parameter has no type hint or cannot be passed by name.
@@ -56,7 +56,7 @@ def tool(function: Callable[P, R]) -> Tool[P, R]:
 
 
 def _arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
-    """Build the pydantic model that gives the function its schema and converts its arguments to the hinted types."""
+    """Builds the pydantic model that gives the function its schema and converts its arguments to the hinted types."""
     hints = get_type_hints(function, include_extras=True)
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
@@ -85,7 +85,7 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 def _inline_definitions(schema: dict[str, Any]) -> dict[str, Any]:
-    """Replace each `$ref` to a nested model or enum with its definition. A recursive model keeps its `$ref`."""
+    """Replaces each `$ref` to a nested model or enum with its definition. A recursive model keeps its `$ref`."""
     definitions = schema.pop("$defs", {})
     for definition in (schema, *definitions.values()):
         definition.pop("title", None)

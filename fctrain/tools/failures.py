@@ -14,7 +14,7 @@ _LOST_CONNECTIONS = {"ConnectionError", "NetworkError", "RemoteProtocolError", "
 
 
 def error_result(error_type: str, message: str, *, retryable: bool) -> str:
-    """Return `{"error": {"type", "message", "retryable"}}` as JSON text."""
+    """Returns the result that tells a model its call failed: `{"error": {"type", "message", "retryable"}}` as JSON."""
     # A lone surrogate in an exception's message could not be encoded as UTF-8 later.
     message = message.encode(errors="backslashreplace").decode()
     return strict_json.dumps({"error": {"type": error_type, "message": message, "retryable": retryable}})
@@ -30,7 +30,11 @@ def is_error_result(result: str) -> bool:
 
 
 def result_of_exception(error: BaseException) -> str:
-    """Turn an exception that a tool raised into an `http_error`, `timeout` or `exception` result."""
+    """Returns the JSON result that the model is shown when a tool raises an exception.
+
+    Its error type is `http_error`, `timeout` or `exception`. A timeout, a lost connection and an HTTP status such as
+    429 or 503 are marked as retryable.
+    """
     if status := _http_status(error):
         # The exception's own message is left out, because it quotes the URL, which may contain an API key.
         message = f"HTTP {status} {responses.get(status, '')}".strip()
@@ -46,7 +50,7 @@ def result_of_exception(error: BaseException) -> str:
 
 
 def _http_status(error: BaseException) -> int | None:
-    """Find a 4xx or 5xx status on the exception or its response. Each HTTP library keeps it in a different place."""
+    """Finds a 4xx or 5xx status on the exception or its response. Each HTTP library keeps it in a different place."""
     for holder in (getattr(error, "response", None), error):
         for attribute in ("status_code", "status"):
             status = getattr(holder, attribute, None)
@@ -56,7 +60,7 @@ def _http_status(error: BaseException) -> int | None:
 
 
 def _http_body(error: BaseException) -> str:
-    """Return the start of the response's body on one line, or "" if there is no body or its stream is closed."""
+    """Returns the start of the response's body on one line, or "" if there is no body or its stream is closed."""
     with suppress(AttributeError, OSError, RuntimeError, ValueError):
         body = error.read(4096).decode(errors="replace") if isinstance(error, HTTPError) else error.response.text  # type: ignore[attr-defined]
         return " ".join(str(body).split())[:MAX_BODY_CHARS]

@@ -59,7 +59,7 @@ class Finding:
 
 
 def lint(tools: Sequence[ToolSpec]) -> Iterator[Finding]:
-    """Yield the problems of each tool, and then a warning for each pair of tools that a model may confuse."""
+    """Yields the problems of each tool, and then a warning for each pair of tools that a model may confuse."""
     for index, tool in enumerate(tools):
         if any(tool.name == earlier.name for earlier in tools[:index]):
             yield Finding(tool.name, "error", "duplicate_name", "an earlier tool has this name")
@@ -88,7 +88,7 @@ def _schema_findings(tool: ToolSpec) -> Iterator[Finding]:
 
 
 def _object_schemas(schema: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield every schema of an object at any depth, with its dotted path. The schema need not be valid."""
+    """Yields (dotted path, schema) for each schema of type object inside a JSON Schema, which need not be valid."""
     if not isinstance(schema, dict):
         return
     properties = schema.get("properties", {} if schema.get("type") == "object" else None)
@@ -111,7 +111,7 @@ def _list_at(schema: dict[str, Any], key: str) -> list[Any]:
 
 
 def _wording_warnings(tool: ToolSpec) -> Iterator[tuple[str, str]]:
-    """Yield a code and a message for each weakness in the tool's name or description."""
+    """Yields a lint code, such as `vague_name`, and a message for each weakness in the tool's name or description."""
     if not _specific_words(tool.name) or re.fullmatch(r"(do_?)?(test|task|job)_?\d*", tool.name, re.IGNORECASE):
         yield "vague_name", "the name says nothing of what the tool does; use a verb and its object, as in track_parcel"
     if not _PORTABLE_NAME.fullmatch(tool.name):
@@ -129,13 +129,16 @@ def _wording_warnings(tool: ToolSpec) -> Iterator[tuple[str, str]]:
 
 
 def _repeats_name(name: str, description: str) -> bool:
-    """Whether a description adds nothing to the name. A Chinese one may add a word: the name's own translation."""
+    """Whether a tool's description only restates its name, as "Get the weather" does for `get_weather`.
+
+    A Chinese description may have one word that the name lacks, since that is taken to be the name's translation.
+    """
     added_words = _specific_words(description) - _specific_words(name)
     return len(added_words) <= (0 if description.isascii() else 1)
 
 
 def _specific_words(text: str) -> frozenset[str]:
-    """Return the text's content words, without vague ones such as "handle" or "stuff"."""
+    """Returns the words that say what a text is about, without stop words and vague ones such as "stuff"."""
     return content_words(_VAGUE_CHINESE.sub(" ", text)) - _VAGUE_WORDS
 
 
@@ -144,7 +147,10 @@ def _subject(tool: ToolSpec) -> frozenset[str]:
 
 
 def _candidate_pairs(tools: Sequence[ToolSpec]) -> list[tuple[ToolSpec, ToolSpec]]:
-    """Return the pairs of tools that share a word or a topic. Comparing only these keeps a large catalogue quick."""
+    """Returns the pairs of tools whose names or first sentences share a word or a topic.
+
+    Only these pairs are checked for being confusable, because checking every pair of a large catalogue would be slow.
+    """
     tools_with: dict[object, list[int]] = defaultdict(list)
     for index, tool in enumerate(tools):
         words = _subject(tool)
@@ -155,7 +161,7 @@ def _candidate_pairs(tools: Sequence[ToolSpec]) -> list[tuple[ToolSpec, ToolSpec
 
 
 def _why_confusable(first: ToolSpec, second: ToolSpec) -> str | None:
-    """Say why a model may call one of the two tools in place of the other, or return None if it is unlikely to."""
+    """Says why a model may call one of the two tools in place of the other, or returns None if it is unlikely to."""
     if first.name == second.name or first.name in second.description or second.name in first.description:
         return None
     if _writes(first) != _writes(second):
@@ -172,7 +178,7 @@ def _why_confusable(first: ToolSpec, second: ToolSpec) -> str | None:
 
 
 def _rules_out(tool: ToolSpec, other: ToolSpec) -> bool:
-    """Whether the description of `tool` says not to use it for what `other` does."""
+    """Whether the description of `tool` says not to use it for what `other` does, as in "Not for forecasts"."""
     limits = " ".join(filter(_BOUNDARY.search, re.split(r"[.;。；，]", tool.description)))
     distinctive_words = _subject(other) - _specific_words(tool.name) - _parameter_words(other)
     return bool(_specific_words(limits) & distinctive_words)

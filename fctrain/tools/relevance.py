@@ -1,7 +1,8 @@
-"""Ranks tools against a request with BM25, over the words of each tool's name, description and parameters.
+"""Ranks tools by their relevance to a user's request, so that an agent with many tools can show the model only a few.
 
-English words are stemmed. Chinese has no spaces, so single characters and adjacent pairs are used as terms. A glossary
-adds English terms for common Chinese words, so a request in one language can find a tool described in the other.
+The ranking is BM25 over the words of each tool's name, description and parameters. English words are stemmed. Chinese
+has no spaces, so single characters and adjacent pairs are used as terms. A glossary adds English terms for common
+Chinese words, so a request in one language can find a tool described in the other.
 """
 
 import math
@@ -29,7 +30,7 @@ class Bm25Index:
     """
 
     def __init__(self, tools: Sequence[ToolSpec], labels: Sequence[str]) -> None:
-        """`labels` holds extra text to index for each tool, such as the name of its group."""
+        """Indexes the tools. `labels[i]` is extra text by which `tools[i]` can be found, such as its group's name."""
         documents = []
         for tool, label in zip(tools, labels, strict=True):
             text = " ".join([label, tool.description, *_schema_texts(tool.parameters)])
@@ -43,7 +44,11 @@ class Bm25Index:
                 self._weights[term][index] = count / (count + damping)
 
     def scores(self, request: str, ignore_terms_of: Collection[int] = ()) -> list[float]:
-        """Score each tool against the request, skipping terms found in the tools at the indices `ignore_terms_of`."""
+        """Returns each tool's BM25 score for the request, in the tools' order. 0 means that they share no term.
+
+        `ignore_terms_of` holds the indices of tools that are already chosen, whose terms then count for nothing. For
+        "check the weather and mail it to Ann", ignoring the weather tools finds the tools for the rest of the request.
+        """
         scores = [0.0] * self._tool_count
         for term in dict.fromkeys(terms(request)):
             weights = self._weights.get(term, {})
@@ -56,7 +61,7 @@ class Bm25Index:
 
 
 def terms(text: str) -> list[str]:
-    """Split a text into search terms: English stems, Chinese characters and their pairs, and glossary translations."""
+    """Returns a text's BM25 terms: English stems, Chinese characters and their pairs, and translations into English."""
     found = []
     for word in split_words(text):
         if not word.isascii():
@@ -69,20 +74,20 @@ def terms(text: str) -> list[str]:
 
 @lru_cache(maxsize=65536)
 def _stem(word: str) -> str:
-    import snowballstemmer  # imported late, because it is slow to load and most commands do not route
+    import snowballstemmer  # imported late, because it is slow to load and most commands do not rank tools
 
     return snowballstemmer.stemmer("english").stemWord(word)  # a stemmer has state, so threads cannot share one
 
 
 @cache
 def _glossary() -> list[tuple[str, str]]:
-    """Return the glossary as (Chinese word, English word) pairs."""
+    """Returns the (Chinese word, English word) pairs in glossary.yaml, which let a search cross the two languages."""
     entries = read_yaml(Path(__file__).with_name("glossary.yaml"))
     return [(zh, en) for english, chinese in entries.items() for zh in chinese.split() for en in english.split()]
 
 
 def _schema_texts(schema: Any) -> Iterator[str]:
-    """Yield every parameter name, description and enum value in a schema."""
+    """Yields every parameter name, description and enum value in a schema."""
     if not isinstance(schema, dict):
         return
     yield from (str(text) for text in (schema.get("description", ""), *schema.get("enum", ())))

@@ -31,20 +31,20 @@ def find_tool(tools: Sequence[ToolSpec], name: str) -> ToolSpec | None:
 
 
 def parameters_of(tools: Sequence[ToolSpec], name: str) -> dict[str, Any]:
-    """Return the parameter schema of the named tool, or an empty schema if there is no such tool."""
+    """Returns the parameter schema of the named tool, or an empty schema if there is no such tool."""
     tool = find_tool(tools, name)
     return tool.parameters if tool else {}
 
 
 def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
-    """Return the error message for an unknown tool name. It lists the names that do exist."""
+    """Returns the error message for an unknown tool name. It lists the names that do exist."""
     offered = f"the tools are {', '.join(tool.name for tool in tools)}" if tools else "no tools are offered"
     return f"there is no tool named {name}; {offered}"
 
 
 @lru_cache(maxsize=4096)
 def schema_error(tool: ToolSpec) -> str | None:
-    """Say what is wrong with the tool's parameter schema, or return None if it is valid."""
+    """Says what is wrong with the tool's parameter schema, or returns None if it is valid."""
     schema = tool.parameters
     if schema.get("type") in JSON_TYPES and schema["type"] != "object":
         return f"the schema of {tool.name} must have the type object, since arguments have names"
@@ -103,7 +103,7 @@ _KEYWORD_CHECKS: dict[str, Callable[[Any], bool]] = {
 
 
 def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
-    """Say why the tool cannot take the call's arguments, or return None if it can."""
+    """Says why the tool cannot take the call's arguments, or returns None if it can."""
     if message := schema_error(tool):
         return message
     arguments, schema = call.arguments, tool.parameters
@@ -129,7 +129,7 @@ def _validator(tool: ToolSpec) -> Validator:
 
 
 def _explain(error: ValidationError) -> str:
-    """Reword a jsonschema error so that it names the argument and says what it must be."""
+    """Rewords a jsonschema error for the model to read, as in "amount must be a number" or "city is required"."""
     where = ".".join(map(str, error.absolute_path)) or "arguments"
     rule: Any = error.validator_value
     match error.validator:

@@ -30,13 +30,13 @@ _FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?:\s|$)|[。！？；\n]|$)")
 
 
 def split_words(text: str) -> list[str]:
-    """Split prose, snake_case or camelCase into lower-case words. A run of Chinese characters counts as one word."""
+    """Splits prose, snake_case or camelCase into lower-case words. A run of Chinese characters counts as one word."""
     return [word.lower() for word in _WORD.findall(text)]
 
 
 @lru_cache(maxsize=16384)
 def content_words(text: str) -> frozenset[str]:
-    """Return the words that say what a text is about, without stop words and plural endings.
+    """Returns the words that say what a text is about, without stop words and plural endings.
 
     Chinese has no spaces, so each pair of adjacent characters is treated as a word.
     """
@@ -65,7 +65,7 @@ RELATED_TOPICS = [
 
 @lru_cache(maxsize=16384)
 def purpose(tool: ToolSpec) -> str:
-    """Return the first sentence of the tool's description.
+    """Returns the first sentence of the tool's description.
 
     Later sentences are ignored, because they often name what the tool does not do, as in "Not for mail."
     """
@@ -74,17 +74,20 @@ def purpose(tool: ToolSpec) -> str:
 
 
 def subject(tool: ToolSpec) -> frozenset[str]:
-    """Return the content words of the tool's name and of the first sentence of its description."""
+    """Returns the words that say what a tool is about: those of its name and first sentence, without stop words."""
     return content_words(f"{tool.name} {purpose(tool)}")
 
 
 def jaccard(first: frozenset[str], second: frozenset[str]) -> float:
-    """Return the fraction of all words in the two sets that are in both."""
+    """Returns the fraction of all words in the two sets that are in both."""
     return len(first & second) / len(first | second) if first and second else 0.0
 
 
 def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
-    """Whether two tools have similar names, similar descriptions or related topics."""
+    """Whether one tool might serve the other's requests, judged by the words of their names and descriptions.
+
+    It is true if half of those words overlap, or if both touch one of `RELATED_TOPICS`, as weather and air quality do.
+    """
     name_overlap = jaccard(content_words(first.name), content_words(second.name))
     purpose_overlap = jaccard(content_words(purpose(first)), content_words(purpose(second)))
     if max(name_overlap, purpose_overlap) >= SAME_JOB_OVERLAP:
@@ -93,7 +96,10 @@ def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
 
 
 def is_unrelated(tool: ToolSpec, offered: Sequence[ToolSpec], requests: Sequence[str]) -> bool:
-    """Whether calling `tool` would surely be wrong: it is unlike every offered tool and off the requests' topics."""
+    """Whether `tool` can be added to a row as a distractor, that is, a tool that would surely be wrong to call.
+
+    It must be unlike every tool that the row has `offered`, and share no word or topic with the user's `requests`.
+    """
     request_words = content_words(" ".join(requests))
     request_topics = request_words.union(*(topic for topic in RELATED_TOPICS if topic & request_words))
     if subject(tool) & request_topics:
@@ -104,7 +110,10 @@ def is_unrelated(tool: ToolSpec, offered: Sequence[ToolSpec], requests: Sequence
 def distractors(
     offered: Sequence[ToolSpec], requests: Sequence[str], pool: Sequence[ToolSpec], count: int, rng: random.Random
 ) -> list[ToolSpec]:
-    """Draw up to `count` tools from `pool` that are unrelated to the offered tools, the requests and each other."""
+    """Draws up to `count` tools from `pool` to add to a row's tool list, so that the model learns to pass them over.
+
+    Each is unrelated to the tools already `offered`, to the user's `requests`, and to the others that are drawn.
+    """
     chosen: list[ToolSpec] = []
     for tool in rng.sample(pool, min(len(pool), CANDIDATES_PER_DISTRACTOR * count)):
         if len(chosen) == count:

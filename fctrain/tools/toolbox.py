@@ -43,7 +43,7 @@ class Toolbox:
         return [tool.schema for tool in self._tools.values()]
 
     def run(self, name: str, arguments: Mapping[str, Any]) -> str:
-        """Validate the arguments, run the named tool, and return its result as JSON text.
+        """Validates the arguments, runs the named tool, and returns its result as JSON text.
 
         A failure is not raised. It is returned as `{"error": {"type", "message", "retryable"}}`, for the model to read.
         """
@@ -70,24 +70,24 @@ class Toolbox:
 
 
 def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
-    """Return the tools' definitions in the internal type. This is not a method, so that it is not public API."""
+    """Returns a `ToolSpec` for each tool. This is not a method, to keep it out of `Toolbox`'s public API."""
     return tuple(tool._spec for tool in toolbox._tools.values())
 
 
 def merge_toolboxes(toolboxes: Iterable[Toolbox]) -> Toolbox:
-    """Put the tools of several toolboxes into one. Raises ValueError if two different tools share a name."""
+    """Puts the tools of several toolboxes into one. Raises ValueError if two different tools share a name."""
     return Toolbox(tool for toolbox in toolboxes for tool in toolbox._tools.values())
 
 
 def source_digest(toolbox: Toolbox) -> str:
-    """Hash the source files that define the tools, so that stored results can be discarded when the code changes."""
+    """Returns a hash of the Python files that define the tools, so that saved episodes are run again after an edit."""
     codes = (getattr(inspect.unwrap(tool._function), "__code__", None) for tool in toolbox._tools.values())
     files = sorted({Path(code.co_filename) for code in codes if code})
     return hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
 
 
 def invalid_call_result(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:
-    """Return the error result for a call with an unknown tool or invalid arguments, or None if the call may run."""
+    """Returns the error result for a call with an unknown tool or invalid arguments, or None if the call may run."""
     if not (tool := find_tool(tools, call.name)):
         return error_result("unknown_tool", no_such_tool(tools, call.name), retryable=True)
     message = argument_error(tool, call)

@@ -1,1 +1,1 @@
-"""Loaders for tools that can be run. `fctrain.data.sources.tools` chooses among them, and reads files of schemas."""
+"""Loads tools that can be run, such as Python functions. `fctrain.data.sources.tools` reads files of bare schemas."""

@@ -16,7 +16,7 @@ _loading = threading.RLock()  # loading changes `sys.path` and `sys.modules`, wh
 
 
 def imports_python(name: str | os.PathLike[str]) -> bool:
-    """Whether loading tools from `name` would run Python code. Asking runs none.
+    """Whether `name`, as given to `--tools`, is Python code to run and not a file of schemas. This imports nothing.
 
     That is so for a `.py` file, and for a dotted name such as `shop.tools` that is not the name of a file.
     """
@@ -28,7 +28,7 @@ def imports_python(name: str | os.PathLike[str]) -> bool:
 
 
 def load_functions(name: str) -> list[Tool[..., Any]]:
-    """Runs the file or imports the module, and returns each `@tool` function in it once."""
+    """Runs the `.py` file or imports the module that `name` gives, and returns the `@tool` functions in it."""
     path = Path(name).expanduser()
     folder = str(path.parent.resolve())
     with _loading:
