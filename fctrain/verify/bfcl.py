@@ -16,7 +16,10 @@ _TEXT_NORMALIZATION = str.maketrans("'", '"', " ,./-_*^")
 
 
 def differences_from(allowed: AllowedValues, arguments: dict[str, Any], schema: dict[str, Any]) -> list[Difference]:
-    """List the arguments that BFCL would reject: those that are missing, unknown, or not an allowed value."""
+    """Returns a `Difference` for each argument that BFCL would reject as missing, unknown, or not an allowed value.
+
+    `allowed` is BFCL's ground truth for the call, `arguments` is what the model passed, and `schema` is the tool's.
+    """
     properties, required = schema.get("properties", {}), schema.get("required", [])
 
     def is_right(name: str) -> bool:
@@ -33,7 +36,7 @@ def differences_from(allowed: AllowedValues, arguments: dict[str, Any], schema: 
 
 
 def _accepts(options: list[Any], value: Any, schema: Any) -> bool:
-    """Whether BFCL accepts `value` for a parameter with this schema and these allowed values."""
+    """Whether BFCL accepts `value` for a parameter with this schema, whose ground truth allows these `options`."""
     declared = _python_type(schema)
     item_type = _python_type(schema["items"]) if declared is list and "items" in schema else None
     if declared is float and type(value) is int:
@@ -60,7 +63,7 @@ def _python_type(schema: Any) -> type:
 
 
 def _answer_type(options: list[Any]) -> type | None:
-    """Return the type of the first allowed value, not counting the "" that marks an optional parameter."""
+    """Returns the type of the first allowed value, not counting the "" that marks an optional parameter."""
     return next((type(option) for option in options if option != ""), None)
 
 
@@ -85,14 +88,15 @@ def _normalize_text(value: Any) -> Any:
 
 
 def is_allowed_values(value: Any) -> bool:
-    """Whether `value` has the shape of a BFCL answer: a dict from names to lists of allowed values."""
+    """Whether `value` has the shape of BFCL's ground truth for a call, such as {"city": ["NYC", "New York"]}."""
     return isinstance(value, dict) and all(isinstance(options, list) for options in value.values())
 
 
 def closest_arguments(allowed: AllowedValues, arguments: dict[str, Any], required: list[str]) -> dict[str, Any]:
-    """Pick one allowed value for each parameter, preferring the value in `arguments`.
+    """Turns BFCL's lists of allowed values into one set of expected arguments, as near to the model's as possible.
 
-    This turns a BFCL answer into an ordinary expected call, which the strict and lenient rules can compare with.
+    For {"city": ["NYC", "New York"]}, the result has "New York" if the model's `arguments` do, and otherwise "NYC". An
+    optional parameter that the model left out is left out. The strict and lenient rules compare with the result.
     """
     chosen = {}
     for name, options in allowed.items():
@@ -106,7 +110,10 @@ def closest_arguments(allowed: AllowedValues, arguments: dict[str, Any], require
 
 
 def _resolve_option(option: Any, given: Any) -> Any:
-    """Turn one allowed value into a plain value. An object nested in an answer has lists of allowed values too."""
+    """Turns one of BFCL's allowed values into a plain JSON value, as near as possible to `given`, the model's value.
+
+    This is needed because an object inside an allowed value has a list of allowed values under each of its keys.
+    """
     if is_allowed_values(option):
         return closest_arguments(option, given if isinstance(given, dict) else {}, [])
     if isinstance(option, list):
@@ -116,7 +123,10 @@ def _resolve_option(option: Any, given: Any) -> Any:
 
 
 def allowed_values_of(arguments: dict[str, Any], schema: dict[str, Any]) -> AllowedValues:
-    """Turn an ordinary expected call into a BFCL answer. An argument at its default may be passed or left out."""
+    """Converts expected arguments to BFCL's form, {name: [allowed values]}, so that its rules can score any case.
+
+    An argument that equals its default in `schema` also gets "", which is BFCL's mark for "may be left out".
+    """
     properties = {name: inner for name, inner in schema.get("properties", {}).items() if isinstance(inner, dict)}
 
     def as_option(value: Any, declared: Any) -> Any:

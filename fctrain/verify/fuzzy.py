@@ -39,7 +39,10 @@ _FACT = re.compile(
 
 
 def says_the_same(expected: str, actual: str) -> bool:
-    """Whether two texts say the same thing, by the rules at the top of this module."""
+    """Whether two free-text arguments differ only slightly in wording, like "book a table" and "Please book a table".
+
+    Their numbers, dates and negations must be identical, and at least 80% of their words must be shared, in order.
+    """
     first, second = (unicodedata.normalize("NFKC", text).casefold().strip() for text in (expected, actual))
     if first == second:
         return True
@@ -63,7 +66,7 @@ def _facts(text: str) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    """Split a text into words, without fillers and plural endings. A text of fillers alone keeps them."""
+    """Splits a text into words, without plural endings or fillers such as "the", unless it has nothing but fillers."""
     words = _WORD.findall(_FILLER.sub(" ", text)) or _WORD.findall(text)
     return [word.removesuffix("s") if len(word) > 3 else word for word in words]
 

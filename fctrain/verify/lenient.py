@@ -26,7 +26,10 @@ _IDENTIFIER = re.compile(r"(?=.*(\d|\w[@_/]\w))[#+]?[\w.:/@-]+", re.ASCII)
 
 
 def normalize_value(value: Any, schema: Any) -> Any:
-    """Respell the keys, booleans and numbers in `value` as the schema has them, wherever that is unambiguous."""
+    """Returns a call's arguments, or a value inside them, with the keys and types that the schema asks for.
+
+    For example, {"cityName": "Rome", "days": "3"} becomes {"city_name": "Rome", "days": 3}. What is ambiguous stays.
+    """
     flat = flatten_schema(schema)
     if isinstance(value, dict):
         properties = flat.get("properties", {})
@@ -45,7 +48,7 @@ def normalize_value(value: Any, schema: Any) -> Any:
 
 
 def _declared_names(given: Collection[str], declared: Collection[str]) -> dict[str, str]:
-    """Map each given key to the declared key that it spells differently, such as `cityName` to `city_name`.
+    """Maps each given key to the declared key that it spells differently, such as `cityName` to `city_name`.
 
     A key stays as it is if it could mean two declared keys, or if two given keys would become the same.
     """
@@ -66,7 +69,7 @@ def _fold_key(key: str) -> str:
 
 
 def _allowed_types(schema: Any) -> set[str]:
-    """Return the JSON types that the schema or any of its alternatives allows."""
+    """Returns the JSON types that the schema or any of its alternatives allows."""
     if not isinstance(schema, dict):
         return set()
     own = schema.get("type", [])
@@ -75,7 +78,7 @@ def _allowed_types(schema: Any) -> set[str]:
 
 
 def _parse_scalar(value: Any) -> Any:
-    """Return the boolean or number that a string spells. Any other value is returned unchanged."""
+    """Returns the boolean or number that a string spells. Any other value is returned unchanged."""
     if not isinstance(value, str):
         return value
     text = value.strip()
@@ -89,7 +92,11 @@ def _parse_scalar(value: Any) -> Any:
 
 
 def tolerates(difference: Difference, key_params: Collection[str]) -> bool:
-    """Whether a difference that remains after normalizing is only one of spelling or wording, and so passes."""
+    """Whether the lenient rules forgive this difference between an expected argument and the model's.
+
+    They forgive "3" for 3, and slightly reworded free text. Identifiers, dates, enum values and the parameters that the
+    test case lists in `key_params` may not be reworded.
+    """
     expected, actual, path = difference.expected, difference.actual, difference.path
     if not (isinstance(expected, str) and isinstance(actual, str)):
         # The schema may not say which type is right, so "3" and 3 are compared by what they spell.

@@ -16,7 +16,7 @@ ABSENT: Any = object()  # the value of an argument that was left out, as opposed
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """One value that is not the expected one."""
+    """One argument of a call, or one value nested in an argument, that is not what was expected."""
 
     path: tuple[str, ...]  # the keys and list indices that lead to the value
     expected: Any
@@ -26,9 +26,10 @@ class Difference:
 
 
 def differences(expected: Any, actual: Any, schema: Any, path: tuple[str, ...] = ()) -> list[Difference]:
-    """List every value, at any depth, in which `actual` differs from `expected`.
+    """Returns a `Difference` for every value, at any depth, in which the arguments `actual` differ from `expected`.
 
-    Key order does not matter. 1 equals 1.0, but not true. Passing an argument's default equals leaving it out.
+    Key order does not matter. 1 equals 1.0, but not true. Passing an argument's default in `schema` equals leaving it
+    out. `path` holds the keys that lead to these values, for the recursion.
     """
     schema = flatten_schema(schema)
     if "default" in schema:
@@ -54,7 +55,7 @@ def differences(expected: Any, actual: Any, schema: Any, path: tuple[str, ...] =
 
 
 def flatten_schema(schema: Any) -> dict[str, Any]:
-    """Merge a schema's `allOf`, `anyOf` and `oneOf` alternatives into it, so that their keywords can be looked up."""
+    """Merges a schema's `allOf`, `anyOf` and `oneOf` alternatives into it, so that their keywords can be looked up."""
     if not isinstance(schema, dict):
         return {}
     merged: dict[str, Any] = {}

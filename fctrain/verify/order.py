@@ -9,10 +9,11 @@ from fctrain.verify.verdict import Failure, Verdict
 
 
 def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> Verdict:
-    """Check that every call comes in a later round than the calls that it depends on.
+    """Returns a `wrong_order` verdict if an episode made a call before it had the result of one that the call needs.
 
-    A round is the calls of one assistant turn. The calls must already be known to match the expected ones. A call may
-    match several of those, so this searches with backtracking for an assignment that satisfies every dependency.
+    `rounds` holds the calls of each assistant turn, and `matcher` the expected calls with their dependencies. The calls
+    must already be known to match the expected ones. A call may match several of those, so this searches with
+    backtracking for an assignment that satisfies every dependency.
     """
     made = [(number, matcher.normalize(call)) for number, calls in enumerate(rounds) for call in calls]
     expected = matcher.expected
@@ -20,7 +21,10 @@ def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> V
     too_early = (0, 0)  # for the message: the furthest call that came too early, and the expected call that it needed
 
     def assign_from(position: int, round_of: dict[int, int]) -> bool:
-        """Assign `made[position:]` to expected calls. `round_of` maps those already assigned to their rounds."""
+        """Whether the calls `made[position:]` can each be paired with a free expected call, with none too early.
+
+        `round_of` maps the index of each expected call that is already paired to the turn in which it was made.
+        """
         nonlocal too_early
         if position == len(made):
             return True
@@ -45,14 +49,17 @@ def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> V
 
 
 def _interchangeable_key(expected: Sequence[ExpectedCall], index: int) -> tuple[ExpectedCall, tuple[bool, ...]]:
-    """Return a key shared by equal expected calls with the same dependents. The search tries only one call per key."""
+    """Returns a key that two expected calls share if they are equal, and the same other calls depend on them.
+
+    Swapping two such calls changes nothing, so `judge_order`'s search saves time by trying only one of them.
+    """
     return expected[index], tuple(index in other.after for other in expected)
 
 
 def expected_calls_of(conversation: Conversation, start: int) -> tuple[ExpectedCall, ...]:
-    """Return the calls from `messages[start]` on, with their dependencies inferred.
+    """Returns the calls that a reference conversation makes from `messages[start]` on, for scoring an episode against.
 
-    A call depends on an earlier one if one of its argument values first appeared in that call's result.
+    Each lists the calls that must come before it: those in whose results one of its argument values first appeared.
     """
     known = searchable(conversation.messages[:start], *(tool.definition_json for tool in conversation.tools))
     expected: list[ExpectedCall] = []
@@ -66,7 +73,10 @@ def expected_calls_of(conversation: Conversation, start: int) -> tuple[ExpectedC
 
 
 def _dependencies(call: ToolCall, known: str, results: Sequence[str]) -> frozenset[int]:
-    """For each argument value that is not in the `known` text, find the index of the first result that has it."""
+    """Returns the indices of the earlier tool `results` from which the call takes its argument values.
+
+    `known` is the text that the model had before any call. A value that is in it depends on no result.
+    """
     sources = set()
     for value in scalars(call.arguments):
         if mentions(known, value):

@@ -43,17 +43,23 @@ class CallMatcher:
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
-        """The expected calls, normalized."""
+        """The expected calls. Under the lenient rules, their keys and types are first made to fit the schemas."""
         return tuple(self.normalize(expected.call) for expected in self.expected)
 
     def normalize(self, call: ToolCall) -> ToolCall:
-        """Under the lenient rules, respell keys, numbers and booleans as the schema has them. Otherwise do nothing."""
+        """Returns the call with its keys and types respelled as the schema has them, such as "3" as 3.
+
+        Only the lenient rules do this. Under the others, the call is returned unchanged.
+        """
         if self.rules != Rules.LENIENT:
             return call
         return ToolCall.of(call.name, lenient.normalize_value(call.arguments, parameters_of(self.tools, call.name)))
 
     def expected_arguments(self, call: ToolCall, index: int) -> dict[str, Any]:
-        """Return the arguments of expected call `index`. Of several allowed values, take the one that `call` has."""
+        """Returns the arguments of `self.expected[index]`, for comparing with `call`, which the model made.
+
+        Where a BFCL case allows several values, this takes the one that `call` has, or else the first.
+        """
         expected = self.expected[index]
         if not expected.allowed_json:
             return self.normalize(expected.call).arguments
@@ -61,7 +67,7 @@ class CallMatcher:
         return bfcl.closest_arguments(json.loads(expected.allowed_json), call.arguments, required)
 
     def differences(self, call: ToolCall, index: int) -> list[Difference]:
-        """Return the differences between `call` and expected call `index` that these rules do not forgive."""
+        """Returns the arguments in which the model's `call` differs from `self.expected[index]`, unless forgiven."""
         expected = self.expected[index]
         schema = parameters_of(self.tools, call.name)
         if self.rules == Rules.BFCL:
@@ -74,11 +80,11 @@ class CallMatcher:
         return [difference for difference in found if not lenient.tolerates(difference, expected.key_params)]
 
     def matches(self, call: ToolCall, index: int) -> bool:
-        """Whether `call` counts as expected call `index`."""
+        """Whether the model's `call` has the name of `self.expected[index]`, and arguments that the rules accept."""
         return call.name == self.expected[index].call.name and not self.differences(call, index)
 
     def judge(self, turn: Assistant | Malformed) -> Verdict:
-        """Judge one turn, which must make all the expected calls and no others."""
+        """Returns the verdict on one assistant turn, which must make all the expected calls and no others."""
         calls: tuple[ToolCall, ...] = ()
         if not isinstance(turn, Malformed):
             calls = tuple(map(self.normalize, turn.calls))
@@ -95,7 +101,10 @@ class CallMatcher:
         return verdict
 
     def _matches_greedily(self, calls: Sequence[ToolCall]) -> bool:
-        """Match calls as BFCL does: each expected call takes the first match, even if a later one then finds none."""
+        """Whether the model's calls pair up one to one with the expected calls, by the method of BFCL's checker.
+
+        Each expected call takes the first call that matches it, even if a later expected call is then left with none.
+        """
         remaining = list(calls)
         for index in range(len(self.expected)):
             candidates = [call for call in remaining if self.matches(call, index)]

@@ -56,9 +56,10 @@ def judge(
     expected: Assistant | None = None,
     compare: CompareArguments | None = None,
 ) -> Verdict:
-    """Check a turn against the tools' schemas, then against the expected turn if given, and return the first failure.
+    """Returns the verdict on an assistant turn: a pass, or the first failure that is found.
 
-    Arguments must equal the expected ones, unless `compare` supplies other rules.
+    The calls are checked against the tools' schemas, and then against those of `expected`, if it is given. Their
+    arguments must be equal, unless `compare` supplies another comparison, as the lenient and bfcl rules do.
     """
     if isinstance(turn, Malformed):
         return Verdict(Failure.MALFORMED, turn.reason)
@@ -81,7 +82,10 @@ def judge(
 
 
 def _compare_calls(calls: Sequence[ToolCall], expected: Sequence[ToolCall], compare: CompareArguments) -> Verdict:
-    """Compare the calls with the expected ones, in any order: first their number, then names, then arguments."""
+    """Returns the verdict on whether the calls are the expected ones, in any order.
+
+    It checks their number, then their names, then their arguments, and reports the first that is wrong.
+    """
     names = ", ".join(call.name for call in expected)
     if expected and not calls:
         return Verdict(Failure.MISSED_CALL, f"a call to {names} is needed here")
@@ -105,7 +109,10 @@ def _compare_calls(calls: Sequence[ToolCall], expected: Sequence[ToolCall], comp
 def difference_table(
     calls: Sequence[ToolCall], expected: Sequence[ToolCall], compare: CompareArguments
 ) -> DifferenceTable:
-    """Compare the arguments of every call with those of every expected call to the same tool."""
+    """Compares each call with each expected call to the same tool, since parallel calls may come in any order.
+
+    The result maps (index in `calls`, index in `expected`) to the arguments that differ. An empty list is a match.
+    """
     return {
         (call_index, expected_index): compare(call, expected_index)
         for call_index, call in enumerate(calls)
@@ -115,9 +122,10 @@ def difference_table(
 
 
 def match_calls(table: DifferenceTable, is_match: Callable[[list[Difference]], bool]) -> dict[int, int]:
-    """Pair as many calls as possible with expected calls, one to one, so that parallel calls match in any order.
+    """Pairs as many calls as possible with expected calls, one to one, and returns {expected index: call index}.
 
-    This is maximum bipartite matching by augmenting paths. The result maps an expected call's index to a call's index.
+    `table` holds the arguments that differ for each possible pair, and `is_match` says whether a pair with those
+    differences is acceptable. This is maximum bipartite matching by augmenting paths.
     """
     edges = [cell for cell, found in table.items() if is_match(found)]
     matching: dict[int, int] = {}
