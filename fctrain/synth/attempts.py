@@ -1,4 +1,4 @@
-"""Runs a generator many times, and keeps the conversations that pass validation and are not duplicates."""
+"""Generates many conversations from a phrasebook or a teacher, and keeps those that are valid and not duplicates."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ REQUEST_FAILED = "request_failed"  # the code of an attempt whose request to the
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SynthesisSettings:
-    """What to generate. These settings apply to both generators."""
+    """How many conversations to generate, and of which kinds. It applies to a phrasebook and to a teacher alike."""
 
     count: int  # the number of rows from a phrasebook, or of attempts by a teacher
     kinds: Sequence[ConversationKind]
@@ -36,7 +36,7 @@ class SynthesisSettings:
 
 @dataclass
 class GeneratedRows:
-    """The different rows made so far, and a count of the dropped attempts for each reason."""
+    """The distinct synthetic rows made so far, and how many generated conversations were dropped for each reason."""
 
     kind_by_line: dict[str, ConversationKind] = field(default_factory=dict)  # the keys are the rows, as JSON text
     dropped: Counter[str] = field(default_factory=Counter)
@@ -59,7 +59,10 @@ class GeneratedRows:
 
 
 def generate_from_phrasebook(generator: PhrasebookGenerator, settings: SynthesisSettings) -> GeneratedRows:
-    """Generate until there are `settings.count` different rows, or until the attempts run out."""
+    """Generates conversations until there are `settings.count` distinct valid rows, and returns them.
+
+    It gives up after `ATTEMPTS_PER_ROW` times that many tries, so a small phrasebook may give fewer rows.
+    """
     rows = GeneratedRows()
     with progress("synth", settings.count) as advance:
         for scenario in islice(generator.scenarios(settings.kinds), ATTEMPTS_PER_ROW * settings.count):
@@ -76,12 +79,12 @@ def generate_from_phrasebook(generator: PhrasebookGenerator, settings: Synthesis
 def generate_from_teacher(
     generator: TeacherGenerator, settings: SynthesisSettings, *, journal: Journal | None, concurrency: int
 ) -> GeneratedRows:
-    """Make `settings.count` attempts on several threads, skipping those that the journal already holds.
+    """Has the teacher write `settings.count` conversations, on `concurrency` threads, and returns the valid ones.
 
-    An attempt's kind and random draws depend only on the seed and its number. That is why a run can be continued, or
-    extended to more rows.
+    Each attempt is saved in the `journal` file, and one that is already there is not made again. An attempt's kind and
+    random draws depend only on the seed and its number, so generation can be resumed, or extended to more rows.
     """
-    # Each kind appears as often as its weight, and the first pass has every kind, so that even a few rows cover them.
+    # Each kind appears as often as its weight. The cycle opens with one of each, so even a few rows cover them all.
     passes = range(max(KIND_WEIGHTS.values()))
     kind_cycle = [kind for index in passes for kind in settings.kinds if KIND_WEIGHTS[kind] > index]
 
@@ -118,7 +121,7 @@ def generate_from_teacher(
 def _attempt(
     kind: ConversationKind, generate: Callable[[], Conversation], settings: SynthesisSettings
 ) -> SynthesisAttempt:
-    """Generate one conversation, add the system prompt, and validate it."""
+    """Calls `generate` and adds the system prompt. Returns the resulting row, or the reason why it is invalid."""
     try:
         conversation = generate()
         if settings.system:

@@ -29,7 +29,10 @@ T = TypeVar("T")
 
 @dataclass
 class PhrasebookGenerator:
-    """Chooses scenarios from a phrasebook, and turns each one into a conversation."""
+    """Writes conversations by filling a phrasebook's templates with random values.
+
+    `scenarios` chooses outlines, which say what the user asks for, and `generate` turns each into a conversation.
+    """
 
     book: Phrasebook
     tools: tuple[ToolSpec, ...]
@@ -45,7 +48,7 @@ class PhrasebookGenerator:
         self.tools_with_results = self.schemas.keys() if self.toolbox else self.book.results.keys()
 
     def scenarios(self, kinds: Collection[ConversationKind]) -> Iterator[Scenario]:
-        """Return an endless stream of scenarios of the given kinds.
+        """Returns an endless, shuffled stream of conversation outlines of the given kinds, to pass to `generate`.
 
         A phrasebook that lists its own scenarios sets the mix with their weights. Otherwise `KIND_WEIGHTS` sets it.
         """
@@ -62,7 +65,10 @@ class PhrasebookGenerator:
         return (next(streams[kind]) for kind in self._shuffled_forever(weighted_kinds))
 
     def generate(self, scenario: Scenario) -> Conversation:
-        """Write one conversation for the scenario. Raises RowError if the values that were drawn do not work."""
+        """Writes one conversation that follows the scenario's outline, with random phrasings and values.
+
+        Raises RowError if this draw is unusable, for example because a tool fails on those values.
+        """
         if scenario.together:
             messages = self._parallel_exchange(scenario.requests)
         else:
@@ -82,7 +88,7 @@ class PhrasebookGenerator:
         return Conversation(tuple(messages), self.tools)
 
     def _usable_scenarios(self, kinds: Collection[ConversationKind]) -> list[Scenario]:
-        """Return the scenarios of these kinds that the phrasebook has every part for, and warn about the others."""
+        """Returns the scenarios of these kinds, except those that need a reply or result that the phrasebook lacks."""
         usable, missing = [], set()
         for scenario in self.book.scenarios or default_scenarios(self.book):
             if kind_of(scenario, self.book) not in kinds:
@@ -99,7 +105,7 @@ class PhrasebookGenerator:
         return Slots(self.book, self.split, self.rng)
 
     def _shuffled_forever(self, items: list[T]) -> Iterator[T]:
-        """Yield all items in a random order, again and again, so that even a small data set covers them evenly."""
+        """Yields all items in a random order, again and again, so that even a small data set covers them evenly."""
         while True:
             yield from self.rng.sample(items, len(items))
 
@@ -108,7 +114,7 @@ class PhrasebookGenerator:
         return texts[0] if len(texts) == 1 else self.rng.choice(texts)
 
     def _user_turn(self, name: str, slots: Slots) -> User:
-        """Fill in the next phrasing of the named request."""
+        """Returns a user message for the phrasebook's request `name`: its next phrasing, filled from `slots`."""
         if name not in self._phrasings:
             phrasings = entries_for_split(self.book.requests[name].say, self.split, f"{name}.say")
             self._phrasings[name] = self._shuffled_forever(phrasings)
@@ -117,7 +123,11 @@ class PhrasebookGenerator:
     def _answer(
         self, request: RequestTemplate, slots: Slots, failure: InjectedFailure | None = None
     ) -> Iterator[Message]:
-        """Yield the calls, results and reply that answer a request. Stop early at a call that has no result."""
+        """Yields the calls, tool results and reply that answer one of the phrasebook's requests.
+
+        `failure` makes the first call fail in that way, to teach recovery. The messages end early at a call whose tool
+        can neither be run nor has a result in the phrasebook.
+        """
         for index, calls in enumerate(request.steps):
             turn = self._call_turn(calls, slots, thought=request.thought if index == 0 else None)
             if failure and index == 0:
@@ -144,7 +154,10 @@ class PhrasebookGenerator:
             yield Assistant(slots.text(self._choose(request.reply)))
 
     def _call_turn(self, templates: CallRound, slots: Slots, thought: str | None) -> Assistant:
-        """Fill in one round of calls. Raises RowError if a call uses a slot that the conversation has not mentioned."""
+        """Returns an assistant turn whose calls are the `templates`, filled with values from `slots`.
+
+        Raises RowError if a call uses a value that no earlier message gave, which would teach the model to invent it.
+        """
         mentioned = set(slots)
         calls = tuple(
             ToolCall.of(name, coerce_to_schema(slots.fill(arguments or {}), self.schemas[name]))
@@ -159,12 +172,12 @@ class PhrasebookGenerator:
         return self._with_default_thought(calls)
 
     def _with_default_thought(self, calls: tuple[ToolCall, ...]) -> Assistant:
-        """Make a turn of these calls. If thoughts are on, it starts with a sentence that names the tools."""
+        """Returns an assistant turn with these calls. If `self.thoughts` is set, its text names their tools."""
         names = ", ".join(dict.fromkeys(call.name for call in calls))
         return Assistant(self.sentences.thought.format(tools=names) if self.thoughts else "", calls)
 
     def _result(self, call: ToolCall) -> str:
-        """Run the tool if there is a toolbox. Otherwise fill in the phrasebook's template of its result."""
+        """Returns a call's result as JSON: the real one if there is a toolbox, or else one from the phrasebook."""
         if not self.toolbox:
             slots = self._new_slots()
             slots["arguments"] = call.arguments
@@ -176,13 +189,16 @@ class PhrasebookGenerator:
         return result
 
     def _failed_attempt(self, turn: Assistant, failure: InjectedFailure) -> tuple[Assistant, ToolResult]:
-        """Return a first attempt at `turn` and the error that it gets."""
+        """Returns a failing version of the turn and its error result, to open a conversation that teaches recovery.
+
+        With `bad_argument` the call is corrupted. Otherwise the call is right, and the tool times out or is down.
+        """
         if failure == "bad_argument":
             return rejected_call(turn, self.tools, self.rng)
         return turn, ToolResult(TIMED_OUT if failure == "timeout" else UNAVAILABLE)
 
     def _parallel_exchange(self, names: list[str]) -> list[Message]:
-        """Join several requests into one user message, and their calls into one assistant turn."""
+        """Returns messages in which the user makes the named requests at once, and is answered by parallel calls."""
         text = ""
         answers = []  # for each request: its call turn, then its results and reply if it has them
         for name in names:

@@ -1,4 +1,4 @@
-"""Saves each of a teacher's attempts as it ends, so that an interrupted run does not pay for it again.
+"""Saves each conversation that a teacher model writes, so that an interrupted job does not pay for it again.
 
 The journal is a JSON Lines file beside the output. Its first line holds the settings. Every later line is one attempt:
 `{number, kind, row}` if it made a row, or `{number, kind, code, message}` if it was dropped.
@@ -32,7 +32,10 @@ class SynthesisAttempt:
 
 @dataclass(frozen=True)
 class Journal:
-    """An open journal. `saved` holds the attempts of earlier runs, by number."""
+    """The file in which a teacher's attempts at conversations are saved, so that generation can be resumed.
+
+    `saved` holds the attempts that were in the file when it was opened, by their number.
+    """
 
     path: Path
     saved: dict[int, SynthesisAttempt]
@@ -42,7 +45,7 @@ class Journal:
         append_json_line(self.path, {"number": number, "kind": attempt.kind, **details})
 
     def has_all_rows_of(self, output: Path) -> bool:
-        """Whether every row of the output file is saved here, so that replacing that file loses nobody's edits."""
+        """Whether every row of the `output` file was generated as it stands, so overwriting it loses no edits."""
         saved_rows = {strict_json.dumps(attempt.row).encode() for attempt in self.saved.values() if attempt.row}
         return saved_rows.issuperset(output.read_bytes().splitlines())
 
@@ -53,7 +56,10 @@ def journal_path(output: Path) -> Path:
 
 @contextmanager
 def open_journal(path: Path, settings: dict[str, Any]) -> Iterator[Journal]:
-    """Open or create a journal, and lock it. Raises FctrainError if its attempts were made with other settings."""
+    """Opens and locks the file that saves a teacher's generated conversations for resuming, and creates it if needed.
+
+    Raises FctrainError if it holds attempts that were made with other `settings`, or if another process has it open.
+    """
     header = {"format_version": JOURNAL_FORMAT, **settings}
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

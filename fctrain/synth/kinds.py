@@ -29,6 +29,6 @@ UNAVAILABLE = error_result("tool_error", "the service is unavailable", retryable
 
 
 def validate_conversation(conversation: Conversation, dialect: Dialect) -> None:
-    """Run the checks that training runs on every row. Raises RowError if one fails."""
+    """Runs the checks that training runs on every row. Raises RowError if one fails."""
     check_well_formed(conversation)
     check_content(conversation, dialect)

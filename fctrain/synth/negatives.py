@@ -23,9 +23,10 @@ _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "array": [], "objec
 
 
 def near_misses(prompt: Conversation, expected: Assistant, rng: random.Random) -> Iterator[tuple[str, Assistant]]:
-    """Yield the name of each corruption that applies, with the turn that it makes, in a random order.
+    """Yields wrong versions of the `expected` turn for DPO to reject, each as (name of the corruption, turn).
 
-    A corrupted turn may still be right, as when the dropped argument had its default value. The caller must judge it.
+    For example, `missing_argument` drops an argument, and `needless_call` makes a call where none is expected. The
+    order is random. The caller must judge each turn: it may still be right, as when a dropped argument had a default.
     """
     calls, tools = expected.calls, prompt.tools
     if not calls:
@@ -38,7 +39,7 @@ def near_misses(prompt: Conversation, expected: Assistant, rng: random.Random) -
 
 
 def rejected_call(turn: Assistant, tools: tuple[ToolSpec, ...], rng: random.Random) -> tuple[Assistant, ToolResult]:
-    """Give a turn's single call invalid arguments, and return that turn with the error that a toolbox would answer.
+    """Corrupts the arguments of a turn's single call, and returns that turn with the error result that it would get.
 
     The turn is left out of the loss, so the model learns the correction that follows and not the mistake.
     """
@@ -49,7 +50,7 @@ def rejected_call(turn: Assistant, tools: tuple[ToolSpec, ...], rng: random.Rand
 
 
 def _confusable_tool(call: ToolCall, tools: tuple[ToolSpec, ...], rng: random.Random) -> ToolCall | None:
-    """Call the most similar other tool instead."""
+    """Returns a wrong version of the call that goes to the most similar other tool, or None if there is no other."""
     own = find_tool(tools, call.name)
     others = [tool for tool in tools if tool is not own]
     if not own or not others:
@@ -94,7 +95,7 @@ _CORRUPTIONS: dict[str, Corruption] = {
 
 
 def _needless_call(prompt: Conversation) -> ToolCall:
-    """Make a call where none is needed: repeat the last call, or call the tool that is most like the request."""
+    """Returns a wrong call for a prompt that needs none: its last call, or one to the tool most like the request."""
     if earlier := prompt.calls():
         return earlier[-1]
     request = prompt.requests()[-1]
@@ -103,7 +104,10 @@ def _needless_call(prompt: Conversation) -> ToolCall:
 
 
 def _plausible_call(tool: ToolSpec, known: dict[str, Any], text: str) -> ToolCall:
-    """Build a call from those `known` arguments that the tool takes, with placeholders for other required ones."""
+    """Returns a call to `tool` that looks valid, using those of the `known` arguments that the tool takes.
+
+    Any other required argument gets a placeholder of its type, which for a string is `text`.
+    """
     properties = tool.parameters.get("properties", {})
     arguments = {key: value for key, value in known.items() if key in properties}
     for key in tool.parameters.get("required", []):

@@ -1,7 +1,7 @@
 """The phrasebook format, and its reader. docs/synthesis.md describes the format for users.
 
 A phrasebook holds templates: the ways in which users phrase a request, the calls that answer it, and lists of values
-that fill the `{slots}` in both. The keys are released, so they must not be renamed.
+that fill the `{slots}` in both. Users' files depend on the keys, so they must not be renamed.
 """
 
 import os
@@ -55,13 +55,13 @@ class RequestTemplate(_PhrasebookModel):
     @model_validator(mode="before")
     @classmethod
     def _expand_call(cls, value: Any) -> Any:
-        """Read `call: X` as shorthand for `steps: [X]`."""
+        """Reads `call: X` as shorthand for `steps: [X]`."""
         if not isinstance(value, dict) or "call" not in value or "steps" in value:
             return value
         return {key: found for key, found in value.items() if key != "call"} | {"steps": [value["call"]]}
 
     def tool_names(self) -> list[str]:
-        """Return the tool's name for each call, in order."""
+        """Returns the name of the tool in each call that answers this request, in order."""
         return [name for calls in self.steps for call in calls for name in call]
 
 
@@ -96,7 +96,7 @@ class Phrasebook(_PhrasebookModel):
 
 
 def load_phrasebook(source: str | os.PathLike[str] | Mapping[str, Any], tools: tuple[ToolSpec, ...]) -> Phrasebook:
-    """Read a phrasebook from a YAML file or a dict, and check that every tool and request that it names exists."""
+    """Reads a phrasebook from a YAML file or a dict, and checks that every tool and request that it names exists."""
     if isinstance(source, Mapping):
         origin, content = "phrasebook", _as_json(source)
     else:
@@ -115,7 +115,7 @@ def load_phrasebook(source: str | os.PathLike[str] | Mapping[str, Any], tools: t
 
 
 def _as_json(book: Mapping[str, Any]) -> Any:
-    """Copy a phrasebook that was built in Python. Its values go into rows, so it may hold only what JSON can."""
+    """Copies a phrasebook that was built in Python. Its values go into rows, so it may hold only what JSON can."""
     try:
         return strict_json.loads(strict_json.dumps(dict(book)))
     except (TypeError, ValueError) as error:
@@ -138,7 +138,7 @@ def _check_references(book: Phrasebook, tools: tuple[ToolSpec, ...], origin: str
 
 
 def blank_phrasebook(tools: tuple[ToolSpec, ...]) -> dict[str, Any]:
-    """Return a phrasebook with one request for each tool and one to decline. The user must add the phrasings."""
+    """Returns a phrasebook for the user to fill in, with an empty request for each tool and one for declining."""
     values: dict[str, Any] = {}
     requests: dict[str, Any] = {}
     for tool in tools:
@@ -153,5 +153,5 @@ def blank_phrasebook(tools: tuple[ToolSpec, ...]) -> dict[str, Any]:
 
 
 def starter_yaml(book: dict[str, Any]) -> str:
-    """Format a blank phrasebook as YAML, under a comment that says how to fill it in."""
+    """Formats a blank phrasebook as YAML, under a comment that says how to fill it in."""
     return STARTER_COMMENT + yaml.safe_dump(book, allow_unicode=True, sort_keys=False)

@@ -1,4 +1,4 @@
-"""Works out which scenarios a phrasebook supports, and which kind of conversation each one makes."""
+"""Derives scenarios from a phrasebook. A scenario outlines one conversation: its requests, and whether a call fails."""
 
 from collections.abc import Container, Iterator
 from itertools import combinations_with_replacement
@@ -9,10 +9,10 @@ from fctrain.synth.phrasebook import InjectedFailure, Phrasebook, Scenario
 
 
 def default_scenarios(book: Phrasebook) -> Iterator[Scenario]:
-    """Yield the scenarios of a phrasebook that lists none of its own.
+    """Yields the conversation outlines to use for a phrasebook that lists none of its own.
 
-    Every request gets one. The requests that take a single call are also paired up to make parallel calls, and each
-    of them is given failures to recover from.
+    Every request gets one. The requests that take a single call are also paired up to make parallel calls, and each of
+    them is given failures to recover from.
     """
     for name in book.requests:
         yield Scenario(requests=_with_predecessors(book, name))
@@ -30,7 +30,10 @@ def default_scenarios(book: Phrasebook) -> Iterator[Scenario]:
 
 
 def _with_predecessors(book: Phrasebook, name: str) -> list[str]:
-    """Follow a request's `after` links back to the start, and return the requests in the order they are made."""
+    """Returns the names of the requests that must come before the request `name`, in order, and then `name` itself.
+
+    In a phrasebook, a follow-up such as "And in Rome?" names the request that it follows under `after`.
+    """
     chain = [name]
     while earlier := book.requests[chain[0]].after:
         if earlier in chain:
@@ -40,7 +43,7 @@ def _with_predecessors(book: Phrasebook, name: str) -> list[str]:
 
 
 def kind_of(scenario: Scenario, book: Phrasebook) -> ConversationKind:
-    """Return the kind of conversation that the scenario makes."""
+    """Returns the kind of conversation, such as `parallel` or `decline`, that this outline of requests will produce."""
     requests = [book.requests[name] for name in scenario.requests]
     last = requests[-1]
     if scenario.trouble:
@@ -62,9 +65,10 @@ def kind_of(scenario: Scenario, book: Phrasebook) -> ConversationKind:
 
 
 def missing_part(scenario: Scenario, book: Phrasebook, tools_with_results: Container[str]) -> str | None:
-    """Name something that the scenario needs and the phrasebook lacks, or return None if nothing is missing.
+    """Names what the phrasebook lacks to write this conversation, such as "a reply for weather", or returns None.
 
-    A conversation may end at its last call, so that call needs neither a result nor a reply.
+    `tools_with_results` names the tools that can be run or have a result in the phrasebook. A conversation may end at
+    its last call, so that call needs neither a result nor a reply.
     """
     requests = {name: book.requests[name] for name in scenario.requests}
     last = requests[scenario.requests[-1]]

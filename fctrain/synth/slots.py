@@ -22,7 +22,10 @@ _NUMBER_WINDOW = 100 * len(_SPLIT_CYCLE)
 
 
 def entries_for_split(items: Sequence[T], split: Split | None, name: str) -> list[T]:
-    """Return the entries that belong to `split`, or all of them if it is None. `name` is for the error message."""
+    """Returns the phrasings or values of a phrasebook's list that belong to `split`, or all of them if it is None.
+
+    Of every seven, five go to train and one each to validation and test. `name` names the list in an error message.
+    """
     if not items:
         raise FctrainError(f"The phrasebook's {name} is empty.")
     entries = [item for index, item in enumerate(items) if split in (None, _SPLIT_CYCLE[index % len(_SPLIT_CYCLE)])]
@@ -32,9 +35,10 @@ def entries_for_split(items: Sequence[T], split: Split | None, name: str) -> lis
 
 
 class Slots(dict[str, Any]):
-    """The slot values of one conversation. A slot gets a random value when it is first used, and then keeps it.
+    """The values that fill a phrasebook's placeholders, such as `{city}`, in one conversation.
 
-    `{city}` and `{city2}` both draw from the list named `city`, and get different values where the list allows.
+    A placeholder gets a random value when it is first used, and then keeps it. `{city}` and `{city2}` both draw from
+    the list named `city`, and get different values where the list allows.
     """
 
     def __init__(self, book: Phrasebook, split: Split | None, rng: random.Random) -> None:
@@ -57,11 +61,14 @@ class Slots(dict[str, Any]):
         return self[slot]
 
     def text(self, template: str) -> str:
-        """Fill a template, and return the result as text even if it is a single slot that holds a number."""
+        """Fills the placeholders in a template such as "Weather in {city}?". Unlike `fill`, it always returns text."""
         return str(self.fill(template))
 
     def fill(self, template: Any) -> Any:
-        """Fill every string in a JSON value. A string that is only one slot becomes its value, of whatever type."""
+        """Returns a copy of a JSON value in which placeholders such as `{city}` are filled, in every string.
+
+        A string that is only a placeholder takes the value's own type, so "{days}" can become the number 3.
+        """
         if isinstance(template, dict):
             return {key: self.fill(value) for key, value in template.items()}
         if isinstance(template, list):

@@ -53,7 +53,7 @@ class TeacherGenerator:
     system: str = ""
 
     def generate(self, kind: ConversationKind, seed: str) -> Conversation:
-        """Write one conversation of the given kind. Raises RowError if the teacher's output fails a check."""
+        """Has the teacher write one conversation of the given kind. Raises RowError if its output fails a check."""
         rng = random.Random(seed)
         offered = rng.sample(self.tools, MAX_TOOLS) if len(self.tools) > MAX_TOOLS else self.tools
         dialogue = _Dialogue(self, tuple(offered), rng)
@@ -75,7 +75,7 @@ class _Dialogue:
     calls_run: set[ToolCall] = field(default_factory=set)
 
     def write(self, kind: ConversationKind) -> list[Message]:
-        """Write the user's request and the turns after it, checking at each step that they are of the given kind."""
+        """Has the teacher write one conversation's messages. Raises RowError if they are not of the given kind."""
         candidates = list(self.tools)
         if kind == ConversationKind.ASK_BACK:
             candidates = [tool for tool in candidates if tool.parameters.get("required")]
@@ -116,7 +116,10 @@ class _Dialogue:
         return messages
 
     def _recovery(self, messages: list[Message], tool: ToolSpec) -> list[Message]:
-        """Make the teacher's first call fail, and check that the teacher then deals with that failure correctly."""
+        """Returns `messages` continued by a call to `tool` that is made to fail, and the teacher's reaction to that.
+
+        Raises RowError unless the teacher retries after a timeout or invalid arguments, and leaves a tool that is down.
+        """
         [reply] = self.teacher.model.reply([Request(self._assistant_prompt(messages))])
         turn = reply.turn
         if isinstance(turn, Malformed):
@@ -136,12 +139,12 @@ class _Dialogue:
         return [*messages, *failed_attempt, *rest]
 
     def _assistant_prompt(self, messages: Sequence[Message]) -> Conversation:
-        """Put the instructions for playing the assistant before the messages. They are not saved in the row."""
+        """Adds a system prompt that tells the teacher how to play the assistant. It is not saved in the row."""
         instructions = prompts.ASSISTANT.format(language=prompts.LANGUAGES[self.teacher.language])
         return Conversation((System(f"{self.teacher.system}\n\n{instructions}".strip()), *messages), self.tools)
 
     def _answer(self, messages: Sequence[Message]) -> list[Message]:
-        """Run the teacher in the agent's loop until it answers in words, and return the messages that this adds."""
+        """Runs the teacher in the agent's loop until it answers in words, and returns the messages that this adds."""
         episode = Episode(Request(self._assistant_prompt(messages)), self._run_call, GUARDS)
         run_episodes(self.teacher.model, [episode])
         if episode.stop_reason != StopReason.ANSWERED:
@@ -152,7 +155,11 @@ class _Dialogue:
         return added
 
     def _clean_turn(self, history: Sequence[Message], turn: Assistant) -> Assistant:
-        """Check the language of a reply. Replace any text beside calls with a short thought, or with nothing."""
+        """Returns a turn that the teacher wrote, in the form in which it is saved for training.
+
+        Text beside calls is dropped, or with `thoughts` on, replaced by a one-sentence reason that the teacher is asked
+        for. A reply without calls raises RowError if it is in the wrong language.
+        """
         if not turn.calls:
             return Assistant(self._check_language(turn.content.strip()))
         if not self.teacher.thoughts:
@@ -166,7 +173,7 @@ class _Dialogue:
             raise RowError(verdict.failure, verdict.message)
 
     def _run_call(self, call: ToolCall) -> str:
-        """Return the result of a call: the real one if there is a toolbox, or else one that the teacher makes up."""
+        """Returns the result of a call: the real one if there is a toolbox, or else one that the teacher makes up."""
         self._validate(call)
         _expect(call not in self.calls_run, "the teacher repeated a call")
         self.calls_run.add(call)
@@ -182,7 +189,7 @@ class _Dialogue:
         return strict_json.dumps(result)
 
     def _user_turn(self, task: str) -> User:
-        """Have the teacher write a user message, and strip the "User:" label or quotes that it may put around it."""
+        """Has the teacher write the user message that `task` describes, and strips any "User:" label or quotes."""
         definitions = "\n".join(tool.definition_json for tool in self.tools)
         text = self._complete(prompts.USER, tools=definitions, task=task, voice=self.rng.choice(prompts.VOICES))
         text = re.sub(r"^(user|用户)\s*[:：]\s*", "", text, flags=re.IGNORECASE)
@@ -194,7 +201,7 @@ class _Dialogue:
         return User(self._check_language(text))
 
     def _complete(self, template: str, **parts: object) -> str:
-        """Send the teacher one prompt, without tools and at temperature 1, and return the text of its reply."""
+        """Fills a prompt template with `parts`, and returns the teacher's reply, at temperature 1 and with no tools."""
         prompt = User(template.format(language=prompts.LANGUAGES[self.teacher.language], **parts))
         request = Request(Conversation((prompt,)), temperature=1.0, seed=str(self.rng.random()))
         [reply] = self.teacher.model.reply([request])
@@ -203,7 +210,7 @@ class _Dialogue:
         return reply.turn.content.strip()
 
     def _check_language(self, text: str) -> str:
-        """Return the text, or raise RowError if it is in the wrong language."""
+        """Returns the text, or raises RowError if it is in the wrong language."""
         # One or two ASCII words, such as an order number given in answer to a question, are in no language.
         has_no_language = not text.strip() or (text.isascii() and len(text.split()) <= 2)
         if not has_no_language and language_of(text) != self.teacher.language:
@@ -212,7 +219,7 @@ class _Dialogue:
 
 
 def _expect(condition: object, message: str) -> None:
-    """Drop the conversation as `off_script` unless the condition holds."""
+    """Raises RowError unless the condition holds, to drop a conversation in which the teacher left its task."""
     if not condition:
         raise RowError("off_script", message)
 
@@ -222,7 +229,7 @@ def _call_rounds(messages: Sequence[Message]) -> list[tuple[ToolCall, ...]]:
 
 
 def _uses_earlier_result(messages: Sequence[Message]) -> bool:
-    """Whether a later call has an argument with a word that is in the first call's result and not in the request."""
+    """Whether a later call depends on the first: it passes a word that is in the first result but not the request."""
     request = searchable(messages[:1])
     first_result = searchable([message for message in messages[:3] if isinstance(message, ToolResult)])
     values = scalars([call.arguments for calls in _call_rounds(messages)[1:] for call in calls])
@@ -231,7 +238,10 @@ def _uses_earlier_result(messages: Sequence[Message]) -> bool:
 
 
 def _arithmetic_is_right(messages: Sequence[Message]) -> bool:
-    """Whether the final answer has new numbers, each of which follows from a number in a result by one operation."""
+    """Whether the final reply computes something from a tool's result, and gets it right, as far as can be told.
+
+    It must state a new number, and each new one must be one arithmetic operation away from a number in a result.
+    """
     known = _numbers_in(messages[:-1])
     derivable = []
     for number in _numbers_in([message for message in messages if isinstance(message, ToolResult)]):
@@ -247,7 +257,7 @@ def _numbers_in(messages: Sequence[Message]) -> set[float]:
 
 
 def _transcript(messages: Sequence[Message]) -> str:
-    """Format the messages as plain text, one to a line, for quoting in a prompt."""
+    """Formats the messages as plain text, one to a line, for quoting in a prompt."""
 
     def line(message: Message) -> str:
         calls = "; ".join(map(str, message.calls)) if isinstance(message, Assistant) else ""
