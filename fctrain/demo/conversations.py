@@ -16,9 +16,9 @@ DEMO_PHRASEBOOK = Path(__file__).with_suffix(".yaml")
 
 
 def demo_conversations(count: int, split: Split, seed: int, *, parallel: bool = True) -> list[Conversation]:
-    """Generate the first `count` conversations of a split. `parallel=False` leaves out those with parallel calls.
+    """Generates `count` conversations with the demo tools for one split. `parallel=False` leaves out parallel calls.
 
-    Stored runs hold a fingerprint of these rows, so the rows for a given seed must never change.
+    A run checks a hash of its data before it resumes, so the rows for a given seed must never change.
     """
     tools = specs_of(DEMO_TOOLBOX)
     book = load_phrasebook(DEMO_PHRASEBOOK, tools)

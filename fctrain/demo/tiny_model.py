@@ -14,7 +14,7 @@ from fctrain.tools.toolbox import specs_of
 
 
 def save_tiny_model(folder: Path) -> None:
-    """Write the tiny model and its tokenizer to a folder.
+    """Writes the tiny model and its tokenizer to a folder.
 
     The weights are the same every time, so an adapter from one run can be loaded in another.
     """
