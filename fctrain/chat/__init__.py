@@ -1,1 +1,1 @@
-"""Conversations, and the one way in which they become tokens."""
+"""The types for conversations and tool calls, and the code that renders, tokenizes and truncates them."""

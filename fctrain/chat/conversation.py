@@ -72,7 +72,7 @@ class Assistant:
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
     trained: bool = True  # whether the turn is in the loss mask; false for a message of weight 0
-    reasoning: str = ""  # no dialect renders it
+    reasoning: str = ""  # the model's chain of thought, which no chat template renders
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +108,7 @@ class Conversation:
         return self.messages[: next(opening, len(self.messages))]
 
     def exchanges(self) -> list[Exchange]:
-        """Splits the messages at each new request. User messages in a row count as one request."""
+        """Returns the range of messages of each request and its answer. Consecutive user messages are one request."""
         messages = self.messages
         requests = [
             index
@@ -126,19 +126,19 @@ class Conversation:
         return [call for message in self.messages if isinstance(message, Assistant) for call in message.calls]
 
     def requests(self) -> list[str]:
-        """The text of each user message."""
+        """Returns the text of each user message."""
         return [message.content for message in self.messages if isinstance(message, User)]
 
     def trained_turns(self) -> list[tuple[int, Assistant]]:
-        """The assistant turns that are in the loss mask, each with its index in `messages`."""
+        """Returns (index in `messages`, turn) for each assistant turn that carries loss."""
         return [(index, m) for index, m in enumerate(self.messages) if isinstance(m, Assistant) and m.trained]
 
     def before(self, index: int) -> "Conversation":
-        """A copy that ends just before the message at `index`."""
+        """Returns a copy that ends just before the message at `index`."""
         return Conversation(self.messages[:index], self.tools)
 
     def then(self, *messages: Message) -> "Conversation":
-        """A copy with these messages added at the end."""
+        """Returns a copy with these messages added at the end."""
         return Conversation(self.messages + messages, self.tools)
 
 
@@ -146,7 +146,8 @@ class Conversation:
 class Preference:
     """A DPO pair: a prompt, with a chosen and a rejected completion.
 
-    `rated` marks a pair from a review, whose chosen side the model wrote itself.
+    `rated` marks a pair made from people's ratings of the model's replies. Its chosen side is the model's own text, so
+    DPO's added SFT loss skips it.
     """
 
     prompt: Conversation
@@ -155,16 +156,16 @@ class Preference:
     rated: bool = False
 
     def sides(self) -> tuple[Conversation, Conversation]:
-        """The chosen and the rejected side as whole conversations, in which only the completion is trained."""
+        """Returns prompt + chosen and prompt + rejected as conversations in which only the completion carries loss."""
         prompt = Conversation(untrained(self.prompt.messages), self.prompt.tools)
         return prompt.then(*self.chosen), prompt.then(*self.rejected)
 
 
 def prompt_of(item: Conversation | Preference) -> Conversation:
-    """A pair's prompt, or else the whole conversation."""
+    """Returns the prompt of a DPO pair, or an SFT conversation as it is, so that both can be treated alike."""
     return item.prompt if isinstance(item, Preference) else item
 
 
 def untrained(messages: Sequence[Message]) -> tuple[Message, ...]:
-    """The same messages, with every assistant turn taken out of the loss mask."""
+    """Returns the same messages, with every assistant turn taken out of the loss mask."""
     return tuple(replace(m, trained=False) if isinstance(m, Assistant) else m for m in messages)

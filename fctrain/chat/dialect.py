@@ -22,14 +22,14 @@ ZERO_WIDTH_SPACE = "\u200b"
 
 @dataclass(frozen=True, slots=True)
 class Malformed:
-    """Model output that is not a well-formed turn."""
+    """Stands in for an assistant turn when the model's output cannot be parsed, as with a call in invalid JSON."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Rendered:
-    """A conversation as the text that the model reads."""
+    """A conversation after the chat template is applied: its text, and which spans of that text carry loss."""
 
     text: str
     trained: tuple[tuple[int, int], ...]  # the start and stop, in characters, of each span that is in the loss mask
@@ -62,7 +62,7 @@ class Dialect:
         return environment.from_string(self.template)
 
     def unsupported_in(self, turn: Assistant) -> str | None:
-        """Names the feature of this turn that the dialect cannot express, or returns None."""
+        """Names what this chat template cannot express in the turn, such as "parallel calls", or returns None."""
         if len(turn.calls) > 1 and not self.parallel_calls:
             return "parallel calls"
         if turn.calls and turn.content.strip() and not self.text_beside_calls:
@@ -73,18 +73,24 @@ class Dialect:
         return None
 
     def unsupported_opening(self, conversation: Conversation) -> str | None:
-        """Names what the dialect cannot express about the conversation's first messages, or returns None."""
+        """Says why this chat template cannot render the conversation's first messages, or returns None if it can.
+
+        Llama 3 puts the tool list inside the first user message, which must directly follow the system prompt.
+        """
         if not (self.tools_in_first_request and conversation.tools):
             return None
         first = conversation.messages[min(len(conversation.preamble), 1)]
         return None if isinstance(first, User) else "another message between the system prompt and the first request"
 
     def turn_token_in(self, text: str) -> str | None:
-        """Returns a token that opens or closes a turn, if the text contains one."""
+        """Returns a special token in the text that opens or closes a turn, such as `<|im_end|>`, or else None."""
         return _first_in(self.turn_tokens, text)
 
     def reserved_token_in(self, message: Message) -> str | None:
-        """Returns a token or tag in the message that the template or the parser would take for structure, if any."""
+        """Returns a token or tag in the message that is reserved for the template, such as `<tool_call>`, or else None.
+
+        As ordinary text, it would be mistaken for the boundary of a turn, a call or a tool result.
+        """
         if isinstance(message, Assistant):
             arguments = "".join(call.arguments_json for call in message.calls)
             return _first_in(self.turn_tokens + self.call_tags, message.content) or self.turn_token_in(arguments)
@@ -112,7 +118,7 @@ class Dialect:
         return Rendered(text, tuple(match.span(1) for turn, match in found if turn.trained))
 
     def render_turn(self, turn: Assistant) -> str:
-        """The text that the model would generate for this turn, without the end-of-turn token."""
+        """Returns the text that the model would generate for this turn, without the end-of-turn token."""
         rendered = self.render(Conversation((User(""), Assistant(turn.content, turn.calls))))
         [(start, stop)] = rendered.trained
         return rendered.text[start:stop].removesuffix(self.end_of_turn)

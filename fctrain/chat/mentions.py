@@ -23,7 +23,7 @@ _NUMBER_WORDS = {
 
 
 def scalars(value: Any) -> Iterator[str]:
-    """The strings and numbers in a JSON value, as text."""
+    """Yields the strings and numbers nested in a JSON value, as text. Keys, booleans, nulls and "" are skipped."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from scalars(item)
@@ -34,15 +34,15 @@ def scalars(value: Any) -> Iterator[str]:
 
 
 def searchable(messages: Sequence[Message], *others: str) -> str:
-    """Joins the messages' text, their calls' values and any `others` into one text for `mentions` to search."""
+    """Returns one lower-case text of the messages, their calls' values and `others`, for `mentions` to search."""
     calls = [call.arguments for message in messages if isinstance(message, Assistant) for call in message.calls]
     return _normalize("\n".join([*(message.content for message in messages), *scalars(calls), *others]))
 
 
 def mentions(text: str, value: str) -> bool:
-    """Whether a `searchable` text has the value as a whole word or number.
+    """Whether `value` occurs in `text` as a whole word or number. The text must have been prepared by `searchable`.
 
-    Numbers up to ten may be written as words.
+    Numbers up to ten may be written as words, so "three days" mentions "3".
     """
     return any(_stands_alone(text, spelling) for spelling in [_normalize(value), *_NUMBER_WORDS.get(value, ())])
 

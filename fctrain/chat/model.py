@@ -16,7 +16,7 @@ class Request:
 
     prompt: Conversation
     temperature: float = 0.0  # 0 is greedy
-    seed: str = ""  # alone decides what is sampled, whatever else is in the batch
+    seed: str = ""  # a request with the same seed gives the same sample, whatever else is in the batch
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,14 +25,17 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 def dumps(value: Any) -> str:
-    """Writes JSON with the spacing that chat templates use. Raises ValueError for what JSON cannot hold."""
+    """Returns JSON spaced as chat templates space it, with non-ASCII text unescaped. NaN raises ValueError."""
     text = _ENCODER.encode(value)
     text.encode()  # refuses half of a surrogate pair
     return text
 
 
 def decode(text: str, start: int = 0) -> tuple[Any, int]:
-    """Works like `read_value`, but lets NaN and lone surrogates pass. It is for callers that use only some fields."""
+    """Parses the JSON value that begins at `text[start]`, and returns it with the index after its end.
+
+    Unlike `read_value`, it accepts NaN and lone surrogates, which a data row may have in fields that are never used.
+    """
     try:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError as error:
@@ -54,7 +57,10 @@ def check_nesting(value: Any) -> None:
 
 
 def read_value(text: str, start: int = 0) -> tuple[Any, int]:
-    """The JSON value that begins at `start`, and the index after it. Raises ValueError."""
+    """Parses the JSON value that begins at `text[start]`, and returns it with the index after its end.
+
+    Other text may follow it. Raises ValueError if it is not strict JSON.
+    """
     value, end = decode(text, start)
     dumps(value)
     return value, end

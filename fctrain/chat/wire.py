@@ -18,7 +18,7 @@ from fctrain.chat.conversation import (
 
 
 def message_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """The messages in OpenAI's format. Calls and their results get the ids `call_1`, `call_2` and so on."""
+    """Returns the messages as dicts in OpenAI's format. Calls and their results get the ids `call_1`, `call_2`, etc."""
     call_numbers, result_numbers = count(1), count(1)
     dicts: list[dict[str, Any]] = []
     for message in messages:
@@ -48,7 +48,10 @@ def message_dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def row_dict(item: Conversation | Preference) -> dict[str, Any]:
-    """A row as `fctrain data convert` writes it: `{messages, tools}`, or `{prompt, chosen, rejected, tools}`."""
+    """Converts a conversation to `{messages, tools}`, or a DPO pair to `{prompt, chosen, rejected, tools}`.
+
+    The messages are in OpenAI's format. This is the row that `fctrain data convert` writes.
+    """
     if isinstance(item, Conversation):
         return {"messages": message_dicts(item.messages), "tools": [tool.definition for tool in item.tools]}
     prompt = item.prompt.messages
@@ -62,7 +65,10 @@ def row_dict(item: Conversation | Preference) -> dict[str, Any]:
 
 
 def preference_from_dict(row: dict[str, Any]) -> Preference:
-    """The exact inverse of `row_dict`, for fctrain's own files. The readers in `data/formats` would tidy the text."""
+    """Reads back a DPO pair that `row_dict` wrote, exactly as it was.
+
+    It is for files that fctrain saved itself. The readers in `data/formats` would tidy the text, and so change it.
+    """
     prompt, chosen, rejected = (tuple(map(_message_from_dict, row[key])) for key in ("prompt", "chosen", "rejected"))
     tools = tuple(map(ToolSpec.of, row["tools"]))
     return Preference(Conversation(prompt, tools), chosen, rejected, row.get("rated", False))

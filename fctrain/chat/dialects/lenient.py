@@ -1,4 +1,4 @@
-"""Lenient parsers for text that a dialect's own parser refuses. Only the less strict scoring rules use them."""
+"""Recovers tool calls from output that a dialect's strict parser refuses, for the lenient and bfcl rules."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _ARGUMENTS = ("arguments", "parameters")
 
 
 def with_object_arguments(text: str, dialect: Dialect) -> Assistant | Malformed:
-    """Parses the turn after converting arguments that were written as a JSON string, or as `[]`, to objects."""
+    """Parses a model's output, accepting a call's arguments as a string of JSON, or as `[]`, in place of an object."""
     for start, stop, body in reversed(list(_call_objects(text, dialect))):
         for key in body.keys() & _ARGUMENTS:
             value = strict_json.parsed(body[key] or "{}") if isinstance(body[key], str) else body[key]
@@ -22,7 +22,7 @@ def with_object_arguments(text: str, dialect: Dialect) -> Assistant | Malformed:
 
 
 def whole_calls(text: str, dialect: Dialect) -> tuple[ToolCall, ...]:
-    """Extracts the well-formed calls from the text, and ignores everything around them."""
+    """Returns the well-formed calls in a model's output, ignoring broken calls and stray text, for BFCL's rules."""
     closing = re.compile(rf"\s*{re.escape(dialect.call_tags[1])}" if dialect.call_tags else "")
     key = "arguments" if dialect.call_tags else "parameters"
     return tuple(
@@ -33,7 +33,7 @@ def whole_calls(text: str, dialect: Dialect) -> tuple[ToolCall, ...]:
 
 
 def _call_objects(text: str, dialect: Dialect) -> Iterator[tuple[int, int, dict[str, Any]]]:
-    """Yields the start, the stop and the value of each JSON object that stands where the dialect puts a call."""
+    """Yields (start, stop, object) for each JSON object that stands where a call belongs, as after `<tool_call>`."""
     opening = re.compile(rf"{re.escape(dialect.call_tags[0])}\s*" if dialect.call_tags else r"\A\s*(<\|\w+\|>\s*)?")
     stop = 0
     for opened in opening.finditer(text):

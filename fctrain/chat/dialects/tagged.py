@@ -12,7 +12,11 @@ from fctrain.chat.dialect import Malformed
 
 
 def parse_tagged(text: str, tags: tuple[str, str], turn_tokens: tuple[str, ...], gap: str) -> Assistant | Malformed:
-    """Parses one assistant turn. `gap` is the separator that the template puts between the text and the first call."""
+    """Parses a model's output into its text and its calls, or returns `Malformed` with the reason that it cannot.
+
+    `tags` open and close each call, and `turn_tokens` are special tokens that the output must not contain. `gap` is the
+    separator that the template puts between the text and the first call.
+    """
     opening, closing = tags
     if token := next((token for token in turn_tokens if token in text), None):
         return Malformed(f"the reply contains the control token {token}")
