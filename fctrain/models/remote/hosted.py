@@ -30,7 +30,10 @@ def portable_names(prompt: Conversation) -> dict[str, str]:
 
 
 def read_turn(message: dict[str, Any], names: dict[str, str]) -> Assistant | Malformed:
-    """Parses an assistant message in OpenAI's format, and undoes the renaming that `portable_names` gave as `names`."""
+    """Parses an assistant message in OpenAI's format, or returns `Malformed` if one of its calls cannot be read.
+
+    `names` maps each tool's own name to the one that was sent to the API. The calls are given their own names back.
+    """
     originals = {portable: name for name, portable in names.items()}
     calls = []
     try:
@@ -50,7 +53,7 @@ def read_turn(message: dict[str, Any], names: dict[str, str]) -> Assistant | Mal
 
 
 def read_usage(answer: dict[str, Any], seconds: float) -> Usage:
-    """Reads the token counts from a response. A count that is missing, or is not an integer, is left unknown."""
+    """Returns the token counts in a server's JSON response, and the `seconds` it took. A missing count is None."""
     usage = answer.get("usage")
     counts = {key: count for key, count in usage.items() if type(count) is int} if isinstance(usage, dict) else {}
     prompt, output = counts.get("prompt_tokens"), counts.get("completion_tokens")

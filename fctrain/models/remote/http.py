@@ -35,7 +35,7 @@ class Service:
 
     @property
     def address(self) -> str:
-        """The URL without the parts that may hold a secret."""
+        """The URL for use in messages: without its user name, password and query, which may hold a secret."""
         return re.sub(r"(?<=//)[^/]*@|\?.*", "", self.url)
 
     def close(self) -> None:

@@ -22,7 +22,10 @@ _DEFAULT_SYSTEM_PROMPT = "You are a helpful assistant."  # The API refuses a bot
 
 
 def minimax_url(base_url: str) -> str:
-    """Completes a base URL to the endpoint's, and adds MINIMAX_GROUP_ID unless the URL has a query already."""
+    """Returns the URL of MiniMax's chat endpoint under `base_url`.
+
+    MiniMax needs the account's GroupId in the query. If the URL has no query, it is read from $MINIMAX_GROUP_ID.
+    """
     path, _, query = base_url.partition("?")
     if not query and (group := os.environ.get("MINIMAX_GROUP_ID", "").strip()):
         query = urlencode({"GroupId": group})

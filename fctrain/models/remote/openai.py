@@ -27,7 +27,10 @@ def completions_url(base_url: str) -> str:
 
 
 def for_zhipu(body: Body) -> Body:
-    """Adapts a request for GLM-4, which takes no seed or `parallel_tool_calls`, and is made greedy by `do_sample`."""
+    """Adapts an OpenAI request body for Zhipu's GLM-4 API.
+
+    That API takes no `seed` or `parallel_tool_calls`, and is made greedy by `do_sample=False`, not by temperature 0.
+    """
     greedy = not body["temperature"]
     dropped = {"seed", "parallel_tool_calls"}
     if greedy:
@@ -37,7 +40,7 @@ def for_zhipu(body: Body) -> Body:
 
 @dataclass(frozen=True)
 class OpenAiModel:
-    """A model behind such a server, as a `ChatModel`. It is thread-safe, and a failed request raises RequestError."""
+    """A model behind an OpenAI-compatible server. It is thread-safe, and a failed request raises RequestError."""
 
     name: str
     service: Service
@@ -69,7 +72,7 @@ class OpenAiModel:
                 call |= {"name": names[call["name"]], "arguments": strict_json.dumps(call["arguments"])}
         for tool in row["tools"]:
             tool["function"]["name"] = names[tool["function"]["name"]]
-        # OpenAI's newer models refuse the old name of the limit, and some other servers know only that one.
+        # OpenAI's newer models refuse `max_tokens`, and some other servers know only that name.
         limit = "max_completion_tokens" if self.service.url.startswith(DEFAULT_URL) else "max_tokens"
         body = {"model": self.name, "messages": row["messages"], "temperature": request.temperature}
         body[limit] = self.max_new_tokens

@@ -16,7 +16,10 @@ def predict_url(base_url: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class IntentClassifier:
-    """A served model that gives each text one label. The tensor names are needed only if the model has several."""
+    """A client for a model in TensorFlow Serving that labels each user request with an intent.
+
+    `input_tensor` and `output_tensor` are needed only if the model has several inputs or outputs.
+    """
 
     service: Service
     labels: tuple[str, ...] = ()  # These are in the order of the model's scores.
@@ -32,7 +35,10 @@ class IntentClassifier:
         return [self._label(self._output(prediction)) for prediction in predictions], seconds
 
     def _output(self, prediction: Any) -> Any:
-        """Picks the output that holds the label: the one that is named, the only text output, or the only output."""
+        """Returns the tensor that holds the label, out of those in the server's prediction for one text.
+
+        That is the one that `output_tensor` names, or else the only one that is text, or else the only one.
+        """
         if not isinstance(prediction, dict):
             return prediction
         if self.output_tensor in prediction:

@@ -1,6 +1,6 @@
-"""Sampling from a vLLM server, into which the current adapter is loaded for the length of a mining round.
+"""Samples from a vLLM server for DPO mining. The adapter being trained is loaded into the server for each round.
 
-The server is sent token ids and returns raw text. The prompt is therefore exactly the trained one, whatever chat
+The server is sent token ids and returns raw text. The prompt is therefore the same as in training, whatever chat
 template the server has, and a malformed call is judged by fctrain and not dropped by the server's tool parser.
 """
 
@@ -82,10 +82,11 @@ def served_models(service: Service) -> list[dict[str, Any]]:
 def serving_adapter(
     service: Service, adapter: Path | None, encoder: Encoder, window: int, max_new_tokens: int
 ) -> Iterator[VllmModel]:
-    """Loads `adapter` into the server for the length of a `with` block. With no adapter, the base model answers.
+    """Loads the LoRA `adapter` into a vLLM server for a `with` block, and yields a model that samples from it.
 
-    The server must see the adapter's folder at the same path. The adapter gets a new name each time, so that one left
-    over from an earlier round cannot answer in its place.
+    With no adapter, the base model answers. `window` is its context length in tokens. The server must see the adapter's
+    folder at the same path. The adapter gets a new name each time, so that one left over from an earlier round cannot
+    answer in its place.
     """
     name = f"fctrain-{uuid.uuid4().hex}" if adapter else served_models(service)[0]["id"]
     if adapter:
