@@ -21,7 +21,10 @@ stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_w
 
 
 class _Shared(Generic[T]):
-    """Shares one context among calls that overlap, on any threads. The first call enters it, and the last leaves it."""
+    """A context manager that overlapping `with` blocks can share, on any threads, such as one display for several bars.
+
+    The first block to enter opens the underlying context, and the last to leave closes it.
+    """
 
     def __init__(self, open_context: Callable[[], AbstractContextManager[T]]) -> None:
         self._open_context = open_context
@@ -56,7 +59,7 @@ def show_log() -> None:
     log.handlers = [_Handler()]
     log.setLevel(logging.INFO)
     log.propagate = False
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it misses a CPU kernel that fctrain does not use
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it warns of a missing CPU kernel that is not used
 
 
 @contextmanager
@@ -108,9 +111,10 @@ _DISPLAY = _Shared(_open_display)  # a terminal has room for one live display, s
 
 
 def progress(title: str, total: int, done: int = 0) -> AbstractContextManager[Callable[..., None]]:
-    """A context that gives `advance(count=1, note="")`, to be called as the work gets done.
+    """Returns a context manager that shows progress towards `total`, starting from `done`.
 
-    A terminal shows a bar. A log file or a notebook gets a line now and then.
+    It yields `advance(count=1, note="")`, to be called as work is finished. A terminal shows a bar. A log file or a
+    notebook gets a line every 30 seconds.
     """
     # A notebook sets FORCE_COLOR, which rich takes for a terminal, so the stream itself is asked too.
     if stderr.is_terminal and stderr.file.isatty() and log.isEnabledFor(logging.INFO):

@@ -32,7 +32,7 @@ def wrap_os_errors() -> Iterator[None]:
     """
     try:
         yield
-    except BrokenPipeError:  # the reader of stdout has seen enough, which the command line treats as success
+    except BrokenPipeError:  # stdout was closed early, as by `head`, which the command line treats as success
         raise
     except OSError as error:
         message = f"{error.filename}: {error.strerror}." if error.filename and error.strerror else str(error)

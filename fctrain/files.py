@@ -70,7 +70,10 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """Reads a JSON object that fctrain has saved, and refuses one whose `format_version` is from a later release."""
+    """Reads a JSON object that fctrain has saved.
+
+    Raises FctrainError if its `format_version` is above `newest`, the latest format that this release can read.
+    """
     value = read_json(path)
     if not isinstance(value, dict):
         raise FctrainError(f"{path} is damaged: it must hold a JSON object.")
@@ -88,10 +91,11 @@ def read_json_or_yaml(path: Path) -> Any:
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Gives a scratch path at which to make a file or a folder, and moves that to `path` once it is whole and on disk.
+    """Yields a temporary path at which to write a file or a folder, and renames that to `path` when the block ends.
 
     A file replaces a file, and a folder replaces a folder with all that is in it. If the block raises, `path` stays as
-    it was. One path must have one writer at a time: the scratch name is fixed, so that what a crash left is removed.
+    it was. Only one writer may use a path at a time, because the temporary name is fixed, which lets the next write
+    clean up after a crash.
     """
     scratch, replaced = path.with_name(f".{path.name}.partial"), path.with_name(f".{path.name}.replaced")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -130,7 +134,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def append_json_line(path: Path, value: Any) -> None:
-    """Appends a line in one write, so that threads do not interleave.
+    """Appends `value` to a JSON Lines file in one write, so that the lines of several threads do not interleave.
 
     The line break comes first, in case a crash cut the last line short.
     """
@@ -139,7 +143,7 @@ def append_json_line(path: Path, value: Any) -> None:
 
 
 def read_appended_lines(path: Path) -> list[dict[str, Any]]:
-    """The objects that `append_json_line` has saved. A line that a crash cut short is skipped."""
+    """Returns the objects that `append_json_line` has saved in a file, skipping any line that a crash cut short."""
     if not path.exists():
         return []
     values = []

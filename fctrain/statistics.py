@@ -1,7 +1,7 @@
-"""Confidence intervals and significance tests.
+"""Confidence intervals and significance tests for accuracies.
 
-The case is always the unit. Asking one case several times says nothing new about the other cases, so repeats never
-narrow an interval.
+The sample size is always the number of test cases. Sampling one case several times says nothing new about the other
+cases, so repeats never narrow an interval.
 """
 
 import math
@@ -11,7 +11,10 @@ Z_95 = 1.959964
 
 
 def wilson_interval(share: float, cases: int) -> tuple[float, float]:
-    """Returns Wilson's 95% interval for a proportion. Unlike the normal one, it holds near 0 or 1 and on few cases."""
+    """Returns Wilson's 95% confidence interval, as (low, high), for an accuracy of `share` on this many cases.
+
+    Unlike the normal approximation, it stays sound near 0 or 1, and on few cases.
+    """
     correction = Z_95**2 / cases
     centre = (share + correction / 2) / (1 + correction)
     radius = Z_95 * math.sqrt(share * (1 - share) / cases + correction / cases / 4) / (1 + correction)
@@ -22,9 +25,10 @@ def wilson_interval(share: float, cases: int) -> tuple[float, float]:
 
 
 def sign_test(fixed: int, broken: int) -> float:
-    """Returns the two-sided p-value: how often two equally good models would split the changed cases this unevenly.
+    """Returns the two-sided p-value for the hypothesis that two models, scored on the same cases, are equally good.
 
-    With one attempt at each case, this is McNemar's exact test.
+    `fixed` counts the cases on which the second did better, and `broken` those on which it did worse. With one attempt
+    at each case, this is McNemar's exact test.
     """
     changed = fixed + broken
     tail, binomial = 0, 1  # `binomial` is "changed choose count"
@@ -35,5 +39,5 @@ def sign_test(fixed: int, broken: int) -> float:
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    """Returns the percentile by the nearest-rank method, so the result is always one of the values."""
+    """Returns the value at quantile `share`, such as 0.95. It takes the nearest rank, and does not interpolate."""
     return sorted(values)[max(math.ceil(share * len(values)) - 1, 0)]
