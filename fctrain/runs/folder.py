@@ -123,7 +123,7 @@ class RunFolder:
         return self.path / "data" / f"{split}-{number}.jsonl"
 
     def held_out(self, split: str) -> Path:
-        """Returns the JSONL file with the conversations of `split`, validation or test, that every stage is scored on."""
+        """Returns the JSONL file with the validation or test conversations that every stage is scored on."""
         return self.path / "held_out" / f"{split}.jsonl"
 
     def unscored(self, split: str) -> Path:
@@ -137,7 +137,7 @@ class RunFolder:
         return StageFolder(self.path / "stages" / name.replace(":", "-"))
 
     def has_results(self) -> bool:
-        """Returns whether anything was generated or trained here. Until then, a rerun may use different settings."""
+        """Returns whether anything was generated or trained here. Until then, a rerun may change the settings."""
         in_stages = (path for path in self.path.glob("stages/**/*") if path.is_file() and path.name != "stage.json")
         return self.final.exists() or self.metrics.exists() or any(in_stages)
 

@@ -89,7 +89,7 @@ class StageStore:
         self._finish([self.folder.results])
 
     def decide(self, *, promoted: bool) -> bool:
-        """Records whether the stage is promoted, and returns that. A resumed run gets the decision that it made before."""
+        """Records whether the stage is promoted, and returns that. A resumed run gets its earlier decision."""
         if self.record.promoted is None:
             self.record.promoted = promoted
             self.write()
