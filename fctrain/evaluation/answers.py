@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 
 class Resume(StrEnum):
-    """When the answers that a file already holds are used again.
+    """The values of `--resume`, which says when a model's saved answers are reused and not generated again.
 
     `fctrain eval` reuses only an unfinished evaluation's by default. A server's model can change under the same name,
     and a regression test that answered from a cache would never notice.
@@ -42,7 +42,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class AnswerFile:
-    """A JSON Lines file with a header, a line for each answer, and a last line once the evaluation has finished."""
+    """The JSONL file to which one model's answers are appended, so that an interrupted evaluation can resume.
+
+    It has a header line, a line for each answer, and a last line once the evaluation has finished.
+    """
 
     path: Path
     saved: dict[str, Answer]  # the answers that it held when it was opened, by `Query.key`
@@ -55,7 +58,7 @@ class AnswerFile:
 
 
 def open_answers(path: Path, model_name: str, resume: Resume = Resume.ALWAYS) -> AnswerFile:
-    """Opens a file to append answers to, and loads those in it that may be reused. Damaged lines are dropped.
+    """Opens a model's file of saved answers for appending, and keeps the intact ones that `resume` allows to be reused.
 
     Only one process may have a file open. Processes that share the work each open a file of their own in one folder.
     """
@@ -71,7 +74,10 @@ def open_answers(path: Path, model_name: str, resume: Resume = Resume.ALWAYS) ->
 
 
 def read_answer_folder(folder: Path) -> dict[str, Answer]:
-    """Returns the intact answers of all the answer files in a folder, by `Query.key`. A missing folder has none."""
+    """Returns the undamaged answers saved in a folder's JSONL files, or {} if the folder is missing.
+
+    They are keyed by `Query.key`, the digest of what the model was asked. A multi-GPU run has a file for each process.
+    """
     answers: dict[str, Answer] = {}
     for path in sorted(folder.glob("*.jsonl")):
         saved, _ = _read_file(path)
@@ -130,7 +136,10 @@ def _reply_entry(reply: Reply) -> dict[str, Any]:
 
 
 def _answer_of(entry: dict[str, Any]) -> Answer:
-    """Rebuilds a saved answer, or raises ValueError if it is damaged. Lines from fctrain 0.1.0 have no checksum."""
+    """Returns the answer in one parsed line of an answer file, or raises ValueError if the line is damaged.
+
+    Lines that fctrain 0.1.0 wrote have no checksum, and are accepted without one.
+    """
     checksum = entry.pop("checksum", None)
     if checksum is not None and checksum != digest(json.dumps(entry)):
         raise ValueError("the checksum does not match")

@@ -56,16 +56,20 @@ class Case:
 
 
 def offers_a_decision(prompt: Conversation) -> bool:
-    """Whether the turn after this prompt can be a case: it has tools to choose from, and something to respond to."""
+    """Returns whether the turn after `prompt` is worth scoring: tools are on offer, and there is a message to answer.
+
+    Without tools, or after only a system prompt, the model has no choice to make between calling and not calling.
+    """
     return bool(prompt.tools) and prompt.messages != prompt.preamble
 
 
 def cases_of(
     rows: Iterable[Row[Conversation]], fits: Callable[[Conversation], bool], limit: int | None = None
 ) -> tuple[list[Case], Counter[str]]:
-    """Makes a case of each trained assistant turn, whose prompt is the true history before that turn.
+    """Makes a case of each trained assistant turn in the conversations, with the messages before it as the prompt.
 
-    Returns the first `limit` cases whose prompts `fits` accepts, and a count of the other turns by reason.
+    `fits` says whether a prompt fits in the context window. Returns at most `limit` cases, and how many turns were
+    skipped for each reason, as in `{"repeated": 3}`.
     """
     cases: dict[tuple[Conversation, Assistant], Case] = {}
     skipped: Counter[str] = Counter()
@@ -88,7 +92,8 @@ def cases_of(
 def episodes_of(rows: Iterable[Row[Conversation]]) -> tuple[list[Case], Counter[str]]:
     """Makes a case of each user request, which expects all the calls that follow until the user speaks again.
 
-    Returns the cases, and a count of the other requests by reason.
+    These are for `--run-tools`, where the model runs the tools itself. Returns the cases, and how many requests were
+    skipped for each reason, as in `{"repeated": 3}`.
     """
     cases: dict[tuple[Conversation, Assistant], Case] = {}
     skipped: Counter[str] = Counter()
@@ -113,6 +118,9 @@ def episodes_of(rows: Iterable[Row[Conversation]]) -> tuple[list[Case], Counter[
 
 
 def _case_in(row: Row[Conversation], prompt: Conversation, expected: Assistant) -> Case:
-    """Builds a case with the id FILE:ROW#MESSAGE. Its category is the structure of its conversation."""
+    """Returns the case for one turn of a data row, with an id such as `test.jsonl:12#3` (file, row and message).
+
+    Its category is the conversation's structure: single_turn, multi_turn or multi_step.
+    """
     stage = structure_of(row.item)
     return Case(f"{row.file}:{row.number}#{len(prompt.messages) + 1}", stage, prompt, expected, category=str(stage))

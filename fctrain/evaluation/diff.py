@@ -14,7 +14,10 @@ KeyPath = tuple[str, ...]
 
 
 class DiffRow(NamedTuple):
-    """One line of the report's comparison of two calls. A side that lacks the value has None."""
+    """One row of the report's table that shows an expected call beside the model's: the tool's name or an argument.
+
+    The values are text, and are None on a side that lacks the argument or the call.
+    """
 
     label: str  # "tool", or an argument's dotted path
     expected: str | None
@@ -23,10 +26,10 @@ class DiffRow(NamedTuple):
 
 
 def align_calls(calls: Sequence[ToolCall], matcher: CallMatcher) -> list[tuple[int | None, ToolCall | None]]:
-    """Pairs the index of each expected call with the most similar call that was made.
+    """Matches the `calls` that a model made with the expected calls in `matcher`, to show them side by side.
 
+    Returns pairs of (the expected call's index, the call made), with None for a missing or an extra call's partner.
     Exact matches are paired first, then calls to the same tool with the fewest differences, and then whatever is left.
-    A call without a partner is paired with None.
     """
     calls = [matcher.normalize(call) for call in calls]
     table = difference_table(calls, matcher.calls, matcher.differences)
@@ -41,7 +44,10 @@ def align_calls(calls: Sequence[ToolCall], matcher: CallMatcher) -> list[tuple[i
 
 
 def call_diffs(calls: Sequence[ToolCall], matcher: CallMatcher) -> list[list[DiffRow]]:
-    """Returns a table for each aligned pair of calls. Its first row names the tools, and the rest are arguments."""
+    """Returns the report's tables that compare the `calls` a model made with the expected calls in `matcher`.
+
+    There is one table for each pair of calls. Its first row names the tools, and the rest are arguments.
+    """
     return [list(_diff_rows(index, call, matcher)) for index, call in align_calls(calls, matcher)]
 
 
@@ -65,7 +71,10 @@ def _diff_rows(index: int | None, call: ToolCall | None, matcher: CallMatcher) -
 
 
 def _leaves(expected: Any, actual: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str | None, str | None]]:
-    """Walks two values side by side, and yields their innermost parts as JSON text."""
+    """Yields the path, the expected value and the actual value of each innermost part of two nested arguments.
+
+    For example, `(("guest", "age"), "30", "31")`. Values are JSON text, or None on a side that lacks the key.
+    """
     both_lists = isinstance(expected, list) and isinstance(actual, list)
     if isinstance(expected, dict) and isinstance(actual, dict):
         for key in expected | actual:

@@ -23,7 +23,7 @@ FORMAT_VERSION = 1  # of results.json
 
 @dataclass(frozen=True)
 class EvaluationSetup:
-    """Everything about an evaluation that is the same for all its models."""
+    """The part of an evaluation that all its models share: the cases, how to sample, and the accuracy to reach."""
 
     cases: Sequence[Case]
     generation: GenerationSettings = field(default_factory=GenerationSettings)
@@ -49,12 +49,12 @@ class Evaluation:
 
     @property
     def ok(self) -> bool:
-        """Whether every model answered every case and met the threshold. `fctrain eval` exits 0 when it is true."""
+        """Whether no request failed and every model reached the accuracy `threshold`. `fctrain eval` then exits 0."""
         return all(model.meets_threshold and not model.errors for model in self.models)
 
     @property
     def rules(self) -> list[str]:
-        """The names of the sets of rules that the cases were judged by."""
+        """The names of the rules for comparing arguments that the cases were judged by: strict, lenient or bfcl."""
         return sorted({str(case.rules) for case in self.cases})
 
     def as_dict(self) -> dict[str, Any]:
@@ -78,7 +78,11 @@ def evaluate_models(
     *,
     keep_loaded: bool = False,
 ) -> Evaluation:
-    """Scores the models one after another, and compares each with the first. Without a folder, no answer is saved."""
+    """Generates and grades each model's answers to the cases, and compares each model with the first, case by case.
+
+    Answers are saved in `answers_folder`, if there is one, and `resume` says when those saved earlier are reused. Each
+    model's weights are freed once it has answered, unless `keep_loaded` is set, as it is for `fctrain eval --watch`.
+    """
     notes = list(setup.notes)
     cases_by_model = []
     for model in models:
@@ -125,9 +129,10 @@ def _answer_file(model: ModelUnderTest, folder: Path | None, resume: Resume) -> 
 
 
 def _cases_for(model: ModelUnderTest, setup: EvaluationSetup) -> tuple[list[Case], list[str]]:
-    """Returns the cases that a model can answer, with notes on the others.
+    """Returns the cases that this model can be scored on, and warnings for the user about any others.
 
-    It also raises for anything that would stop the model halfway, so that this is known before the first request.
+    A chat model, for example, cannot be scored on a case that expects only an intent label unless --intents is given.
+    It raises for a mistake that would stop the evaluation halfway, so that this is known before the first request.
     """
     cases = []
     skipped: Counter[str] = Counter()
@@ -170,7 +175,7 @@ def _reason_to_skip(case: Case, model: ModelUnderTest, intents: Intents) -> str 
 
 
 def _check_tools(cases: Sequence[Case], model_name: str, episodes: EpisodeSettings | None) -> None:
-    """Raises if a case has no tools to offer a live model, or is an episode whose tools cannot be run."""
+    """Raises if a case expects a call but lists no tools, or is an episode whose tools have no Python code to run."""
     runnable = {tool.name for tool in specs_of(episodes.toolbox)} if episodes else set()
     for case in cases:
         if not case.prompt.tools and (case.expected_calls or case.scope == Scope.INTENT):

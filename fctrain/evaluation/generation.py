@@ -85,7 +85,7 @@ def _ask_recording_errors(model: ModelUnderTest, queries: Sequence[Query]) -> li
 
 @contextmanager
 def _batch_mapper(model: ModelUnderTest) -> Iterator[Callable[..., Iterator[Any]]]:
-    """Yields a `map` that runs on as many threads as the model allows.
+    """Yields a function like `map` that sends `model.threads` batches at once, and may finish them in any order.
 
     ThreadPool's threads are daemons, unlike ThreadPoolExecutor's, so Ctrl-C does not have to wait for a slow server.
     """

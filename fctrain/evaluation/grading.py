@@ -46,7 +46,7 @@ class CaseResult:
 
     @property
     def verdicts(self) -> list[Verdict]:
-        """The verdicts on the attempts that were answered."""
+        """The verdict on each attempt at the case, leaving out attempts whose request to the model failed."""
         return [attempt.verdict for attempt in self.attempts if attempt.verdict]
 
     @property
@@ -87,13 +87,13 @@ class CaseResult:
 
     @property
     def free_text_only(self) -> bool:
-        """Whether it failed only on the wording of a free-text argument."""
+        """Whether the model's only mistake was the wording of a free-text argument, such as a search query."""
         verdict = self.shown_attempt.verdict
         return verdict is not None and verdict.free_text_only
 
     @property
     def output(self) -> str | None:
-        """The model's raw text in the shown attempt. A classifier and a failed request have none."""
+        """The model's raw text in the attempt that reports show. None for an intent classifier or a failed request."""
         replies = self.shown_attempt.answer.replies
         return "\n".join(reply.text for reply in replies) if replies else None
 
@@ -103,7 +103,7 @@ class CaseResult:
 
     @property
     def intent(self) -> str | None:
-        """The intent that the model gave, or that its calls stand for."""
+        """The intent label that a classifier gave, or that --intents maps a chat model's calls to. Otherwise None."""
         return self.shown_attempt.intent
 
     @property
@@ -128,7 +128,11 @@ class CaseResult:
 def grade_answers(
     cases: Sequence[Case], answers: Sequence[Answer], dialect: Dialect | None, intents: Intents | None = None
 ) -> list[CaseResult]:
-    """Grades the answers to `queries_for(cases)`, in which each case's attempts are next to each other."""
+    """Judges each answer against its case, and returns one result for each case.
+
+    `answers` are in the order of `cases`, with a case's repeated attempts next to each other. `dialect` lets lenient
+    rules parse malformed text again. `intents` maps tools to intent labels, for the cases that expect one.
+    """
     repeat = len(answers) // len(cases) if cases else 1
     if not repeat or repeat * len(cases) != len(answers):
         raise ValueError(f"{len(answers)} answers cannot be shared evenly among {len(cases)} cases")
@@ -161,7 +165,11 @@ def _judge_intent(case: Case, found: Sequence[str]) -> Verdict:
 
 
 def _judge_turns(case: Case, turns: Sequence[Assistant | Malformed], calls: tuple[ToolCall, ...]) -> Verdict:
-    """Judges a chat model's turns by the case's scope. `calls` are those of all the turns together."""
+    """Returns the verdict on a chat model's answer to a case, which is one turn or all the turns of an episode.
+
+    `calls` are those of all the turns together. `case.scope` says whether they must be the expected calls, may be any
+    call, or only need to be readable because the intent is judged afterwards.
+    """
     matcher, last = matcher_of(case, calls), turns[-1]
     if case.scope == Scope.TURN:
         return matcher.judge(last)

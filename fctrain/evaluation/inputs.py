@@ -33,20 +33,27 @@ TEST_CASE_THRESHOLD = 0.95  # the default threshold where there are test cases; 
 
 
 def case_sources(options: EvalOptions) -> list[RowSource]:
-    """Returns the sources of cases, with each folder replaced by the files of cases in it."""
+    """Returns the files and in-memory rows to read cases from. A folder is replaced by the files of cases in it."""
     outputs = [options.out / name for name in OUTPUT_NAMES] if options.out else []
     return expand_folders(options.cases, ignored=[*other_input_paths(options), *outputs])
 
 
 def other_input_paths(options: EvalOptions) -> list[Path]:
-    """Returns the tools, intents, labels and predictions that are given by name, and so may be files."""
+    """Returns the paths of an evaluation's inputs other than its cases: tools, intents, labels and predictions.
+
+    They are watched by --watch, and must not be read as cases if they lie in the cases' folder. Some may not exist,
+    because these options also take values such as a module's name.
+    """
     tools = options.tools if isinstance(options.tools, list | tuple) else [options.tools]
     given = [*tools, options.intents, options.labels, *options.predictions]
     return [Path(name) for name in given if name and isinstance(name, str | os.PathLike)]
 
 
 def load_setup(options: EvalOptions) -> EvaluationSetup:
-    """Reads the tools, the cases and the intents. No model is touched, so a typo need not wait for a download."""
+    """Reads the tools, cases and intents that the options name, and returns them with the sampling settings.
+
+    No model is opened here, so that a typo in a file is reported before a long download.
+    """
     episodes = _episode_settings(options) if options.run_tools else None
     reading = read_options(
         tools=episodes.toolbox if episodes else options.tools,
@@ -89,7 +96,10 @@ def load_setup(options: EvalOptions) -> EvaluationSetup:
 
 
 def load_models(options: EvalOptions) -> list[ModelUnderTest]:
-    """Prepares the live models. A local model's files are fetched and checked, but its weights are not loaded yet."""
+    """Returns a `ModelUnderTest` for each `--model`, whether it is local, served or an intent classifier.
+
+    A local model's files are downloaded and checked, but its weights are not loaded yet.
+    """
     specs = specs_named(options.models, options.base_url, options.temperature)
     if options.repeat > 1 and not options.temperature and not all(spec.kind for spec in specs):
         log.warning("A local model gives the same greedy answer every time. --repeat needs a --temperature to vary it.")
@@ -135,9 +145,10 @@ def _episode_settings(options: EvalOptions) -> EpisodeSettings:
 
 
 def _held_out_max_new_tokens(options: EvalOptions) -> int | None:
-    """Returns a run's `eval.max_new_tokens` if all the cases are in its held_out/ folder and no limit was given.
+    """Returns the reply length limit of the training run whose held_out/ folder the cases are all in.
 
-    With another limit, a reply that the run cut off could pass here, and the two accuracies would differ.
+    Returns None for other cases, or if the user gave a limit. With another limit than the run's, a reply that the run
+    cut off could pass here, and the two accuracies would differ.
     """
     sources = case_sources(options)
     if options.max_new_tokens or not all(isinstance(source, str) for source in sources):
@@ -161,7 +172,7 @@ def _matching_cases(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case
 
 
 def _distinct_names(specs: Sequence[ModelSpec]) -> list[str]:
-    """Names the models for the report. Those with the same name get their server's host, or else a number."""
+    """Returns a unique name for each model in the report. A repeated name gets `@HOST` of its server, or `(2)`."""
     names: list[str] = []
     for spec in specs:
         name = str(spec)
@@ -174,7 +185,10 @@ def _distinct_names(specs: Sequence[ModelSpec]) -> list[str]:
 
 
 def _read_labels(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
-    """Reads a classifier's labels from a text with commas, a JSON or YAML list, or a file with one on each line."""
+    """Returns an intent classifier's labels, in the order of its output scores, or () if none were given.
+
+    `given` is the labels themselves, a text such as "a,b,c", a JSON or YAML file, or a file with a label on each line.
+    """
     if not given:
         return ()
     if isinstance(given, tuple):

@@ -1,4 +1,8 @@
-"""Maps tools to intents. A chat model states no intent, so its intent is read from the tool that it calls."""
+"""Maps tools to intents, so that a chat model can be compared with an intent classifier on the same cases.
+
+An intent is a label for what the user wants, such as `check_weather`. A classifier outputs one. A chat model does not,
+so its intent is looked up from the tool that it calls.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +20,10 @@ Intents = Mapping[str, str]  # from a tool's name to its intent
 
 
 def read_intents(source: Path | Mapping[Any, Any], cases: Sequence[Case]) -> Intents:
-    """Reads the map from a file or a mapping, and checks that it covers the tools of every case that has an intent."""
+    """Returns the map from tool names to intent labels that `source`, a JSON or YAML file or a dict, holds.
+
+    Raises if a case expects both an intent and a call to a tool that the map lacks, since no chat model could pass it.
+    """
     name, listed = (str(source), read_json_or_yaml(source)) if isinstance(source, Path) else ("intents", source)
     if not isinstance(listed, Mapping) or not listed:
         raise FctrainError(f"{name} must map each tool's name to its intent, and null to that of a reply in words.")
@@ -35,6 +42,9 @@ def read_intents(source: Path | Mapping[Any, Any], cases: Sequence[Case]) -> Int
 
 
 def intents_of(calls: Sequence[ToolCall], intents: Intents) -> list[str]:
-    """Returns the distinct intents of the called tools, or that of a reply in words if there is no call."""
+    """Returns the distinct intent labels that `intents` gives the called tools, skipping tools that it lacks.
+
+    With no call, it looks up the key "null", which stands for a reply in words.
+    """
     names = [call.name for call in calls] or [REPLY_IN_WORDS]
     return list(dict.fromkeys(intents[name] for name in names if name in intents))

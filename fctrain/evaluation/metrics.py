@@ -1,6 +1,6 @@
-"""Sums case results up into a model's metrics, and compares two models case by case.
+"""Computes a model's metrics from the verdicts on its cases, and compares two models case by case.
 
-Rates run from 0 to 1, and a rate over no cases is None. `as_dict` gives each type as results.json holds it.
+Rates run from 0 to 1, and a rate over no cases is None. Each class's `as_dict` returns its form in results.json.
 """
 
 from collections import Counter, defaultdict
@@ -44,7 +44,7 @@ class GroupScore:
 
 @dataclass(frozen=True)
 class ConfusionCell:
-    """How often one tool or intent was expected and another, or the same, was chosen."""
+    """One cell of a confusion matrix: how often a model chose the tool or intent `actual` for `expected`."""
 
     expected: str
     actual: str
@@ -53,7 +53,7 @@ class ConfusionCell:
 
 @dataclass(frozen=True)
 class Latency:
-    """The seconds that an answer took."""
+    """The median and the 95th percentile of the seconds that a model took to answer a case."""
 
     median: float
     p95: float
@@ -83,7 +83,7 @@ class ModelMetrics(GroupScore):
 
     @property
     def pass_rates(self) -> dict[str, float | None]:
-        """Each case's pass rate by its id, as `compare_models` takes them."""
+        """The share of attempts that passed on each case, by the case's id. It is None if every request failed."""
         return {result.id: result.pass_rate for result in self.results}
 
     def as_dict(self) -> dict[str, Any]:
@@ -139,7 +139,10 @@ class Comparison:
 
 
 def summarize(name: str, results: Sequence[CaseResult], threshold: float | None = None) -> ModelMetrics:
-    """Computes a model's metrics from its case results, of which there may be none."""
+    """Returns the accuracy, failure counts and other metrics of the model called `name`, from its graded cases.
+
+    `threshold` is the accuracy that it must reach, from 0 to 1, or None if any will do.
+    """
     overall = score_of(results)
     answered = [result for result in results if result.verdicts]
     attempts = [(result.case, attempt) for result in answered for attempt in result.attempts if attempt.verdict]
@@ -174,7 +177,10 @@ def summarize(name: str, results: Sequence[CaseResult], threshold: float | None 
 
 
 def score_of(results: Sequence[CaseResult]) -> GroupScore:
-    """Computes the accuracy on some cases. A case with several attempts counts as the share of them that passed."""
+    """Returns the accuracy on some graded cases, from 0 to 1, with its 95% interval.
+
+    A case with several attempts counts as the share of them that passed. A case with no answer is left out.
+    """
     pass_rates = [result.pass_rate for result in results if result.pass_rate is not None]
     accuracy = _mean(pass_rates)
     return GroupScore(
@@ -191,8 +197,8 @@ def compare_models(
 ) -> Comparison:
     """Tests whether a model differs from a baseline by more than noise, with a sign test on the cases that changed.
 
-    `before` and `after` map each case to whether it passed, or to its pass rate. A case that either lacks, or maps to
-    None, is left out.
+    `baseline` and `model` are their names. `before` (the baseline's) and `after` (the model's) map each case to whether
+    it passed, or to its pass rate. A case that either lacks, or maps to None, is left out.
     """
     changes = {}
     for key, new in after.items():
@@ -213,7 +219,10 @@ def compare_models(
 
 
 def expected_tools(case: Case) -> list[str]:
-    """Names the tools under which a case is counted: those it expects, or NO_CALL if it expects words."""
+    """Returns the names of the tools that a case expects, by which the report breaks accuracy down.
+
+    A case that expects words gives `[NO_CALL]`. One that expects only an intent, or any call at all, gives [].
+    """
     if case.scope in (Scope.INTENT, Scope.ANY_CALL):
         return []
     return list(dict.fromkeys(call.name for call in case.expected.calls)) or [NO_CALL]
@@ -232,7 +241,7 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _total(counts: Sequence[int | None]) -> int | None:
-    """Adds the counts up, unless one of them is unknown."""
+    """Returns the sum of the counts, or None if there are none or any is None, since a partial total would mislead."""
     known = [count for count in counts if count is not None]
     return sum(known) if known and len(known) == len(counts) else None
 
@@ -242,7 +251,10 @@ def _failure_rate(results: Sequence[CaseResult], failure: Failure) -> float | No
 
 
 def _expected_and_actual(case: Case, attempt: GradedAnswer) -> list[tuple[str, str]]:
-    """Pairs each expected tool with the one that was called, or a case's intent with a classifier's."""
+    """Returns the (expected, actual) pairs of tool names that one answer adds to the confusion matrix.
+
+    For an intent classifier's answer, it is the one pair of intents.
+    """
     if not attempt.answer.replies:
         return [(str(case.intent), str(attempt.intent))]
     if not expected_tools(case):

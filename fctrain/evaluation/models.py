@@ -24,7 +24,10 @@ PREDICTIONS_BATCH_SIZE = 256
 
 @dataclass(frozen=True)
 class ModelUnderTest:
-    """Something that answers a batch of queries, with what the evaluator needs to know to drive it."""
+    """A model to be scored, behind one interface: `ask` takes a batch of queries and returns an answer for each.
+
+    It may be a local model, a server, an intent classifier, or a file of outputs that were generated elsewhere.
+    """
 
     name: str
     ask: Callable[[Sequence[Query]], list[Answer]]
@@ -41,7 +44,10 @@ class ModelUnderTest:
 def from_chat_model(
     name: str, load: Callable[[], ChatModel], dialect: Dialect | None, *, batch_size: int
 ) -> ModelUnderTest:
-    """Wraps any chat model. `load` is called at the first batch, so a model whose answers are all saved never loads."""
+    """Returns a `ModelUnderTest` that asks the chat model that `load` returns.
+
+    `load` is called at the first batch, so a model whose answers are all saved already is never loaded.
+    """
     load_once = cache(load)
 
     def ask(queries: Sequence[Query]) -> list[Answer]:
@@ -51,7 +57,10 @@ def from_chat_model(
 
 
 def from_local_model(name: str, spec: ModelSpec, settings: ModelSettings, *, batch_size: int) -> ModelUnderTest:
-    """Wraps a Hub model, or a model, adapter or run folder. Its files are checked now, and its weights loaded later."""
+    """Returns a `ModelUnderTest` that generates in this process, from a Hub name or a model, adapter or run folder.
+
+    The files are checked now, and the weights are loaded at the first batch.
+    """
     from fctrain.models.local.memory import explain_out_of_memory, free_memory
     from fctrain.models.local.saved import GENERATION_ADVICE
 
@@ -70,7 +79,7 @@ def from_local_model(name: str, spec: ModelSpec, settings: ModelSettings, *, bat
 
 
 def from_server(name: str, spec: ModelSpec, settings: ModelSettings, *, threads: int) -> ModelUnderTest:
-    """Wraps a model behind a chat API, which is sent one query in each request."""
+    """Returns a `ModelUnderTest` for a model behind a chat API, which is sent up to `threads` requests at once."""
     service = service_of(spec, settings)
     ask = partial(ask_chat_model, served_model(spec, service, settings), None)
     fingerprint = f"{spec} {service.address} {settings.max_new_tokens}"
@@ -78,7 +87,7 @@ def from_server(name: str, spec: ModelSpec, settings: ModelSettings, *, threads:
 
 
 def from_classifier(name: str, classifier: IntentClassifier, *, batch_size: int, threads: int) -> ModelUnderTest:
-    """Wraps an intent classifier, which sees only the last user message of each case."""
+    """Returns a `ModelUnderTest` for an intent classifier, which sees only the last user message of each case."""
 
     def ask(queries: Sequence[Query]) -> list[Answer]:
         intents, seconds = classifier.classify([query.case.prompt.requests()[-1] for query in queries])
@@ -92,7 +101,11 @@ def from_classifier(name: str, classifier: IntentClassifier, *, batch_size: int,
 
 
 def from_predictions(file: str, dialect: Dialect, repeat: int) -> ModelUnderTest:
-    """Wraps a JSON Lines file of `{id, output}`. Lines with the same id are the attempts at that case, in order."""
+    """Returns a `ModelUnderTest` that answers from a file, so that outputs generated elsewhere can be scored.
+
+    Each JSON line is `{id, output}`: a case's id and the model's raw text, which `dialect` parses. Up to `repeat` lines
+    may have the same id, and are the attempts at that case in order.
+    """
     outputs = _read_predictions(file, repeat)
 
     def answer(query: Query) -> Answer:

@@ -98,7 +98,7 @@ class EvalOptions(BaseModel):
 
 
 def check_options(arguments: Mapping[str, Any]) -> EvalOptions:
-    """Validates the arguments, and raises a FctrainError that names the first wrong one."""
+    """Validates the arguments of `fctrain.evaluate`, and raises a FctrainError that names the first wrong one."""
     try:
         return EvalOptions.model_validate(arguments)
     except ValidationError as error:

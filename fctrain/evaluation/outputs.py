@@ -19,9 +19,10 @@ RESULTS, JUNIT, REPORT, ANSWERS = OUTPUT_NAMES = ("results.json", "junit.xml", "
 
 @contextmanager
 def claim_output_folder(folder: Path, inputs: Iterable[Path]) -> Iterator[None]:
-    """Locks the folder for one evaluation, and waits if another one is using it.
+    """Locks an evaluation's output folder for the `with` block, and waits if another evaluation is using it.
 
-    The last evaluation's reports are removed, so that CI cannot show them if this one stops early.
+    The last evaluation's reports are removed, so that CI cannot show them if this one stops early. It raises if the
+    folder is a training run, or if the results would overwrite one of the `inputs`.
     """
     for path in inputs:
         if path.expanduser().resolve() == (folder / RESULTS).resolve():

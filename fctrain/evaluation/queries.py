@@ -36,10 +36,10 @@ class EpisodeSettings:
 
     @property
     def guards(self) -> Guards:
-        """Returns the agent's limits, adapted for scoring.
+        """The limits on turns, tool time and result length under which the agent loop runs an episode that is scored.
 
-        A malformed turn gets no second try, because it has already failed. Repeated calls are not limited, because a
-        case may expect them.
+        Unlike in `fctrain chat`, a malformed turn gets no second try, because the case has already failed. Repeated
+        calls are not limited, because a case may expect them.
         """
         return Guards(
             max_turns=self.max_turns,
@@ -54,7 +54,7 @@ class EpisodeSettings:
 
 @dataclass(frozen=True)
 class GenerationSettings:
-    """How every model is sampled. The default is one greedy attempt at each case."""
+    """How an evaluation samples each model's answers. The default is one greedy attempt at each case."""
 
     repeat: int = 1
     temperature: float = 0.0
@@ -64,7 +64,7 @@ class GenerationSettings:
 
 @dataclass(frozen=True)
 class Query:
-    """One attempt at a case, with the request that is sent for it."""
+    """One attempt at a case: the prompt, temperature and seed that are sent to the model, and the case itself."""
 
     case: Case
     request: Request
@@ -73,7 +73,7 @@ class Query:
 
     @cached_property
     def key(self) -> str:
-        """Identifies the saved answer by everything that the model is given.
+        """A digest of everything that the model is given, under which its answer is saved and found again.
 
         The expected output is left out, so correcting a case's label does not ask the model again.
         """
@@ -85,12 +85,15 @@ class Query:
 
     @property
     def episode_rules(self) -> str:
-        """Returns the rules of an episode, or "" for a single turn. Queries run together only if they agree on it."""
+        """The name of the rules that parse this episode's calls, such as "lenient", or "" if it is a single turn.
+
+        Queries are sent to the model together only if this is the same for all of them.
+        """
         return self.case.rules if self.episode else ""
 
 
 def queries_for(cases: Iterable[Case], settings: GenerationSettings | None = None) -> list[Query]:
-    """Builds `settings.repeat` queries for each case, in the order of the cases."""
+    """Returns one query for each attempt at each case. A case's `settings.repeat` attempts are next to each other."""
     settings = settings or GenerationSettings()
     queries = []
     for case in cases:
@@ -102,7 +105,10 @@ def queries_for(cases: Iterable[Case], settings: GenerationSettings | None = Non
 
 
 def ask_chat_model(model: ChatModel, dialect: Dialect | None, queries: Sequence[Query]) -> list[Answer]:
-    """Sends a batch of queries to a chat model, and returns an answer for each, in order."""
+    """Sends a batch of queries to a chat model, and returns an answer for each, in order.
+
+    For a query that is an episode, this also runs the tools that the model calls, until it answers in words.
+    """
     answers: list[Answer] = []
     for rules, group in groupby(queries, lambda query: query.episode_rules):
         if rules:
@@ -114,10 +120,10 @@ def ask_chat_model(model: ChatModel, dialect: Dialect | None, queries: Sequence[
 
 
 def turn_under(rules: Rules, reply: Reply, dialect: Dialect | None) -> Assistant | Malformed:
-    """Returns the reply's turn as the given rules parse it.
+    """Returns the assistant turn in a model's reply, parsed as leniently as `rules` allow, or else `Malformed`.
 
-    The lenient and BFCL rules accept some text that the dialect's strict parser calls malformed. `dialect` is None for
-    a server that parses its own output, which leaves no raw text to parse again.
+    The lenient and BFCL rules accept some text that the dialect's strict parser does not, such as arguments written as
+    a JSON string. `dialect` is None for a server that parses its own output, which leaves no raw text to parse again.
     """
     if not isinstance(reply.turn, Malformed) or not dialect or rules == Rules.STRICT:
         return reply.turn
@@ -129,7 +135,10 @@ def turn_under(rules: Rules, reply: Reply, dialect: Dialect | None) -> Assistant
 
 @dataclass(frozen=True)
 class _ReparsingModel:
-    """Wraps a chat model so that an episode runs the calls that its rules can parse."""
+    """Wraps a chat model, and parses its malformed replies again under the more lenient `rules`.
+
+    Otherwise an episode would stop at a call that its rules accept, just because the strict parser does not.
+    """
 
     model: ChatModel
     rules: Rules
@@ -160,6 +169,6 @@ def _run_call(case: Case, toolbox: Toolbox, call: ToolCall) -> str:
 
 
 def _total_usage(usages: Sequence[Usage]) -> Usage:
-    """Adds up the cost of an episode's turns. A total stays unknown if any turn's part of it is."""
+    """Returns the total seconds and tokens of an episode's turns. A total is None if any turn did not report it."""
     columns = {name: [getattr(usage, name) for usage in usages] for name in ("seconds", "tokens", "output_tokens")}
     return Usage(**{name: sum(values) for name, values in columns.items() if None not in values})

@@ -15,14 +15,14 @@ from fctrain.runs.stage_files import read_verdicts
 
 @dataclass(frozen=True)
 class ComparedStage:
-    """One row of `fctrain compare`."""
+    """One row of the table that `fctrain compare` prints: the held-out scores of one stage of one run."""
 
     run: Path
     stage: str
     sft_steps: int
     scored_on: HeldOutSplit
     scores: SplitScores
-    passed: dict[tuple[str, str, str], bool]  # by case
+    passed: dict[tuple[str, str, str], bool]  # whether each case passed, by its `StoredVerdict.case_key`
     against_first: Comparison | None = None  # None for the first row, and for a row that has other cases
 
     def as_dict(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class ComparedStage:
 
 
 def runs_in(paths: Sequence[Path]) -> list[Run]:
-    """Open the runs that the paths name. A path is a run, or a multirun's folder of runs."""
+    """Opens the finished runs at the paths. Each is a run folder, or a folder of runs such as `--multirun` writes."""
     folders = []
     for path in paths:
         found = [path] if (path / RECORD).exists() else sorted(record.parent for record in path.glob(f"*/{RECORD}"))
@@ -53,9 +53,10 @@ def runs_in(paths: Sequence[Path]) -> list[Run]:
 
 
 def compare_runs(runs: Sequence[Run], *, rounds: bool = False) -> list[ComparedStage]:
-    """A row for each run's final model, or with `rounds` for its last SFT stage and each of its DPO rounds.
+    """Returns the rows of `fctrain compare`'s table, which hold the held-out scores of each run's final model.
 
-    Each row that was scored on the same cases as the first is compared with it, case by case.
+    With `rounds`, a run has a row for its last SFT stage and for each DPO round. Each row that was scored on the same
+    cases as the first row is compared with it, case by case.
     """
     first, *others = (row for run in runs for row in _rows_of(run, rounds))
     rows = [first]

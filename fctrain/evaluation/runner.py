@@ -1,4 +1,4 @@
-"""Runs the evaluation that some options describe, either once or again whenever one of its files changes."""
+"""Runs an evaluation from its options to its reports: once, or for `--watch` again whenever an input file changes."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -78,7 +78,7 @@ def _evaluate(
 
 
 def _wait_for_change(options: EvalOptions, before: Snapshot) -> Snapshot:
-    """Waits until the input files differ from `before` and have stopped changing, and returns their new state.
+    """Waits until the input files' times or sizes differ from `before` and have settled, and returns the new ones.
 
     Polling works on network drives too, and notices a change that was made during the last evaluation.
     """

@@ -1,1 +1,1 @@
-"""Readers for the three sources of cases: test cases, conversations and BFCL. `suite` picks among them."""
+"""Readers for the three sources of cases: test-case files, conversations and BFCL. `suite.py` tells them apart."""

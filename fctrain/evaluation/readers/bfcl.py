@@ -27,7 +27,10 @@ def is_bfcl(row: Mapping[str, Any]) -> bool:
 
 
 def answers_beside(path: Path) -> dict[str, Any] | None:
-    """Returns each question's ground truth by its id, or None if the file of questions has no file of answers."""
+    """Reads the answers to the BFCL questions in `path`, from the file of the same name in `possible_answer/`.
+
+    Returns each question's `ground_truth` by its id, or None if there is no such file.
+    """
     file = path.parent / ANSWERS / path.name
     if not file.exists():
         return None
@@ -41,7 +44,11 @@ def answers_beside(path: Path) -> dict[str, Any] | None:
 
 
 def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path) -> Case:
-    """Reads one question. Its category is its id without the number, and decides what is judged."""
+    """Returns one BFCL question as a case. `answers` holds the ground truths by id, and `path` is for error messages.
+
+    The id gives the category, as in `parallel` for `parallel_12`. An `irrelevance` case expects no call, a `relevance`
+    case any call, and the others the calls of their ground truth.
+    """
     name = read_label(row.get("id"), "id")
     category = re.sub(r"_[\d-]+$", "", name)
     if _UNSUPPORTED_CATEGORIES.search(category):
@@ -69,7 +76,10 @@ def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path
 
 
 def _read_expected_call(entry: Any, prompt: Conversation) -> ExpectedCall:
-    """Reads `{tool: {parameter: [allowed values]}}`, and builds one allowed call to show as the example."""
+    """Reads one call of a BFCL ground truth, `{tool: {parameter: [allowed values]}}`.
+
+    The result keeps all the allowed values for grading, and one concrete call that reports show as the expected one.
+    """
     if not isinstance(entry, dict) or len(entry) != 1 or not is_allowed_values(*entry.values()):
         raise invalid("ground_truth", "must list {tool: {parameter: [allowed values]}}")
     [(name, allowed)] = entry.items()

@@ -1,4 +1,4 @@
-"""Reads cases from files, folders and rows in memory, and tells the three kinds of source apart by their content.
+"""Reads cases from files, folders and rows in memory, and detects if each holds test cases, conversations or BFCL.
 
 A case that no model could pass is reported as a problem in its file, rather than counted against the model.
 """
@@ -30,7 +30,7 @@ _SPREADSHEETS = (".csv", ".tsv", ".xls", ".xlsx")
 
 @dataclass
 class Suite:
-    """The cases that have been read so far, and what was found in their sources that is not a usable case."""
+    """Collects an evaluation's cases as its files are read, along with the rows that are invalid or were skipped."""
 
     rules: Rules | None = None  # None leaves each kind of source its own default
     cases: list[Case] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Suite:
 
     @contextmanager
     def recording_problems(self, row: RawRow | Row[Conversation], case_id: Any = None) -> Iterator[None]:
-        """Records a RowError as a problem of `row`, so that reading goes on and every bad row is reported."""
+        """Adds a RowError from the `with` block to `problems` and goes on, so that every bad row is reported."""
         try:
             yield
         except RowError as error:
@@ -87,7 +87,11 @@ def expand_folders(sources: Sequence[RowSource], ignored: Collection[Path] = ())
 
 
 def read_suite(sources: Sequence[RowSource], reading: ReadOptions, rules: Rules | None, *, episodes: bool) -> Suite:
-    """Reads every source. With `episodes`, a conversation gives a case for each request instead of for each turn."""
+    """Returns the cases in all the sources, together with the problems of the rows that cannot be used.
+
+    `rules`, if given, replaces each source's default rules. A conversation gives a case for each assistant turn, or
+    with `episodes` one for each user request, in which the model must run the tools through to its answer.
+    """
     suite = Suite(rules)
     for source in sources:
         path = Path(source).expanduser() if isinstance(source, str) else None
@@ -176,7 +180,11 @@ def _add_bfcl(suite: Suite, rows: Iterable[RawRow], path: Path | None) -> None:
 
 
 def _add_test_cases(suite: Suite, rows: Iterable[RawRow], reading: ReadOptions, category: str) -> None:
-    """Adds rows that are each either one test case, or an object with a list of them and the keys that they share."""
+    """Adds a source's test cases to `suite`. `category` is the default for those that name none.
+
+    A row is one test case, or an object such as `{tools, system, cases: [...]}`, whose other keys apply to all its
+    cases.
+    """
     if reading.fields or reading.where:
         raise FctrainError("--field and --where are for conversation files. --only picks test cases.")
     suite.has_test_cases = True

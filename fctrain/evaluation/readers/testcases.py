@@ -1,4 +1,7 @@
-"""Reads test cases as a team writes them: a request, and the call, calls, steps or intent that are expected."""
+"""Reads the test cases that users write for `fctrain eval`, such as `{test_id, input, expected_tool, expected_params}`.
+
+A case may instead expect several calls in one turn, the steps of an episode, or only an intent label.
+"""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -52,7 +55,10 @@ def read_label(value: Any, field: str) -> str:
 
 
 def offered_tools(listed: Any, given: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-    """Reads a case's `tools`, which are either definitions or the names of some of the `given` tools."""
+    """Returns the tools that a test case offers the model. `listed` is its `tools` field, and `given` are from --tools.
+
+    The field holds either full definitions or the names of some `given` tools. If it is empty, all `given` are offered.
+    """
     are_names = isinstance(listed, list) and all(isinstance(item, str) and "{" not in item for item in listed)
     if not listed or not are_names:
         return read_tools(listed, "tools") or given
@@ -64,7 +70,10 @@ def offered_tools(listed: Any, given: tuple[ToolSpec, ...]) -> tuple[ToolSpec, .
 
 
 def _refuse_misspelled_keys(row: dict[str, Any]) -> None:
-    """Raises for a key that looks like one of ours. Any other unknown key is taken for the team's own note."""
+    """Raises if a test case has a likely typo for a known key, such as `expected_tools`, which would else be ignored.
+
+    Other unknown keys are allowed, as the user's own notes.
+    """
     for key in map(str, row):
         if key in _CASE_KEYS:
             continue
@@ -86,7 +95,7 @@ def _read_prompt(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversati
 
 
 def _read_expectation(row: dict[str, Any], intent: str | None) -> tuple[Scope, tuple[ExpectedCall, ...]]:
-    """Returns what is judged in the case, and the calls that it expects."""
+    """Returns what a test case judges (one turn, an episode or only the intent), and the calls that it expects."""
     given = [key for key in _EXPECTATION_KEYS if row.get(key) not in (None, "")]
     if len(given) > 1:
         raise invalid(given[0], f"and {given[1]} are both given; keep one")
@@ -121,9 +130,10 @@ def _read_expected_tool(row: dict[str, Any]) -> ExpectedCall:
 
 
 def _read_call(entry: dict[str, Any], prefix: str, earlier_steps: int) -> ExpectedCall:
-    """Reads one `{tool, params, key_params, after}`. `prefix` goes before those keys' names in error messages.
+    """Reads one expected call of a test case, `{tool, params, key_params, after}`.
 
-    A step of an episode waits for the one before it, unless `after` names others among the `earlier_steps`.
+    `prefix` goes before those keys' names in error messages. `earlier_steps` is how many steps of an episode come
+    before this one. A step must follow the previous one, unless `after` lists the numbers of those that it must follow.
     """
     for key in entry:
         if key not in _CALL_KEYS:

@@ -8,7 +8,10 @@ from fctrain.evaluation.report.page import percent
 
 
 def conclusion(evaluation: Evaluation) -> str:
-    """States the result in one line: a missed threshold first, then unanswered cases, and otherwise the best model."""
+    """Returns the one-line headline of an evaluation, such as "runs/a leads with 82.5%".
+
+    If a model is below the accuracy threshold or left cases unanswered, the headline says that in its place.
+    """
     threshold = evaluation.threshold
     accuracies = {model.name: model.accuracy for model in evaluation.models if model.accuracy is not None}
     too_low = [model.name for model in evaluation.models if model.name in accuracies and not model.meets_threshold]
@@ -34,12 +37,12 @@ def conclusion(evaluation: Evaluation) -> str:
 
 
 def _percent_below(accuracy: float, threshold: float) -> str:
-    """Formats an accuracy with enough digits that it does not round up to the threshold that it missed."""
+    """Formats an accuracy that missed the threshold, with enough digits that 94.97% is not shown as 95.0%."""
     return percent(accuracy) if round(accuracy, 3) < threshold else f"{accuracy:.3%}"
 
 
 def comparison_sentence(comparison: Comparison) -> str:
-    """Says how a model differs from its baseline, and whether that is more than noise."""
+    """Returns the report's text on how a model's accuracy differs from its baseline's, and how significantly."""
     names = f"{comparison.model} against {comparison.baseline}"
     fixed, broken = len(comparison.fixed), len(comparison.broken)
     if comparison.difference is None:

@@ -29,7 +29,7 @@ _KIND_LABELS = {CaseKind.CALL: "Calls", CaseKind.DECLINE: "Declines", CaseKind.R
 
 @dataclass(frozen=True)
 class Breakdown:
-    """The models' accuracy on each group of cases, for one way of grouping them."""
+    """One chart of the report: every model's accuracy for each kind of case, each category, or each expected tool."""
 
     key: str  # "kind", "category" or "tool", which is also the name of a filter of the list of cases
     rows: dict[str, list[GroupScore]]  # each group that is shown, with a score for each model
@@ -51,11 +51,12 @@ def report_html(
     template: str = TEMPLATE,
     **template_values: Any,
 ) -> str:
-    """Renders an evaluation as an HTML page.
+    """Returns the text of report.html for an evaluation. A training run's report uses the optional arguments.
 
-    `headline` replaces the usual conclusion. `focus` names the model whose cases are shown first. `remarks` puts a few
-    words, such as "final", beside a model's name. `template` names one that extends ours, to fill its blocks `intro`,
-    `sections`, `extra_style` and `results_file`; it is given `template_values`.
+    `headline` replaces the one-line result at the top. `focus` names the model whose cases are shown first. `remarks`
+    maps a model's name to a few words to show beside it, such as "final". `template` names a Jinja template that
+    extends the default one to fill its blocks `intro`, `sections`, `extra_style` and `results_file`. It is given
+    `template_values`.
     """
     models = evaluation.models
     names = [model.name for model in models]
@@ -90,7 +91,10 @@ def _by_kind_label(model: ModelMetrics) -> dict[str, GroupScore]:
 
 
 def _breakdown(key: str, scores_by_model: Sequence[Mapping[str, GroupScore]]) -> Breakdown:
-    """Keeps the groups with the most failures, if there are too many to show."""
+    """Returns every model's accuracy on each group of cases, where `key` says if groups are kinds, categories or tools.
+
+    If there are more than GROUPS_SHOWN groups, those with the most failures are kept.
+    """
     failures: Counter[str] = Counter()
     for scores in scores_by_model:
         failures.update({name: score.cases - score.passed for name, score in scores.items()})
@@ -100,7 +104,10 @@ def _breakdown(key: str, scores_by_model: Sequence[Mapping[str, GroupScore]]) ->
 
 
 def _confusion_matrix(cells: Sequence[ConfusionCell]) -> ConfusionMatrix:
-    """Lays the counts out as a matrix. Of many tools it keeps the most confused, and merges the rest as "(others)"."""
+    """Returns the confusion matrix of expected tools (rows) and called tools (columns) that the report shows.
+
+    Only the CONFUSED_SHOWN tools with the most mistakes are named, and the rest are merged as "(others)".
+    """
     mistakes: Counter[str] = Counter()
     for cell in cells:
         count = 0 if cell.expected == cell.actual else cell.count
@@ -121,7 +128,7 @@ def _confusion_matrix(cells: Sequence[ConfusionCell]) -> ConfusionMatrix:
 
 
 def _script_data(evaluation: Evaluation) -> dict[str, Any]:
-    """Builds the JSON that the page's script reads.
+    """Returns every case and every model's result on it as JSON data, which report.html's script lists and filters.
 
     Cases share system prompts, histories and tool lists, so each text is stored once and referred to by its index.
     """

@@ -34,7 +34,10 @@ def counted(score: HasAccuracy | Mapping[str, Any]) -> str:
 
 
 def own_script(path: Path) -> dict[str, str]:
-    """Reads a page's script, and returns it with the hash that lets the Content Security Policy run it."""
+    """Reads a page's JavaScript file, and returns `{script, script_hash}` for the page's Jinja template.
+
+    The page's Content Security Policy allows only the script with that hash, so text in users' data cannot run as code.
+    """
     script = path.read_text(encoding="utf-8")
     return {"script": script, "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}
 
