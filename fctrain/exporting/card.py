@@ -13,7 +13,10 @@ _LIBRARY_OF_FORMAT = {"merged": "transformers", "adapter": "peft", "gguf": "gguf
 
 
 def model_card(result: ExportResult, *, base_is_on_hub: bool) -> str:
-    """Returns the card's text. The front matter names the base model only if the Hub can link to it."""
+    """Returns the README.md of an export, with its scores and serving commands.
+
+    Its YAML front matter has a `base_model` only if `base_is_on_hub`, since the Hub cannot link to a local folder.
+    """
     front_matter: dict[str, Any] = {
         "library_name": _LIBRARY_OF_FORMAT[result.to],
         "pipeline_tag": "text-generation",

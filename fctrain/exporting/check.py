@@ -45,9 +45,10 @@ class AdapterReply:
 
 
 def choose_prompts(run: Run, base: BaseLM, count: int) -> list[Conversation]:
-    """Picks `count` prompts from the run's held-out conversations, and makes up any shortfall with demo ones.
+    """Returns `count` prompts on which to compare an exported model with the adapter that it was made from.
 
-    The held-out conversations are stored in the run folder, so this needs neither the run's data nor its tool files.
+    They come from the held-out conversations in the run folder, so this needs neither the run's data nor its tool
+    files. If there are too few, the built-in demo conversations fill the gap.
     """
     files = [path for path in map(run.folder.held_out, HELD_OUT_SPLITS) if path.is_file() and path.stat().st_size]
     held_out: list[Row[Any]] = [row for path in files for row in read_rows(str(path)) if isinstance(row, Row)]
@@ -59,7 +60,10 @@ def choose_prompts(run: Run, base: BaseLM, count: int) -> list[Conversation]:
 
 
 def _varied_prompts(rows: Sequence[Row[Conversation]], base: BaseLM, count: int) -> list[Conversation]:
-    """Takes prompts from each kind of turn in rotation: a call or words, with or without an earlier call."""
+    """Returns up to `count` prompts from the conversations, mixed so that even a few test different behaviour.
+
+    It takes from four groups in turn: a call or words are expected, with or without an earlier call in the prompt.
+    """
 
     def fits(prompt: Conversation) -> bool:
         return len(base.encoder.encode_prompt(prompt)) <= base.window
@@ -77,7 +81,10 @@ def _varied_prompts(rows: Sequence[Row[Conversation]], base: BaseLM, count: int)
 def adapter_replies(
     base: BaseLM, adapter: Path, prompts: Sequence[Conversation], max_new_tokens: int
 ) -> list[AdapterReply]:
-    """Generates the adapter's greedy reply to each prompt, and keeps its log-probabilities at every token."""
+    """Returns the adapter's greedy reply to each prompt, with the log-probabilities of all tokens at each position.
+
+    These are the reference that the exported model is compared with.
+    """
     if not prompts:
         return []
     model = load_with_adapter(base, adapter).eval()
@@ -119,7 +126,11 @@ def check_tokenizer(folder: Path, replies: Sequence[AdapterReply]) -> None:
 
 @torch.no_grad()
 def check_weights(model: PreTrainedModel, replies: Sequence[AdapterReply]) -> ExportCheck:
-    """Feeds the adapter's replies to the exported model, and raises ExportMismatchError if its predictions differ."""
+    """Compares the exported `model`'s next-token predictions with the adapter's, along the adapter's own `replies`.
+
+    Returns how many replies it would reproduce exactly, and the largest mean KL divergence of any reply. Raises
+    ExportMismatchError if that is above MAX_DIVERGENCE.
+    """
     same_replies, divergences = 0, []
     for reply in replies:
         input_ids = torch.tensor([reply.prompt_ids + reply.reply_ids[:-1]], device=model.device)

@@ -1,4 +1,4 @@
-"""Runs an export from start to end: writes the model, loads it again to check it, describes it, and publishes it."""
+"""Runs an export: writes the model, reloads it to check it, adds a model card, and moves it all into `--out`."""
 
 import re
 import shutil
@@ -48,7 +48,10 @@ class _PreparedExport:
 
 
 def export_run(run: Run, options: ExportOptions) -> ExportResult:
-    """Exports one stage of a run. `options.out` changes only if the export passes its check."""
+    """Writes one stage's model in the format `options.to`, and returns a description of the export.
+
+    The files are moved into `options.out` only after the reloaded model is found to predict as the adapter does.
+    """
     job = _prepare(run, options)
     with publishing(options.out, overwrite=options.overwrite) as scratch:
         prompts = check.choose_prompts(run, job.base, options.check_prompts) if options.check_prompts else []
@@ -95,7 +98,7 @@ def _prepare(run: Run, options: ExportOptions) -> _PreparedExport:
 
 
 def _write_model(job: _PreparedExport, folder: Path) -> Callable[[], PreTrainedModel]:
-    """Writes the weights, and returns a function that loads them again.
+    """Writes the exported weights into `folder`, and returns a function that loads them back, to check them.
 
     The caller runs that function after the merged model has been freed, so only one model is in memory at a time.
     """
@@ -113,7 +116,10 @@ def _write_model(job: _PreparedExport, folder: Path) -> Callable[[], PreTrainedM
 
 
 def _write_extra_files(job: _PreparedExport, folder: Path) -> None:
-    """Adds Ollama's Modelfile, or the trained prompt for the formats that fctrain's own agent can load."""
+    """Adds the Modelfile to an Ollama export, or trained_prompt.json to a merged or adapter export.
+
+    The latter holds the system prompt and tool list of training, which `fctrain chat` then prompts the model with.
+    """
     trained_prompt = job.run.path / PROMPT_FILE
     if job.to == ExportFormat.OLLAMA:
         write_text(folder / "Modelfile", modelfile(job.base.encoder.dialect, job.context_length))
@@ -153,14 +159,17 @@ def _is_on_hub(base: BaseLM) -> bool:
 
 
 def _context_length(run: Run, base: BaseLM) -> int:
-    """Returns the context that a server needs for the longest prompt and one reply, capped at the model's limit."""
+    """Returns the context length to serve with: the longest prompt plus one reply, up to the model's limit."""
     needed = base.window + run.record.config.eval.max_new_tokens
     config = load_model_config(base.folder).get_text_config()
     return min(needed, getattr(config, "max_position_embeddings", needed))
 
 
 def _served_name(run: Run, given: str | None) -> str:
-    """Checks the given name, or makes one from the run folder's. It follows Ollama's rules, which are the strictest."""
+    """Returns the model name that clients will ask the server for: `given`, or one made from the run folder's name.
+
+    Raises if `given` is not a valid name in Ollama, whose rules are stricter than the other servers'.
+    """
     if given is None:
         return "-".join(re.findall(r"[a-z0-9]+", run.path.resolve().name.lower()))[:80] or "fctrain"
     if not re.fullmatch(r"\w[\w.-]{0,79}", given, re.ASCII):

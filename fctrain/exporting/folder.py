@@ -20,9 +20,9 @@ JOURNAL = ".publishing.json"  # While files are being moved, it lists those of t
 
 @contextmanager
 def publishing(out: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Locks `out` and yields a scratch folder. If the block succeeds, its files replace those of any earlier export.
+    """Locks the folder `out`, and yields a scratch folder to write an export into.
 
-    Files in `out` that belong to no export are left alone.
+    If the `with` block succeeds, its files replace those of any earlier export. Other files in `out` are left alone.
     """
     if out.exists() and not out.is_dir():
         raise _not_an_export(out)

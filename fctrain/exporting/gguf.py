@@ -88,7 +88,10 @@ def write_gguf(model: PreTrainedModel, base: BaseLM, precision: Precision, name:
 
 
 def load_gguf(path: Path, config: Any, base: BaseLM) -> PreTrainedModel:
-    """Loads a GGUF file with transformers' reader. That shares no code with `write_gguf`, so it can check it."""
+    """Loads a GGUF file back as a transformers model, so that its predictions can be compared with the adapter's.
+
+    It uses transformers' own reader, which shares no code with `write_gguf` and so would not repeat its mistakes.
+    """
     with redirect_stderr(StringIO()):  # The reader has a progress bar that cannot be turned off.
         model = AutoModelForCausalLM.from_pretrained(
             path.parent,
@@ -137,7 +140,10 @@ def _add_vocabulary(writer: gguf.GGUFWriter, base: BaseLM, size: int) -> None:
 
 
 def _pre_tokenizer(base: BaseLM) -> str | None:
-    """Returns llama.cpp's name for the model's pre-tokenizer, or None if it is not one of those in the table."""
+    """Returns llama.cpp's name for the way that the tokenizer splits text before BPE, such as "qwen2".
+
+    Returns None if it matches no entry of `_PRE_TOKENIZERS`, in which case fctrain cannot write the model as GGUF.
+    """
     described = json.loads(base.encoder.tokenizer.to_str())
     pre_tokenizer = described["pre_tokenizer"]
     if described["model"]["type"] != "BPE" or not pre_tokenizer:
@@ -182,7 +188,10 @@ def _in_llama_cpp_order(key: str, tensor: Tensor, config: Any) -> Tensor:
 
 
 def _storage_type(tensor: Tensor, wanted: gguf.GGMLQuantizationType) -> gguf.GGMLQuantizationType:
-    """Keeps vectors in float32, and uses float16 for a matrix whose rows do not divide into quantization blocks."""
+    """Returns the number format in which a tensor is stored in the GGUF file, which is `wanted` where possible.
+
+    Vectors stay in float32. A matrix whose rows do not divide into quantization blocks gets float16.
+    """
     if tensor.dim() == 1:
         return gguf.GGMLQuantizationType.F32
     block, _ = gguf.GGML_QUANT_SIZES[wanted]

@@ -12,7 +12,7 @@ DEVICE_CHOICES = ("auto", "cpu", "cuda")
 
 
 class ExportFormat(StrEnum):
-    """The values of `--to`."""
+    """The forms that `fctrain export --to` writes: merged weights, the LoRA adapter alone, GGUF, or GGUF for Ollama."""
 
     MERGED = "merged"
     ADAPTER = "adapter"
@@ -36,7 +36,7 @@ class Precision(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions:
-    """The checked arguments of `fctrain.export`, which documents them."""
+    """The arguments of `fctrain.export` after validation. That function's docstring explains each one."""
 
     to: ExportFormat
     out: Path

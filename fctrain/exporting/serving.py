@@ -31,7 +31,10 @@ class ServingInstructions:
 def serving_instructions(
     to: ExportFormat, base: BaseLM, adapter: Path, *, name: str, revision: str | None, context_length: int
 ) -> ServingInstructions:
-    """Returns the instructions for the server that suits the format: Ollama, llama.cpp or vLLM."""
+    """Returns the shell command that serves an export in the format `to`, with its URL and any warnings.
+
+    The server is Ollama for `ollama`, llama.cpp for `gguf`, and vLLM for `merged` and `adapter`.
+    """
     if to == ExportFormat.OLLAMA:
         command = f"ollama create {name} -f Modelfile"
         return ServingInstructions((command,), "http://localhost:11434/v1", (_OLLAMA_CAVEAT,))
@@ -54,7 +57,10 @@ def serving_instructions(
 
 
 def _vllm_instructions(base: BaseLM, arguments: list[str], caveats: tuple[str, ...]) -> ServingInstructions:
-    """Completes a `vllm serve` command with the parser for the dialect's calls, or warns that there is none."""
+    """Returns a `vllm serve` command with `arguments` and the `--tool-call-parser` that reads this model's calls.
+
+    If vLLM has no parser for the model's dialect, a warning is added to `caveats` in its place.
+    """
     dialect = base.encoder.dialect.name
     command = ["vllm", "serve", *arguments]
     if dialect in _VLLM_PARSERS:

@@ -30,7 +30,10 @@ def find_stage(run: Run, name: str | None) -> tuple[StageMetrics, Path]:
 
 
 def _require_unchanged(run: Run, name: str) -> None:
-    """Refuses a stage's adapter that was damaged or replaced, because the model card would give it another's scores."""
+    """Raises if the adapter of the stage called `name` no longer matches the digests that training recorded.
+
+    Otherwise the export's model card would report scores that were measured on other weights.
+    """
     folder = run.folder.stage(name)
     if run.record.format_version == 1 and not folder.record.exists():
         return  # Runs of format 1 recorded no digests.

@@ -21,9 +21,10 @@ def stored_precision(base: BaseLM) -> Precision:
 
 
 def merge_adapter(base: BaseLM, adapter: Path, precision: Precision) -> PreTrainedModel:
-    """Adds the adapter's LoRA updates and trained token embeddings to the weights that it was trained on.
+    """Returns the base model with the adapter's LoRA updates and trained token embeddings merged into its weights.
 
-    For QLoRA those are the dequantized 4-bit weights, because the adapter has learned to make up for their rounding.
+    For QLoRA it merges into the dequantized 4-bit weights, because the adapter has learned to make up for their
+    rounding.
     """
     model = base.load()
     if base.quantized:
@@ -51,7 +52,7 @@ def write_merged(model: PreTrainedModel, base: BaseLM, folder: Path) -> None:
 
 
 def write_adapter(adapter: Path, base: BaseLM, revision: str | None, folder: Path) -> None:
-    """Copies the adapter with its tokenizer, and points its configuration at the exact base model."""
+    """Copies the LoRA adapter and its tokenizer into `folder`, and names the exact base model in its config."""
     shutil.copyfile(adapter / "adapter_model.safetensors", folder / "adapter_model.safetensors")
     config = read_json(adapter / "adapter_config.json")
     write_json(folder / "adapter_config.json", config | {"base_model_name_or_path": base.name, "revision": revision})
@@ -68,7 +69,7 @@ def _generation_config(base: BaseLM) -> GenerationConfig:
 
 
 def _write_tokenizer(base: BaseLM, folder: Path) -> None:
-    """Saves the tokenizer with the trained chat template.
+    """Saves the tokenizer into `folder`, with the chat template that training used.
 
     tokenizer_config.json starts from the base model's own file, so that servers built on transformers 4 can read it.
     """

@@ -1,4 +1,4 @@
-"""Builds Ollama's Modelfile. A Modelfile's template is in Go's syntax, so each dialect is written again in that."""
+"""Builds Ollama's Modelfile. Ollama needs a Go template, so each dialect's Jinja chat template has a Go twin here."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ _JSON_STYLES = {"compact": ("", "", ""), "spaced": (" ", " ", ""), "indented": (
 
 
 def modelfile(dialect: Dialect, context_length: int) -> str:
-    """Returns the text of a Modelfile that makes Ollama prompt and decode as the evaluation did."""
+    """Returns an Ollama Modelfile with the chat template and the greedy decoding that the run was scored with."""
     # Ollama's own defaults are a short context, sampling, and a repetition penalty, which harms JSON.
     parameters = [f"num_ctx {context_length}", "temperature 0", "repeat_penalty 1"]
     parameters += [f'stop "{token}"' for token in (dialect.end_of_turn, *dialect.other_stops)]
@@ -23,7 +23,11 @@ def modelfile(dialect: Dialect, context_length: int) -> str:
 
 
 def _template(dialect: Dialect) -> str:
-    """Returns the dialect's template, preceded by a sub-template for each JSON style that it uses."""
+    """Returns the dialect's chat template in Go's syntax, for the Modelfile.
+
+    The prompt's JSON must be spaced exactly as in training. So the template begins by defining a sub-template that
+    writes JSON for each style that it uses: compact, spaced or indented.
+    """
     turns = _source(dialect.name)
     writers = [
         f'{{{{- define "{style}" }}}}\n'
