@@ -1,1 +1,1 @@
-"""Lets people choose between two correct replies by their wording, and turns their choices into DPO pairs."""
+"""`fctrain review`: people choose the better worded of two correct replies, and their choices become DPO pairs."""

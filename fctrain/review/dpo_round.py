@@ -1,4 +1,4 @@
-"""The second half of a review: turns the ratings into a preference file, and writes the recipe that trains on it."""
+"""The second half of `fctrain review`: turns people's ratings into DPO pairs, and a recipe that trains on them."""
 
 import shlex
 from collections import Counter
@@ -20,7 +20,7 @@ from fctrain.tools.sources.python import imports_python
 
 @dataclass(frozen=True)
 class RatingsResult:
-    """How many preferences the ratings gave, where they were written, and the command that trains on them."""
+    """How many DPO pairs people's ratings gave, the file that holds them, and the command that trains on them."""
 
     raters: int
     preferences: int
@@ -34,7 +34,11 @@ class RatingsResult:
 
 
 def prepare_dpo_round(run: Run, folder: ReviewFolder, ratings_files: Sequence[Path]) -> RatingsResult:
-    """Counts the votes, and writes preferences.jsonl and round.yaml. Nothing is written if there is no preference."""
+    """Turns the ratings files that people saved from the review page into the inputs of a DPO round.
+
+    It writes the pairs to preferences.jsonl in `folder`, and a recipe that trains on them to round.yaml. Nothing is
+    written if no reply was preferred.
+    """
     with folder.locked():
         votes = count_votes(folder.read_review(run), ratings_files)
         if not votes.preferences:
@@ -48,7 +52,10 @@ def prepare_dpo_round(run: Run, folder: ReviewFolder, ratings_files: Sequence[Pa
 
 
 def _recipe(run: Run, preferences: Path) -> str:
-    """Returns a recipe for one DPO round. It keeps the run's data and seed, and so the run's held-out cases."""
+    """Returns the YAML of a recipe that continues `run` with one DPO round on the pairs in `preferences`.
+
+    It keeps the run's data and seed, so the new run is scored on the same held-out cases.
+    """
     settings = run.record.config.model_dump(mode="json", exclude={"run_dir", "resume_from"})
     settings["init_from"] = str(run.path.resolve())
     settings["curriculum"] = []
@@ -60,7 +67,10 @@ def _recipe(run: Run, preferences: Path) -> str:
 
 
 def _python_tool_sources(config: Config) -> list[str]:
-    """Returns the Python files and modules that the recipe inherits from the run, which may be someone else's."""
+    """Returns the Python files and modules that training with `config` would import to load its tools.
+
+    The run may be someone else's, so the user is warned before being told to run its code.
+    """
     data = config.data
     names = [data.tools, config.augment.distractor_tools]
     names += [source.tools for source in (*data.train, *data.validation, *data.test)]

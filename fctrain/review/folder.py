@@ -1,4 +1,4 @@
-"""Reads and writes the files of a review.
+"""The folder that `fctrain review` writes: the rating page, its pairs of replies, and the DPO data from the ratings.
 
 Only review.html goes to the people who rate. The tools, calls and results stay behind, in review.json.
 """
@@ -45,7 +45,7 @@ class ReviewFolder:
         return self.path / "round.yaml"
 
     def locked(self) -> AbstractContextManager[None]:
-        """Holds the folder's lock, so that a second review is refused while this one reads and writes there."""
+        """Returns a context manager that locks the folder, so that a second `fctrain review` there fails at once."""
         if self.path.is_file():
             raise FctrainError(f"{self.path} is a file. Choose another --out.")
         return locked_output_folder(self.path)
@@ -59,9 +59,10 @@ class ReviewFolder:
                 )
 
     def write_review(self, pairs: Sequence[ReplyPair], run: Run) -> None:
-        """Replaces any earlier review with these pairs.
+        """Writes the pairs of replies to review.json and the page that rates them to review.html, replacing older ones.
 
-        The old page goes first and the new one comes last, so an interruption never leaves a page without its record.
+        The old page is deleted first and the new one written last, so an interruption never leaves a page without its
+        pairs.
         """
         rows = []
         for pair in pairs:
@@ -78,7 +79,10 @@ class ReviewFolder:
         write_text(self.page, page)
 
     def read_review(self, run: Run) -> dict[str, Any]:
-        """Returns the content of review.json, after checking that its replies were sampled from this run's adapter."""
+        """Returns the content of review.json: the `review`'s id, the `adapter`'s digest and the `pairs` of replies.
+
+        Raises unless the replies were sampled from the final adapter of `run`.
+        """
         if not self.record.exists():
             raise FctrainError(f"{self.path} holds no review. If the page was made with --out, give the same here.")
         record = read_versioned(self.record, FORMAT_VERSION)

@@ -1,4 +1,7 @@
-"""Renders review.html, a single file that needs no network. It shows what was said, but no tool, call or result."""
+"""Renders review.html, the offline page on which people choose the better of two replies.
+
+It shows what the user and the assistant said, but no tool, call or result.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +15,10 @@ _ACTION = ("action", "")  # The page shows this line as "The assistant uses a to
 
 
 def review_page(pairs: Sequence[ReplyPair], review_id: str, title: str) -> str:
-    """Returns the page's HTML. The page saves `review_id` with the ratings, which ties them to these pairs."""
+    """Returns the HTML of the page on which people choose the better reply of each pair.
+
+    The page saves `review_id` in each ratings file, so that ratings cannot be applied to another review's pairs.
+    """
     shown = [
         {
             "history": _history(pair.prompt),
@@ -31,9 +37,10 @@ def review_page(pairs: Sequence[ReplyPair], review_id: str, title: str) -> str:
 
 
 def _history(prompt: Conversation) -> list[tuple[str, str]]:
-    """Returns the role and text of each line that the page shows above a pair.
+    """Returns the conversation that the rating page shows above two replies, as a list of (role, text).
 
-    Consecutive calls become one "action" line. The system prompt is left out, because it often describes the tools.
+    Consecutive tool calls become one "action" line. The system prompt is left out, because it often describes the
+    tools.
     """
     lines = []
     for message in prompt.messages:

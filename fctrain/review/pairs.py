@@ -1,4 +1,4 @@
-"""Samples pairs of replies that rules cannot choose between: both pass the verdict, and only their words differ."""
+"""Samples pairs of replies for people to rate. Both pass the automatic verdict, and they differ only in wording."""
 
 import random
 import re
@@ -43,7 +43,7 @@ class PairSettings:
 
 @dataclass(frozen=True)
 class SampledPairs:
-    """The pairs that were found, and what it took to find them."""
+    """The pairs of replies that were found for people to rate, with counts of the prompts and samples that it took."""
 
     pairs: list[ReplyPair]
     prompts: int  # how many prompts were tried
@@ -51,7 +51,10 @@ class SampledPairs:
 
 
 def prose_cases(rows: Sequence[Row[Conversation]], fits: Callable[[Conversation], bool], limit: int) -> list[Case]:
-    """Returns the first `limit` turns whose expected reply has words, alone or beside calls. No prompt is repeated."""
+    """Returns up to `limit` cases whose expected turn has text for the user, since only text can be rated by people.
+
+    No two have the same prompt. `fits` says whether a prompt fits in the context window.
+    """
     cases: dict[Conversation, Case] = {}
     for row in rows:
         turns, _ = cases_of([row], lambda prompt: True)
@@ -66,7 +69,7 @@ def prose_cases(rows: Sequence[Row[Conversation]], fits: Callable[[Conversation]
 def sample_pairs(
     model: ChatModel, cases: Sequence[Case], settings: PairSettings, require_trainable: Callable[[Preference], None]
 ) -> SampledPairs:
-    """Samples replies to each case in turn, until there are enough pairs. A case gives at most one pair.
+    """Samples replies to one case after another, until `settings.max_pairs` cases have given two to choose between.
 
     `require_trainable` raises a RowError for a reply that training would drop, so that no one spends time rating it.
     """
@@ -98,7 +101,10 @@ def sample_pairs(
 def _pick_sides(
     case: Case, replies: Sequence[Reply], require_trainable: Callable[[Preference], None], outcomes: Counter[str]
 ) -> list[Assistant]:
-    """Returns up to two replies that pass and are worded differently. Each reply's outcome is counted in `outcomes`."""
+    """Returns up to two of the sampled `replies` that are correct and worded differently, for a person to choose from.
+
+    It also counts in `outcomes` what became of each reply, such as "paired", "failed" or "repeated".
+    """
     sides: list[Assistant] = []
     for reply in replies:
         turn = reply.turn

@@ -1,4 +1,4 @@
-"""Reads the ratings files that the page saves, and counts their votes to make preference pairs."""
+"""Reads the ratings files that people save from the review page, and counts their votes to make DPO pairs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class RatingsFile(BaseModel):
 
 @dataclass(frozen=True)
 class CountedVotes:
-    """The rows of preferences.jsonl, and how many pairs gave no preference."""
+    """The DPO pairs that the raters' votes gave, as data rows, and how many pairs were tied, disputed or unrated."""
 
     raters: int
     preferences: list[dict[str, Any]]
@@ -35,9 +35,10 @@ class CountedVotes:
 
 
 def count_votes(record: dict[str, Any], files: Sequence[Path]) -> CountedVotes:
-    """Makes a preference of each pair in `record`, the content of review.json, on which the raters took a side.
+    """Counts the votes in the ratings `files`, and returns a DPO pair for each pair of replies that has a winner.
 
-    The side with more votes is the chosen one, unless even more raters called the pair a tie.
+    `record` is the content of review.json, which holds the replies. The reply with more votes is the chosen one, unless
+    even more raters called the pair a tie.
     """
     raters = _latest_of_each_rater(record, files)
     preferences = []
@@ -60,7 +61,7 @@ def count_votes(record: dict[str, Any], files: Sequence[Path]) -> CountedVotes:
 
 
 def _latest_of_each_rater(record: dict[str, Any], files: Sequence[Path]) -> list[RatingsFile]:
-    """Keeps only each rater's newest file, because every save includes that rater's earlier choices."""
+    """Reads the ratings files and returns each rater's newest, which includes that rater's earlier choices."""
     loaded = [(path, _read_ratings(path, record)) for path in files]
     latest: dict[str, RatingsFile] = {}
     for path, ratings in sorted(loaded, key=lambda entry: entry[1].saved, reverse=True):
@@ -72,7 +73,7 @@ def _latest_of_each_rater(record: dict[str, Any], files: Sequence[Path]) -> list
 
 
 def _read_ratings(path: Path, record: dict[str, Any]) -> RatingsFile:
-    """Reads one ratings file, and refuses it unless it belongs to the review in `record`."""
+    """Reads one rater's saved choices, and raises if they are for other pairs than those in `record` (review.json)."""
     try:
         ratings = RatingsFile.model_validate(read_versioned(path, FORMAT_VERSION))
     except ValidationError as error:

@@ -1,4 +1,7 @@
-"""Reads the conversations that a review samples on, without importing any Python file that the run names."""
+"""Reads the conversations whose prompts `fctrain review` samples replies to.
+
+The run may be someone else's, so no Python file that its settings name is imported.
+"""
 
 import random
 from collections.abc import Sequence
@@ -20,9 +23,10 @@ _DISTRACTORS_FINGERPRINT = "data (distractor rows)"
 
 
 def training_rows(run: Run, seed: int, named_tools: tuple[ToolSpec, ...]) -> list[Row[Conversation]]:
-    """Returns the run's training conversations in a random order. The held-out ones are not among them.
+    """Returns the conversations that a run trained on, shuffled, as a source of prompts to sample replies to.
 
     The rows that were kept back from SFT for mining come first, because the model's replies to them vary more.
+    `named_tools` are from --tools, and are needed only for an older run that saved no copy of its Python tools.
     """
     corpus = _reload_corpus(run, named_tools)
     return [*_shuffled(corpus.mining, seed), *_shuffled(corpus.train, seed)]
@@ -52,7 +56,7 @@ def _shuffled(rows: Sequence[Row[Conversation]], seed: int) -> list[Row[Conversa
 
 
 def _reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...]) -> Corpus:
-    """Reads the run's data from where the run found it, and splits it in the same way.
+    """Reads a finished run's data files again, and returns the same train and held-out splits that the run made.
 
     Tools that came from Python are taken from the run's tools.json. For an older run that has no such copy,
     `named_tools`, which the user gave with --tools, take their place.

@@ -1,4 +1,4 @@
-"""The first half of a review: samples a run's replies, and writes the page on which they are rated."""
+"""The first half of `fctrain review`: samples a run's replies, and writes the HTML page on which people rate them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ MAX_PROMPTS_PER_PAIR = 5  # Sampling gives up after this many prompts for each p
 
 @dataclass(frozen=True)
 class PageResult:
-    """Where the page was written, and how many pairs it has."""
+    """What `fctrain review` made: the path of the rating page, its number of reply pairs, and the prompts tried."""
 
     page: Path | None  # None if no pair was found
     pairs: int
@@ -50,9 +50,10 @@ def make_page(
     device: str,
     overwrite: bool,
 ) -> PageResult:
-    """Samples pairs of replies and writes the review into `folder`. Nothing is written if no pair is found.
+    """Samples pairs of replies from a run's final model, and writes the page on which people rate them into `folder`.
 
-    The prompts come from the files in `data`, or else from the run's training rows. A limit of None means the run's.
+    The prompts come from the files in `data`, or else from the run's training rows. Nothing is written if no pair is
+    found. If `max_new_tokens` or `generation_tokens` (the KV cache's size) is None, the run's own setting is used.
     """
     config = run.record.config
     model_settings = ModelSettings(
