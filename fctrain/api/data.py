@@ -1,4 +1,4 @@
-"""`check_data`, and the functions behind `fctrain data convert` and `fctrain data show`."""
+"""The functions that check training data, convert it to OpenAI's format, and show how it is tokenized and masked."""
 
 import os
 import sys
@@ -89,7 +89,11 @@ def check_data(
 
 
 def convert_rows(source: RowSource, reading: ReadOptions, *, repair: bool) -> Iterator[dict[str, Any] | Problem]:
-    """Yields each row in OpenAI's format, or the error that makes it unreadable, and a warning for each repair."""
+    """Yields each row of `source` as a dict in OpenAI's format, or a `Problem` if the row cannot be read.
+
+    With `repair`, mistakes with a certain fix are mended, such as "2" for an integer, and each yields a warning
+    `Problem`.
+    """
     for row in read_rows(source, reading):
         if isinstance(row, Problem):
             yield row
@@ -103,7 +107,10 @@ def convert_rows(source: RowSource, reading: ReadOptions, *, repair: bool) -> It
 
 @dataclass(frozen=True)
 class ShownSequence:
-    """One sequence that a row is trained as. A long row has several, and a preference pair has one for each side."""
+    """One training sequence as `fctrain data show` prints it: its text, marked with the spans that carry the loss.
+
+    A row that is longer than the context window has several, and a preference pair has one for each side.
+    """
 
     file: str
     row: int
@@ -125,7 +132,10 @@ class ShownSequence:
 def show_rows(
     source: RowSource, reading: ReadOptions, *, model: str, dialect: str | None, max_length: int | None
 ) -> Iterator[ShownSequence | Problem]:
-    """Yields the sequences that training would make of each row, and a problem for whatever it would leave out."""
+    """Tokenizes each row as training would, and yields its text with the trained spans marked, for `fctrain data show`.
+
+    A `Problem` is yielded for each row or turn that training would leave out.
+    """
     encoder = _open_encoder(model, _choose_dialect(dialect, model))
     for row in read_rows(source, reading, encoder.dialect):
         if isinstance(row, Problem):
@@ -145,7 +155,7 @@ def show_rows(
 
 
 def _choose_dialect(name: str | None, model: str | os.PathLike[str] | None) -> Dialect:
-    """The named dialect. Without a name, it is the one that a run was trained in, or else qwen."""
+    """Returns the dialect called `name`. Without a name, that is `model`'s own if it is a run, or else qwen."""
     if not name and model and (run := run_of(Path(model))):
         name = read_record(run).config.model.dialect
     if name and name not in DIALECTS:
@@ -154,7 +164,7 @@ def _choose_dialect(name: str | None, model: str | os.PathLike[str] | None) -> D
 
 
 def _open_encoder(model: str | os.PathLike[str], dialect: Dialect) -> Encoder:
-    """Opens only the tokenizer of a model or a run."""
+    """Returns an encoder that tokenizes conversations in `dialect` with `model`'s tokenizer. No weights are loaded."""
     from fctrain.demo.tiny_model import save_tiny_model
     from fctrain.models.local.quiet import quiet_libraries
     from fctrain.models.local.tokenizer import open_tokenizer

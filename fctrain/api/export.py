@@ -87,7 +87,7 @@ def export(
 
 
 def _export(run: Run, options: ExportOptions) -> ExportResult:
-    """Imports torch only now, so that a wrong argument or path is reported at once."""
+    """Runs the export. torch is imported only here, so that a wrong argument or path is reported without that wait."""
     from fctrain.exporting.export import export_run
     from fctrain.models.local.memory import explain_out_of_memory
     from fctrain.models.local.quiet import quiet_libraries

@@ -24,7 +24,10 @@ class LintReport:
 
 
 def lint_tools(source: ToolSource) -> LintReport:
-    """Load tool definitions and lint them. One that cannot be read is reported, and the others are still checked."""
+    """Loads tool definitions, and returns the problems in their names, descriptions and schemas.
+
+    A definition that cannot be read is reported as a problem, and the others are still checked.
+    """
     definitions = load_definitions(source)
     tools: list[ToolSpec] = []
     problems: list[Finding] = []
@@ -39,7 +42,7 @@ def lint_tools(source: ToolSource) -> LintReport:
 
 
 def _printable_name(definition: Any, index: int) -> str:
-    """Return the name in an unreadable definition, escaped so that it can be printed, or else its index."""
+    """Returns a label for a broken tool definition in messages: its name, escaped, or else its index in the list."""
     function = definition.get("function", definition) if isinstance(definition, dict) else None
     name = function.get("name") if isinstance(function, dict) else None
     return ascii(name or index).strip("'")

@@ -1,4 +1,4 @@
-"""`synthesize` and `starter_phrasebook`: what `fctrain data synth` does, for Python callers."""
+"""The public functions behind `fctrain data synth`, which generate training conversations for a set of tools."""
 
 import hashlib
 import json
@@ -203,7 +203,10 @@ def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def _choose_kinds(names: str | Iterable[str] | None, dialect: Dialect) -> list[ConversationKind]:
-    """Return the named kinds in a fixed order, so that the order in which they are named does not change the rows."""
+    """Returns the named kinds of conversation to generate, such as `decline`, or for None all that `dialect` allows.
+
+    They are in a fixed order, so that the order in which they are named does not change the rows.
+    """
     if names is None:
         return [kind for kind in ConversationKind if dialect.parallel_calls or kind != ConversationKind.PARALLEL]
     chosen = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
@@ -217,7 +220,10 @@ def _choose_kinds(names: str | Iterable[str] | None, dialect: Dialect) -> list[C
 
 
 def _check_output(out: str | os.PathLike[str] | None, *, overwrite: bool, may_resume: bool) -> Path | None:
-    """Return the output's path, after checking that writing there would replace nothing by accident."""
+    """Returns `out` as a path, or None if there is none, and raises if the file exists and may not be replaced.
+
+    With `may_resume`, it may be replaced if `<out>.progress` shows that an earlier generation is being continued.
+    """
     if out is None:
         return None
     if not isinstance(out, str | os.PathLike):
@@ -243,7 +249,10 @@ def _load_valid_tools(source: ToolSource) -> tuple[ToolSpec, ...]:
 
 
 def _journal_settings(teacher_name: str, generator: TeacherGenerator, settings: SynthesisSettings) -> dict[str, Any]:
-    """Return the settings that must be unchanged for a journal to be continued. They are stored under these keys."""
+    """Returns the settings to store in `<out>.progress`, the journal of a teacher model's finished attempts.
+
+    An interrupted generation is continued only if they are all the same, so that one file never mixes two setups.
+    """
     return {
         "seed": settings.seed,
         "system": settings.system,
@@ -259,7 +268,11 @@ def _journal_settings(teacher_name: str, generator: TeacherGenerator, settings: 
 
 @contextmanager
 def _journal_for(output: Path | None, settings: dict[str, Any], *, overwrite: bool) -> Iterator[Journal | None]:
-    """Open the output file's journal, if there is an output file. Refuse to go on if someone has edited its rows."""
+    """Opens `<output>.progress`, which saves a teacher model's attempts so that an interrupted generation can resume.
+
+    Yields None if there is no output file. Without `overwrite`, it raises if the output has rows that the journal
+    lacks, since those are someone's edits and would be lost.
+    """
     if output is None:
         yield None
         return

@@ -1,4 +1,4 @@
-"""`train`, `plan` and `load_run`."""
+"""The public functions that train a model, estimate a run's size and memory beforehand, and open a finished run."""
 
 import logging
 import os
@@ -94,7 +94,10 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def train_config(config: Config, given: GivenData | None = None) -> Run:
-    """What `train` and `fctrain train` do once they have a config."""
+    """Trains or resumes the run that `config` describes, and returns it. `train` and `fctrain train` both call this.
+
+    `given` holds any rows and tools that a Python caller passed as objects and not as paths.
+    """
     from fctrain.models.local.quiet import quiet_libraries
     from fctrain.training.distributed import distributed_context
     from fctrain.training.pipeline import run_pipeline
@@ -115,7 +118,11 @@ def train_config(config: Config, given: GivenData | None = None) -> Run:
 
 
 def plan_config(config: Config, given: GivenData | None = None, *, processes: int, gpu_memory: float | None) -> Plan:
-    """What `plan` and `fctrain plan` do once they have a config."""
+    """Returns the row, token and step counts of the run that `config` describes, and its estimated memory.
+
+    `plan` and `fctrain plan` both call this. `given` holds any rows and tools that were passed as objects and not as
+    paths. `processes` is the number of GPUs, and `gpu_memory` the GiB of each.
+    """
     from fctrain.models.local.quiet import quiet_libraries
     from fctrain.training.plan import plan_run
 
@@ -151,7 +158,7 @@ def _configure(
 
 @contextmanager
 def _only_errors_unless(is_main: bool) -> Iterator[None]:
-    """Every process would log the same notices, so only the main one does."""
+    """Logs only errors during the `with` block unless this is the main process, so that each notice appears once."""
     level = log.level
     if not is_main:
         log.setLevel(logging.ERROR)
