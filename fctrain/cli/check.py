@@ -1,4 +1,4 @@
-"""`fctrain data check`."""
+"""`fctrain data check`: lists the errors and warnings in training data, and counts its rows, turns and calls."""
 
 import shutil
 import sys
@@ -48,7 +48,10 @@ def check(options: Namespace) -> int:
 
 
 def _print_json(run_audit: Callable[..., DataReport]) -> DataReport:
-    """Prints the counts and then the problems. There may be millions of problems, so they wait in a temporary file."""
+    """Runs the data check, prints its report as one JSON object, and returns the report.
+
+    The problems come last in that object. There may be millions, so they wait in a temporary file and not in memory.
+    """
     with tempfile.SpooledTemporaryFile(1 << 22) as spool:
 
         def save(problem: Problem) -> None:

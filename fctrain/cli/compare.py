@@ -1,4 +1,4 @@
-"""`fctrain compare`."""
+"""`fctrain compare`: prints the held-out scores of finished runs in one table."""
 
 from argparse import Namespace
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`fctrain data convert` and `fctrain data show`."""
+"""`fctrain data convert` rewrites rows in OpenAI's format, and `fctrain data show` prints them as they are trained."""
 
 from argparse import Namespace
 from typing import Any
@@ -56,7 +56,7 @@ def show(options: Namespace) -> int:
 
 
 def _print_sequence(sequence: ShownSequence, console: Console) -> None:
-    """Prints the trained spans in green, or between brackets where there is no colour."""
+    """Prints one training sequence, with the text that carries the loss in green, or in ⟦brackets⟧ without colour."""
     title = f"{sequence.file}:{sequence.row} {sequence.side or ''}".strip()
     console.rule(Text(f"{title}, {sequence.tokens} tokens, {sequence.trained_tokens} trained"))
     has_colour = console.color_system and not console.no_color

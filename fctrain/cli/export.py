@@ -1,4 +1,4 @@
-"""`fctrain export`."""
+"""`fctrain export`: writes a run's model for vLLM, llama.cpp or Ollama, and prints the command that serves it."""
 
 import shlex
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""The entry point. Exit 0: fine. Exit 1: it ran and found problems. Exit 2: it could not run."""
+"""The entry point of `fctrain`. It exits with 0 on success, 1 if it found problems, and 2 if it could not run."""
 
 import argparse
 import os

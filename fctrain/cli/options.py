@@ -47,7 +47,7 @@ def add_reading_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
 
 
 def reading_arguments(options: Namespace) -> dict[str, Any]:
-    """The flags of `add_reading_flags`, as the keyword arguments that the public functions take."""
+    """Returns --tools, --split, --field, --where and --reasoning as the keywords that `check_data` takes."""
     where: dict[str, list[Any]] = {}
     for key, text in options.where:
         # A flag has no types, so `--where reward=1` matches both the number 1 and the string "1".
@@ -63,7 +63,10 @@ def reading_arguments(options: Namespace) -> dict[str, Any]:
 
 
 def reading_of(options: Namespace, tools: tuple[ToolSpec, ...] = ()) -> ReadOptions:
-    """The flags of `add_reading_flags`. Give `tools` if those of --tools are loaded already."""
+    """Returns the options for reading data rows that --tools, --split, --field, --where and --reasoning give.
+
+    `tools`, if given, is used in place of loading --tools.
+    """
     arguments = reading_arguments(options)
     if tools:
         arguments["tools"] = [tool.definition for tool in tools]
@@ -79,7 +82,10 @@ def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:
 def add_limit(
     group: _ArgumentGroup, flag: str, about: str, kind: Callable[[str], float] = positive, metavar: str = "N"
 ) -> None:
-    """Adds a flag for one of the agent's guards. The value `none` turns the guard off."""
+    """Adds a flag for one of the agent's limits, such as `--tool-timeout`, whose value `none` turns the limit off.
+
+    `about` is its help text, and `kind` parses its value. The default is that of the `Guards` field of the same name.
+    """
 
     def limit(text: str) -> float | None:
         return None if text.lower() == "none" else kind(text)

@@ -1,4 +1,4 @@
-"""Prints the commands' results."""
+"""Prints a command's results to stdout, as JSON or as tables."""
 
 import sys
 from typing import Any
@@ -13,5 +13,5 @@ def print_json(value: Any) -> None:
 
 
 def results_console() -> Console:
-    """A console for stdout. In a pipe or a file it is wide, so that tables are not wrapped."""
+    """Returns a rich console for stdout. In a pipe or a file it is 200 columns wide, so that tables are not wrapped."""
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)

@@ -1,4 +1,4 @@
-"""`fctrain plan`."""
+"""`fctrain plan`: prints the rows, tokens, steps and memory that a training run would take, without loading weights."""
 
 from argparse import Namespace
 from typing import Any

@@ -1,4 +1,4 @@
-"""`fctrain review`."""
+"""`fctrain review`: writes a page on which people rate a run's replies, or turns their ratings into DPO pairs."""
 
 import shlex
 from argparse import Namespace

@@ -55,7 +55,7 @@ def _metrics_table(evaluation: Evaluation) -> Table:
 
 
 def _problem_lines(model: ModelMetrics) -> list[str]:
-    """Lists a model's first failures, its flaky cases and its failed requests."""
+    """Returns the lines that list a model's first failures, its flaky cases and its failed requests."""
     failed = [result for result in model.results if result.failure]
     lines = [f"{result.id}: {result.failure}: {result.message}" for result in failed[:MAX_LISTED]]
     if len(failed) > MAX_LISTED:
@@ -73,5 +73,5 @@ def _first_ids(ids: Sequence[object]) -> str:
 
 
 def _escape_control_characters(text: str) -> str:
-    """Escapes what is not printable, so that a model's text cannot move the cursor or pass for a line of ours."""
+    """Escapes unprintable characters, so that a model's text cannot move the cursor or fake a line of output."""
     return "".join(char if char.isprintable() or char == "\u3000" else ascii(char)[1:-1] for char in text)

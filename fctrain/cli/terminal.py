@@ -24,7 +24,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def print_step(message: dict[str, Any]) -> None:
-    """Print a tool call or a tool result to stderr. Other messages are not printed here."""
+    """Prints the tool calls or the tool result in one of the agent's messages to stderr, so the user sees it work."""
     if message["role"] == "tool":
         failed = is_error_result(message["content"])
         stderr.print(_escape_controls(f"  ← {message['content']}"), style="yellow" if failed else "dim")
@@ -53,15 +53,18 @@ class ChatSession:
                 stream.reconfigure(errors=errors)
 
     def answer_all(self, requests: Sequence[str]) -> int:
-        """Answer the requests as one conversation. Return the exit code, which is 1 if a guard stopped the agent."""
+        """Answers the requests as one conversation, and returns the exit code.
+
+        That is 1 if a limit such as --max-turns stopped the agent before it answered any one of them, and otherwise 0.
+        """
         with self._saving_on_exit():
             return max(map(self._answer, requests))
 
     def read_stdin(self) -> int:
-        """Answer each line of stdin, and return the exit code.
+        """Answers each line of stdin as a request to the agent, and returns the exit code.
 
-        At a terminal an error is printed, and the user can try again. With a pipe an error ends the chat, and the exit
-        code is that of `answer_all`.
+        At a terminal an error is printed, the user can try again, and the code is 0. With a pipe an error ends the
+        chat, and the code is 1 if a limit such as --max-turns stopped the agent.
         """
         at_terminal = sys.stdin.isatty()
         if at_terminal:
@@ -108,7 +111,7 @@ class ChatSession:
 
     @contextmanager
     def _saving_on_exit(self) -> Iterator[None]:
-        """Save the conversation however the chat ends, even if the terminal's window is closed."""
+        """Saves the conversation to the --log file however the `with` block ends, even if the terminal is closed."""
         self._save()  # there is nothing to save yet, but this fails early if the file cannot be written
         signals = (signal.SIGHUP, signal.SIGTERM) if self.log_file else ()
         old_handlers = {name: signal.signal(name, lambda number, _: sys.exit(128 + number)) for name in signals}
@@ -125,7 +128,7 @@ class ChatSession:
 
 
 def _typed_lines() -> Iterator[str]:
-    """Prompt for lines until the user presses Ctrl-D. Ctrl-C only discards the current line."""
+    """Yields each line that the user types at the `>` prompt, until Ctrl-D. Ctrl-C only discards the current line."""
     with suppress(ImportError):  # not every Python build has readline
         import readline  # noqa: F401 (importing it gives `input` line editing and history)
 

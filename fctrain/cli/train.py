@@ -1,4 +1,4 @@
-"""`fctrain train`."""
+"""`fctrain train`: starts or resumes a run, or a sweep of runs, and prints each stage's scores."""
 
 import os
 from argparse import Namespace
