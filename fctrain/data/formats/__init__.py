@@ -1,1 +1,1 @@
-"""One reader for each format of a row. A new format is a module here, and a branch in `recognise.read_format`."""
+"""One reader for each format of training data, such as OpenAI's, ShareGPT or xLAM. `recognise.py` picks among them."""

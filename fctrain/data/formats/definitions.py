@@ -17,7 +17,10 @@ _GENERIC = re.compile(r"(?:typing\.)?(\w+)\s*(?:\[(.*)\])?", re.DOTALL)
 
 
 def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
-    """Reads a list of tools. The list, or each of its entries, may be a JSON string."""
+    """Returns the tools in a row's tool list, without repeats. The list, or each of its entries, may be a JSON string.
+
+    `field` is the list's place in the row, such as "tools", for error messages.
+    """
     if isinstance(value, str) and 0 < len(value) < 1 << 16:
         return _read_tools_text(value, field)
     tools: dict[str, ToolSpec] = {}
@@ -40,7 +43,10 @@ def _read_tools_text(text: str, field: str) -> tuple[ToolSpec, ...]:
 
 
 def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:
-    """Reads one tool in OpenAI's, Anthropic's, MCP's, xLAM's or Seal-Tools' spelling."""
+    """Converts one tool definition in OpenAI's, Anthropic's, MCP's, xLAM's or Seal-Tools' format to OpenAI's.
+
+    `field` is its place in the row, such as `tools[0]`, for error messages.
+    """
     if "api_name" in entry:  # Seal-Tools, whose other keys describe the catalogue and the results
         described = {"name": entry["api_name"], "description": entry.get("api_description", "")}
         entry = described | {"parameters": entry.get("parameters") or {}, "required": entry.get("required") or []}
@@ -73,10 +79,10 @@ def _is_flat(parameters: dict[str, Any]) -> bool:
 
 
 def _from_flat(parameters: dict[str, Any], listed: Any) -> dict[str, Any]:
-    """Builds a JSON Schema from a flat map of parameters. `listed` is the tool's own list of required names, if any.
+    """Returns the JSON Schema for parameters that are written as in xLAM, such as `{"city": {"type": "str"}}`.
 
-    If nothing is marked as required, Python's convention applies: a parameter that has a Python type and no default is
-    required.
+    `listed` is the tool's own list of required names, if it has one. If nothing is marked as required, Python's
+    convention applies: a parameter that has a Python type and no default is required.
     """
     marked = isinstance(listed, list) or any(isinstance(entry.get("required"), bool) for entry in parameters.values())
     properties, required = {}, list(listed) if isinstance(listed, list) else []
@@ -107,9 +113,9 @@ def _with_json_types(schema: Any) -> Any:
 
 
 def _schema_of(annotation: str, depth: int = 0) -> dict[str, Any]:
-    """Converts an annotation such as `List[int]` to a schema.
+    """Returns the JSON Schema for a Python type that is written as text, such as `List[int]`.
 
-    A type that JSON lacks, such as `Any`, allows any value.
+    A type that JSON lacks, such as `Any`, gives {}, which allows any value.
     """
     if depth > 8 or not (match := _GENERIC.fullmatch(annotation.strip())):
         return {}

@@ -1,6 +1,6 @@
-"""Readers for the fields that all formats share: text, results and calls.
+"""Readers for the parts of a data row that all formats share: text, tool results and calls.
 
-Each takes the name of its field, such as `messages[2].content`, and raises a RowError that starts with it.
+Each takes `field`, the value's place in the row, such as `messages[2].content`, and begins its RowError with that.
 """
 
 import json
@@ -10,7 +10,7 @@ from fctrain.chat import strict_json
 from fctrain.chat.conversation import Message, System, ToolCall
 from fctrain.errors import RowError
 
-Entry = tuple[dict[str, Any], str]  # an object, and the name that messages give it, such as `messages[2]`
+Entry = tuple[dict[str, Any], str]  # a JSON object, and its place in the row for errors, such as `messages[2]`
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
@@ -42,7 +42,10 @@ def encoded(value: Any, field: str) -> str:
 
 
 def objects(value: Any, field: str) -> list[Entry]:
-    """Checks that the value is a list of objects, and pairs each with its field name."""
+    """Checks that the value is a list of JSON objects, and returns each with its place in the row for error messages.
+
+    If `field` is "messages", the result is `[(first, "messages[0]"), (second, "messages[1]"), ...]`.
+    """
     if not isinstance(value, list):
         raise invalid(field, "is missing" if value is None else "must be a list")
     for index, entry in enumerate(value):
@@ -52,7 +55,7 @@ def objects(value: Any, field: str) -> list[Entry]:
 
 
 def read_text(value: Any, field: str) -> str:
-    """Reads a string, or a list of text parts, which are joined with line breaks."""
+    """Returns a message's content as one string. It may be stored as a list of `{type: "text", text}` parts."""
     if isinstance(value, list):
         value = "\n".join(_part_text(part, at, _TEXT_PARTS) for part, at in objects(value, field))
     if not isinstance(value, str):
@@ -62,7 +65,10 @@ def read_text(value: Any, field: str) -> str:
 
 
 def read_reply(entry: dict[str, Any], key: str, field: str) -> tuple[str, str]:
-    """Returns an assistant message's text, which is under `key`, and its reasoning."""
+    """Returns the visible text of an assistant message, which is in `entry[key]`, and its chain of thought or "".
+
+    The latter comes from a key such as `reasoning_content`, or from content parts of a type such as `thinking`.
+    """
     value, at = entry.get(key), f"{field}.{key}"
     thoughts = [read_text(entry[name], f"{field}.{name}") for name in _REASONING_KEYS if entry.get(name)]
     if isinstance(value, list):
@@ -74,7 +80,7 @@ def read_reply(entry: dict[str, Any], key: str, field: str) -> tuple[str, str]:
 
 
 def read_reasoning(part: dict[str, Any], field: str) -> str:
-    """Reads the text of a reasoning part, or of a reasoning item of the Responses API."""
+    """Returns the chain of thought in a content part of a type such as `thinking`, or in a Responses API item."""
     inner = part.get("content") or part.get("summary")
     if isinstance(inner, list):
         parts = objects(inner, field)
@@ -101,10 +107,7 @@ def _is_content_parts(value: Any) -> bool:
 
 
 def is_trained(entry: dict[str, Any], field: str) -> bool:
-    """Whether an assistant message is in the loss mask.
-
-    A `weight` of 0, under any of its usual names, leaves it out.
-    """
+    """Returns whether an assistant message carries the loss. It does unless its `weight`, `loss` or the like is 0."""
     for key in _WEIGHT_KEYS:
         if entry.get(key) not in (None, 0, 1):
             raise invalid(f"{field}.{key}", "must be 0 or 1")
@@ -135,7 +138,7 @@ def read_name(value: dict[str, Any], field: str) -> str:
 
 
 def with_system(row: dict[str, Any], messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Puts the row's `system` column, if it has one, before the messages."""
+    """Returns the messages with the row's `system` column as the first, unless it is empty or is there already."""
     if not row.get("system"):
         return messages
     system = System(read_text(row["system"], "system"))

@@ -42,7 +42,10 @@ def _message(speaker: str, text: str) -> Message:
 
 
 def _call(text: str) -> ToolCall:
-    """Parses a call. glaive puts the arguments between single quotes, and sometimes escapes an apostrophe in them."""
+    """Parses the text after `<functioncall>` in a glaive row, such as `{"name": "f", "arguments": '{"x": 1}'}`.
+
+    That is not JSON: the arguments are between single quotes, and an apostrophe in them is sometimes escaped.
+    """
     if quoted := _QUOTED_ARGUMENTS.fullmatch(text):
         text = quoted[1] + re.sub(r"(\\\\)|\\(')", r"\1\2", quoted[2]) + "}"
     return read_call(decoded(text, "chat: <functioncall>"), "chat: <functioncall>")

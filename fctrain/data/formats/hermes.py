@@ -20,7 +20,7 @@ _ABOUT_FORMAT = re.compile(r"</?tool(s|_call|_response)>")
 
 
 def matches(conversation: Conversation) -> bool:
-    """Whether the conversation has Hermes's blocks in its text."""
+    """Returns whether a conversation is in Hermes's format, with `<tools>` or `<tool_call>` blocks in its text."""
     if any(_TOOLS.search(m.content) for m in conversation.messages if isinstance(m, System)):
         return True
     replies = (m.content for m in conversation.messages if isinstance(m, Assistant))
@@ -28,7 +28,10 @@ def matches(conversation: Conversation) -> bool:
 
 
 def unwrap(conversation: Conversation) -> Conversation:
-    """Converts the blocks in the text to tools, calls and results."""
+    """Returns a Hermes conversation with the blocks in its text, such as `<tool_call>`, parsed into structured form.
+
+    Its tools, calls and results can then be rendered with any chat template.
+    """
     messages: list[Message] = []
     tools = conversation.tools
     numbered = ((message, f"message {index}") for index, message in enumerate(conversation.messages, 1))
@@ -55,7 +58,11 @@ def _is_result(message: Message) -> bool:
 
 
 def _take_tools(text: str, field: str, *, known: bool) -> tuple[str, tuple[ToolSpec, ...]]:
-    """Cuts the `<tools>` block out of a system prompt. Its tools are parsed unless the row's tools are `known`."""
+    """Returns a system prompt with a `CUT` marker in place of its `<tools>` block, and the tools that the block lists.
+
+    If the row's tools are already `known` from a column of their own, the block is not parsed and no tools are
+    returned.
+    """
     if not (opening := _TOOLS.search(text)):
         return text, ()
     position, parts = opening.end(), []
@@ -95,7 +102,7 @@ def _results(text: str, field: str) -> Iterator[Any]:
 
 
 def _blocks(text: str, tag: str, field: str) -> Iterator[tuple[str, bool]]:
-    """Splits the text at the tags, and yields each piece with whether it is inside them.
+    """Splits the text at `<tag>` and `</tag>`, and yields each piece with whether it was between the two.
 
     A closing tag within a JSON string does not end a block.
     """

@@ -1,4 +1,4 @@
-"""Code shared by Hermes and ToolACE, which write tools, calls and results inside the messages' text."""
+"""Code shared by the readers of Hermes and ToolACE data, which write tools, calls and results in the messages' text."""
 
 import re
 from collections.abc import Sequence
@@ -15,9 +15,10 @@ _INTRODUCTION = re.compile(rf"[^.!?。！？\n]*[:：]\s*{CUT}")
 
 
 def without_instructions(text: str, about_format: re.Pattern[str]) -> list[Message]:
-    """Removes the tool list and the sentences on the call format from a system prompt, since the template has its own.
+    """Returns a data set's system prompt without its instructions on how to write calls, as a list of 0 or 1 messages.
 
-    Returns the system message in a list, which is empty if nothing is left of it.
+    The chat template adds its own instructions, which these would contradict. The sentences that match `about_format`
+    are dropped. So is the `CUT` marker that stands where the tool list was, with the phrase that introduced it.
     """
     text = re.sub(rf"\s*{CUT}[.\s]*", "\n", _INTRODUCTION.sub(CUT, text))
     kept = "".join(sentence for sentence in _SENTENCE.findall(text) if not about_format.search(sentence)).strip()
@@ -25,7 +26,10 @@ def without_instructions(text: str, about_format: re.Pattern[str]) -> list[Messa
 
 
 def named_results(values: Sequence[Any], key: str, calls: Sequence[ToolCall], field: str) -> list[ToolResult]:
-    """Unwraps results that are written as `{"name": tool, key: result}`, and sorts them into the order of the calls."""
+    """Returns a tool message for each result in `values`. `field` is their place in the row, for error messages.
+
+    If all are written as `{"name": tool, key: result}`, only the results are kept, sorted into the order of `calls`.
+    """
     if all(isinstance(value, dict) and value.keys() == {"name", key} for value in values):
         ordered = in_call_order([(value, field) for value in values], [{"name": call.name} for call in calls])
         values = [value[key] for value, _ in ordered]

@@ -13,7 +13,7 @@ _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[][(){},]""", re.D
 
 
 def read_literal(text: str) -> Any:
-    """Parses the text as JSON, or else as a Python literal that JSON can hold. Raises ValueError."""
+    """Parses the text as JSON, or else as a Python literal such as `{'a': True}`, or raises ValueError."""
     if (value := strict_json.parsed(text, ...)) is not ...:
         return value
     try:
@@ -42,7 +42,7 @@ def _value(node: ast.expr | None) -> Any:
 
 
 def split_outside_brackets(text: str) -> list[str]:
-    """Splits the text at the commas that are outside all brackets and strings."""
+    """Splits the text at the commas outside all brackets and strings, so `a=[1, 2], b="x,y"` gives two parts."""
     parts, start, depth = [], 0, 0
     for token in _TOKEN.finditer(text):
         depth += _DEPTH_CHANGE.get(token[0], 0)
@@ -53,7 +53,7 @@ def split_outside_brackets(text: str) -> list[str]:
 
 
 def end_of_brackets(text: str, start: int) -> int | None:
-    """The index after the bracket that closes the one at `start`, or None if it is never closed."""
+    """Returns the index just after the bracket that closes the one at `text[start]`, or None if it is never closed."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         depth += _DEPTH_CHANGE.get(token[0], 0)

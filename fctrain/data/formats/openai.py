@@ -42,7 +42,10 @@ def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
 
 
 def _from_items(entries: list[Entry]) -> list[Entry]:
-    """Merges the Responses API's separate items for a turn's reasoning, text and calls into one message."""
+    """Converts the items of OpenAI's Responses API to chat messages, and passes other messages through.
+
+    That API has separate items for a turn's reasoning, text and calls, which become one assistant message here.
+    """
     messages: list[Entry] = []
     for entry, at in entries:
         kind, last = entry.get("type"), messages[-1][0] if messages else {}
@@ -81,7 +84,11 @@ def _message(entry: dict[str, Any], field: str) -> Message:
 
 
 def calls_of(entry: dict[str, Any], field: str) -> list[Entry]:
-    """The entries of a message's `tool_calls`, or its one legacy `function_call`."""
+    """Returns the raw calls in an OpenAI message's `tool_calls` or legacy `function_call`, or [] if it has none.
+
+    Each comes with its place in the row, such as `messages[2].tool_calls[0]`, for errors. `field` is the message's
+    place.
+    """
     at = f"{field}.tool_calls"
     calls = objects(decoded(entry.get("tool_calls") or [], at) or [], at)
     if not entry.get("function_call"):
@@ -96,7 +103,7 @@ def calls_of(entry: dict[str, Any], field: str) -> list[Entry]:
 
 
 def in_call_order(results: list[Entry], calls: list[dict[str, Any]]) -> list[Entry]:
-    """Sorts results into the order of their calls, by id or else by name.
+    """Returns tool result messages in the order of the `calls` that they answer, matched by id or else by tool name.
 
     Chat templates leave ids out, so the order is all that ties a result to its call.
     """

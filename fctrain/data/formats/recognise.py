@@ -17,7 +17,10 @@ _MEDIA = ("images", "image", "audios", "videos")
 
 
 def read_format(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversation | Preference:
-    """Reads a row in any known format. A row that lists no tools gets `tools`."""
+    """Detects a data row's format from its keys, and returns it as a conversation or a preference pair.
+
+    A row that lists no tools gets `tools`. Raises a RowError if the format is unknown or the row is invalid.
+    """
     row = {key: value for key, value in row.items() if value is not None}
     if media := next((key for key in _MEDIA if row.get(key)), None):
         raise RowError("not_text", f"the row has {media}, and only text can be trained")
@@ -48,7 +51,7 @@ def read_format(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversatio
 
 
 def _response_items(row: dict[str, Any]) -> list[Any]:
-    """Joins the `input` and the `output` of a Responses API row into one list of items."""
+    """Returns the whole conversation in a row of OpenAI's Responses API: its `input` items, then its `output`."""
     items: list[Any] = []
     for key, role in (("input", "user"), ("output", "assistant")):
         value = row.get(key, [])
@@ -61,7 +64,7 @@ def _first_key(row: dict[str, Any], keys: tuple[str, ...]) -> str | None:
 
 
 def _conversation(row: dict[str, Any], key: str) -> Conversation:
-    """Reads the messages under `key`, with the row's system prompt and tools."""
+    """Returns the conversation whose messages are in `row[key]`, with the row's `system` prompt and `tools`."""
     if row.get("tools") and row.get("functions"):
         raise invalid("tools", "and functions are both given; keep one")
     tools = "functions" if row.get("functions") else "tools"
@@ -91,7 +94,10 @@ def _is_message(entry: Any) -> bool:
 
 
 def _inline_format(conversation: Conversation) -> Any:
-    """Returns the `hermes` or the `toolace` module if the conversation has its tools or calls inside its text."""
+    """Returns the module that parses the tools and calls written inside this conversation's text, or None.
+
+    That is `hermes` for `<tool_call>` blocks, and `toolace` for calls such as `[Name(x=1)]`.
+    """
     return next((reader for reader in (hermes, toolace) if reader.matches(conversation)), None)
 
 
@@ -130,7 +136,7 @@ def _preference(row: dict[str, Any]) -> Preference | None:
 
 
 def _from_whole(chosen: Conversation, rejected: Conversation) -> Preference:
-    """Makes a pair of two whole conversations. The messages that both begin with are its prompt."""
+    """Returns the preference pair for two whole conversations. The messages that both begin with are its prompt."""
     both = zip(chosen.messages, rejected.messages, strict=False)
     cut = sum(1 for _ in takewhile(lambda messages: messages[0] == messages[1], both))
     if chosen.messages == rejected.messages:
@@ -139,7 +145,7 @@ def _from_whole(chosen: Conversation, rejected: Conversation) -> Preference:
 
 
 def _pair(prompt: Conversation, chosen: tuple[Message, ...], rejected: tuple[Message, ...]) -> Preference:
-    """Makes a pair, and extracts any tools and calls that are written inside its text."""
+    """Returns a preference pair, with any tools and calls that Hermes or ToolACE wrote inside its text parsed out."""
     if not (reader := _inline_format(prompt.then(*chosen))):
         return Preference(prompt, chosen, rejected)
     unwrapped = reader.unwrap(prompt)

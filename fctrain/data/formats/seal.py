@@ -14,7 +14,10 @@ DISTRACTORS = 3
 
 
 def read_conversation(row: dict[str, Any], catalogue: tuple[ToolSpec, ...]) -> Conversation:
-    """Reads a row, and offers it the tools that it calls and a few unrelated ones from the catalogue."""
+    """Returns a Seal-Tools row as a conversation. `catalogue` is the data set's separate list of all its tools.
+
+    The row lists no tools, so it is given those that it calls and a few unrelated ones, for the model to choose among.
+    """
     if not catalogue:
         raise RowError("unknown_tool", "a Seal-Tools row needs its catalogue: give tool.jsonl as --tools or data.tools")
     query = read_text(row["query"], "query")

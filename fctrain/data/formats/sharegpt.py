@@ -29,7 +29,10 @@ _THINKING = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
 
 
 def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
-    """Converts the entries to OpenAI's format, and reads them as that."""
+    """Returns the messages of a ShareGPT or ms-swift conversation, by way of OpenAI's format.
+
+    Each entry is a raw message with its place in the row, such as `conversations[2]`, for error messages.
+    """
     converted: list[Entry] = []
     roles = [*(_role(*entry) for entry in entries), None]
     for index, (entry, at) in enumerate(entries):
@@ -62,7 +65,11 @@ def _role(entry: dict[str, Any], field: str) -> str:
 
 
 def _with_calls(turn: dict[str, Any], entry: dict[str, Any], at: str, value: Any, field: str) -> dict[str, Any]:
-    """Adds the calls of one entry to an assistant turn, which may be empty so far."""
+    """Returns the assistant message `turn`, in OpenAI's format, with the calls of a `function_call` entry added.
+
+    `turn` is {} if no assistant message precedes the entry. `value` is the entry's content. `at` and `field` are the
+    places of the entry and its content in the row, for error messages.
+    """
     turn = turn | {"role": "assistant"} | ({} if is_trained(entry, at) else {"weight": 0})
     if isinstance(value, str) and (thinking := _THINKING.match(value)):
         turn, value = turn | {"thinking": thinking[1].strip()}, value[thinking.end() :]
@@ -74,7 +81,10 @@ def _with_calls(turn: dict[str, Any], entry: dict[str, Any], at: str, value: Any
 
 
 def _results(value: Any, field: str, calls: int) -> list[str]:
-    """Reads an observation. After parallel calls, a list with one item for each call is split into separate results."""
+    """Returns the tool results in the content of one `observation` message, which answers `calls` calls.
+
+    After parallel calls, a JSON list with one item for each call is split. Anything else is a single result.
+    """
     text = read_result(value, field)
     items = strict_json.parsed(text) if calls > 1 else None
     if isinstance(items, list) and len(items) == calls:

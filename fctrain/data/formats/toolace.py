@@ -18,7 +18,7 @@ _ABOUT_FORMAT = re.compile(r"func(_name)?1\(|Should you decide|(NO|any) other te
 
 
 def matches(conversation: Conversation) -> bool:
-    """Whether the conversation has ToolACE's tool list or calls in its text."""
+    """Returns whether a conversation has ToolACE's tool list in its system prompt, or calls like `[Name(x=1)]`."""
     if conversation.calls():
         return False
     listing = [message.content for message in conversation.preamble if _tool_list(message.content)]
@@ -29,7 +29,10 @@ def matches(conversation: Conversation) -> bool:
 
 
 def unwrap(conversation: Conversation) -> Conversation:
-    """Converts the tool list, the calls and the results in the text to their structured form."""
+    """Returns a ToolACE conversation with the tool list, calls and results in its text parsed into structured form.
+
+    It can then be rendered with any chat template.
+    """
     messages: list[Message] = []
     tools = conversation.tools
     for index, message in enumerate(conversation.messages, 1):
@@ -49,7 +52,10 @@ def unwrap(conversation: Conversation) -> Conversation:
 
 
 def _tool_list(text: str) -> tuple[list[Any], str] | None:
-    """Finds the JSON list of tools in a system prompt. Returns it and the remaining text, or None if there is none."""
+    """Finds the JSON list of tools in a system prompt, or returns None if there is none.
+
+    Returns the parsed list, and the prompt with a `CUT` marker in the list's place.
+    """
     if not (opening := _LIST.search(text)):
         return None
     try:
@@ -66,7 +72,7 @@ def _is_calls(text: str, tools: Sequence[ToolSpec]) -> bool:
 
 
 def _has_result_per_call(text: str, calls: Sequence[ToolCall]) -> bool:
-    """Whether one tool message is a list that holds a result for each of the calls."""
+    """Returns whether a tool message's `text` is a JSON list with one result for each call, and so must be split up."""
     items = strict_json.parsed(text)
     if not isinstance(items, list) or len(items) != len(calls):
         return False
