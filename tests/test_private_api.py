@@ -159,6 +159,21 @@ FLASH_OPTIONS = "cum_seq_q cum_seq_k max_q max_k dropout_p is_causal"
         ),
         # fctrain/tree/tiled.py
         ("aten._softmax_backward_data.out", "grad_output output dim input_dtype", {"grad_input"}, 1),
+        # fctrain/tree/cpu_flash.py
+        (
+            "aten._scaled_dot_product_flash_attention_for_cpu.default",
+            "query key value dropout_p is_causal",
+            {"attn_mask", "scale"},
+            2,
+        ),
+        (
+            "aten._scaled_dot_product_flash_attention_for_cpu_backward.default",
+            "grad_out query key value out logsumexp dropout_p is_causal",
+            {"attn_mask", "scale"},
+            3,
+        ),
+        # fctrain/tree/elementwise.py
+        ("aten.silu_backward.default", "grad_output self", set(), 1),
         # fctrain/tree/kernels.py
         ("mkldnn._linear_pointwise.default", "X W B attr scalars algorithm", set(), 1),
         ("mkldnn._linear_pointwise.binary", "X other W B attr", set(), 1),

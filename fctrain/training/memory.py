@@ -75,11 +75,8 @@ class MemoryEstimator:
         """Returns how many numbers one decoder layer saves for the backward pass, for each token."""
         norms = 4 * self.hidden_size  # The input and the output of each of the two norms.
         attention = 2 * self.query_size + 2 * self.key_size  # The queries, the output, the keys and the values.
-        mlp = 3 * self.intermediate_size  # The gate, the up projection and their product.
-        if self.device == "cuda":
-            return norms + attention + mlp
-        # Without fused kernels, the activated gate and an intermediate result of each norm are saved too.
-        return norms + attention + mlp + self.intermediate_size + 2 * self.hidden_size
+        mlp = 3 * self.intermediate_size  # SwiGLU's output, and its two inputs or its two derivatives.
+        return norms + attention + mlp
 
     def kept_bytes(self, kept_tokens: int, *, checkpointing: bool) -> int:
         """Returns the memory of the keys and values that are kept between passes, with their float32 gradients."""

@@ -1,6 +1,6 @@
 """Tree attention, in which each node attends to its ancestors and itself, and the choice of its back end.
 
-Neither back end builds a mask over the whole tree. Both take and return tensors of the shape [1, heads, nodes, head
+No back end builds a mask over the whole tree. They all take and return tensors of the shape [1, heads, nodes, head
 size], as transformers passes them. The keys and values may have fewer heads than the queries. They also cover the
 tree's kept nodes, which come first and have no queries.
 """
@@ -14,6 +14,8 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 
 from fctrain.console import log
+from fctrain.tree import kernels
+from fctrain.tree.cpu_flash import MAX_SEQUENCE_LENGTH, CpuFlashAttention
 from fctrain.tree.flash import FlashAttention
 from fctrain.tree.layout import PrefixTree, build_tree
 from fctrain.tree.tiled import TiledAttention
@@ -47,6 +49,9 @@ def tree_attention(tree: PrefixTree, device: torch.device, dtype: torch.dtype) -
     """Returns the attention function for this tree: flash attention where that works, and tiled attention elsewhere."""
     if device.type == "cuda" and dtype != torch.float32 and _flash_works(device, dtype):
         return FlashAttention(tree, device)
+    # The CPU's flash kernel multiplies with MKL, where tiled attention can turn to oneDNN.
+    if device.type == "cpu" and not kernels.mkl_is_slow() and tree.positions.max() < MAX_SEQUENCE_LENGTH:
+        return CpuFlashAttention(tree)
     return TiledAttention(tree, device)
 
 

@@ -17,6 +17,7 @@ from fctrain.console import log
 MIN_ONEDNN_MULTIPLICATIONS = 1 << 23
 # For a tensor of fewer elements, calling a compiled function takes longer than the fusion saves.
 MIN_COMPILED_ELEMENTS = 1 << 23
+SLAB_COLUMNS = 1024
 
 T = TypeVar("T")
 
@@ -28,6 +29,19 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(left, _without_gaps(right).T, None, "none", [], "")
 
 
+def wide_matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Returns `left @ right` as `matmul` does, for a `right` with as many columns as a vocabulary has tokens.
+
+    MKL is faster on a slab of those columns at a time.
+    """
+    if not left.is_cpu or left.dtype != torch.float32 or mkl_is_slow():
+        return matmul(left, right)
+    product = left.new_empty(len(left), right.size(1))
+    for slab, product_slab in zip(right.split(SLAB_COLUMNS, 1), product.split(SLAB_COLUMNS, 1), strict=True):
+        torch.mm(left, slab, out=product_slab)
+    return product
+
+
 def add_matmul(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """Returns `total + left @ right` in one pass over memory. It may overwrite `total`, and has no autograd support."""
     if not _should_use_onednn(left, right):
@@ -37,11 +51,11 @@ def add_matmul(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
 
 def _should_use_onednn(left: Tensor, right: Tensor) -> bool:
     is_large = left.numel() * right.size(1) >= MIN_ONEDNN_MULTIPLICATIONS
-    return is_large and left.is_cpu and left.dtype == torch.float32 and _mkl_is_slow()
+    return is_large and left.is_cpu and left.dtype == torch.float32 and mkl_is_slow()
 
 
 @cache
-def _mkl_is_slow() -> bool:
+def mkl_is_slow() -> bool:
     """Returns whether this is a CPU on which oneDNN is faster than MKL, torch's default for float32 products.
 
     MKL does not use AVX-512 on AMD's CPUs, and so runs at half of oneDNN's speed there.

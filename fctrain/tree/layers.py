@@ -1,4 +1,4 @@
-"""Replacements for the forward methods of a decoder layer's attention, MLP and norms.
+"""Replacements for the forward methods of a decoder layer, and of its MLP and norms.
 
 They add tree attention, and are faster than the originals. One version serves all the supported architectures. The
 modules remain those of transformers, so the weights keep their names and activation checkpointing works as usual.
@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm, silu
 from transformers import PreTrainedModel
 
 from fctrain.tree.attention import LayerAttentionFunction
-from fctrain.tree.kernels import compile_on_gpu
+from fctrain.tree.elementwise import apply_rotary, rms_norm, swiglu
+from fctrain.tree.heap import use_huge_pages
 from fctrain.tree.projections import project
 
 MLP_CHUNK_TOKENS = 8192  # Without gradients, the MLP takes at most this many tokens at a time, to save memory.
@@ -24,49 +24,55 @@ def use_tree(model: PreTrainedModel) -> None:
 
     Every later call of the model must pass an attention function as `attend=`. A call without one fails, which is safer
     than treating a tree as an ordinary sequence.
+
+    A call may also pass `output_nodes=`, the indices of the tokens whose hidden states it needs. It then gets only
+    those, in that order, and the last layer skips its output projection and its MLP for all the others.
     """
     model.config._attn_implementation = "fctrain_tree"  # transformers builds no mask for a name that it does not know.
     for layer in model.get_decoder().layers:
-        layer.self_attn.forward = MethodType(_attention_forward, layer.self_attn)
+        layer.forward = MethodType(_layer_forward, layer)
         layer.mlp.forward = MethodType(_mlp_forward, layer.mlp)
         for norm in (layer.input_layernorm, layer.post_attention_layernorm):
             norm.forward = MethodType(_norm_forward, norm)
 
 
+def _layer_forward(module: Any, hidden_states: Tensor, output_nodes: Tensor | None = None, **options: Any) -> Tensor:
+    if module.self_attn.layer_idx < module.self_attn.config.num_hidden_layers - 1:
+        output_nodes = None  # The next layer needs every token's hidden state, for its keys and values.
+    if hidden_states.is_cpu:
+        use_huge_pages(hidden_states.nbytes)
+    attended = _attention_forward(module.self_attn, module.input_layernorm(hidden_states), output_nodes, **options)
+    if output_nodes is not None:
+        hidden_states = hidden_states.index_select(1, output_nodes)
+    hidden_states = hidden_states + attended
+    return hidden_states + module.mlp(module.post_attention_layernorm(hidden_states))
+
+
 def _attention_forward(
     module: Any,
     hidden_states: Tensor,  # [batch, tokens, hidden size]
+    output_nodes: Tensor | None,
     position_embeddings: tuple[Tensor, Tensor],
     attend: LayerAttentionFunction,
     **_: Any,
-) -> tuple[Tensor, None]:
+) -> Tensor:
     projected = project(hidden_states.flatten(0, 1), module.q_proj, module.k_proj, module.v_proj)
     # Each of these is [batch, tokens, heads, head size].
     query, key, value = (tensor.view(*hidden_states.shape[:2], -1, module.head_dim) for tensor in projected)
     if hasattr(module, "q_norm"):  # Qwen3 normalizes each head's queries and keys.
         query, key = module.q_norm(query), module.k_norm(key)
-    query, key = _apply_rotary(query, key, *position_embeddings)
+    query, key = apply_rotary(query, key, *position_embeddings)
     query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
     attended = attend(module.layer_idx, query, key, value, module.scaling).transpose(1, 2)
-    [output] = project(attended.reshape(projected[0].shape), module.o_proj)
-    return output.view(hidden_states.shape), None
-
-
-@compile_on_gpu
-def _apply_rotary(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
-    """Applies the rotary position embeddings, `x * cos + rotate_half(x) * sin`, to the query and the key.
-
-    The sign of `rotate_half` is moved into the much smaller `sin`, which leaves only a roll of `x`.
-    """
-    half = query.size(-1) // 2
-    cos = cos[:, :, None]
-    signed_sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)[:, :, None]
-    return [torch.addcmul(tensor * cos, tensor.roll(half, -1), signed_sin) for tensor in (query, key)]
+    if output_nodes is not None:
+        attended = attended.index_select(1, output_nodes)
+    [output] = project(attended.flatten(2).flatten(0, 1), module.o_proj)
+    return output.unflatten(0, attended.shape[:2])
 
 
 def _mlp_forward(module: Any, hidden_states: Tensor) -> Tensor:
     def mlp(tokens: Tensor) -> Tensor:
-        activated = _swiglu(*project(tokens, module.gate_proj, module.up_proj))
+        activated = swiglu(*project(tokens, module.gate_proj, module.up_proj))
         return project(activated, module.down_proj)[0]
 
     tokens = hidden_states.flatten(0, 1)
@@ -78,10 +84,5 @@ def _mlp_forward(module: Any, hidden_states: Tensor) -> Tensor:
     return output.view(hidden_states.shape)
 
 
-@compile_on_gpu
-def _swiglu(gate: Tensor, up: Tensor) -> Tensor:
-    return silu(gate) * up
-
-
 def _norm_forward(module: Any, hidden_states: Tensor) -> Tensor:
-    return rms_norm(hidden_states, hidden_states.shape[-1:], module.weight, module.variance_epsilon)
+    return rms_norm(hidden_states, module.weight, module.variance_epsilon)

@@ -133,9 +133,13 @@ def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: 
         return attend_in_tree(query, with_kept(key, (layer, "key")), with_kept(value, (layer, "value")), scale)
 
     hidden = model.get_decoder()(
-        input_ids=tokens[None], position_ids=positions[None], attend=attend, use_cache=False
-    ).last_hidden_state[0]  # [nodes, hidden size]
-    scores = score_targets(model.get_output_embeddings(), hidden.index_select(0, predicting_rows), target_ids)
+        input_ids=tokens[None],
+        position_ids=positions[None],
+        attend=attend,
+        output_nodes=predicting_rows,
+        use_cache=False,
+    ).last_hidden_state[0]  # [predictions, hidden size]
+    scores = score_targets(model.get_output_embeddings(), hidden, target_ids)
     return [score[: len(predictions)] for score in scores]
 
 

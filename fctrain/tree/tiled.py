@@ -34,7 +34,7 @@ class TiledAttention:
     """The attention function for one tree. It plans the tiles once, and every layer then uses them."""
 
     def __init__(self, tree: PrefixTree, device: torch.device) -> None:
-        self.tiles = list(_plan_tiles(tree, device))
+        self.tiles = list(plan_tiles(tree, device, NODES_PER_TILE[device.type], KEY_MULTIPLE))
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         # [1, heads, nodes, head size] -> [key heads, nodes, query heads per key head, head size]. In that shape, all
@@ -44,8 +44,8 @@ class TiledAttention:
         return output.transpose(0, 1).flatten(1, 2).transpose(0, 1)[None].to(value.dtype)
 
 
-def _plan_tiles(tree: PrefixTree, device: torch.device) -> Iterator[Tile]:
-    tile_size = NODES_PER_TILE[device.type]
+def plan_tiles(tree: PrefixTree, device: torch.device, tile_size: int, key_multiple: int) -> Iterator[Tile]:
+    """Splits the queries into tiles of `tile_size`, and pads each tile's keys to a multiple of `key_multiple`."""
     branches = iter(tree.branches)
     branch = next(branches)
     for start in range(tree.num_kept, len(tree.tokens), tile_size):
@@ -57,7 +57,7 @@ def _plan_tiles(tree: PrefixTree, device: torch.device) -> Iterator[Tile]:
         num_unmasked = np.count_nonzero((keys < start) & (tree.subtree_end[keys] > queries[-1]))
         masked_keys = keys[num_unmasked:]
         visible = (masked_keys <= queries[:, None]) & (queries[:, None] < tree.subtree_end[masked_keys])
-        padding = (0, -len(keys) % KEY_MULTIPLE)
+        padding = (0, -len(keys) % key_multiple)
         mask = np.where(np.pad(visible, ((0, 0), padding)), np.float32(0), np.float32("-inf"))
         yield Tile(
             query_nodes=slice(start - tree.num_kept, start - tree.num_kept + len(queries)),

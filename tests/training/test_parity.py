@@ -112,7 +112,7 @@ def test_every_supported_architecture_equals_stock_trl(open_tiny, tmp_path, arch
 def test_large_products_and_partly_adapted_layers_equal_stock_trl(open_tiny, tmp_path, monkeypatch, targets):
     """The tiny model's products are too small for oneDNN, unless it is told to take them all."""
     monkeypatch.setattr(kernels, "MIN_ONEDNN_MULTIPLICATIONS", 1)
-    monkeypatch.setattr(kernels, "_mkl_is_slow", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(kernels, "mkl_is_slow", torch.backends.mkldnn.is_available)
     base, rows = open_tiny(), random_rows(0, 12)
     job = job_for(base, tmp_path, [list(range(12))], activation_checkpointing=True)
     ours = first_step(SftTrainer(adapted(base, target_modules=targets), rows, job, UNCLIPPED.sft))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention
 
-from fctrain.tree import attention, flash, tiled
+from fctrain.tree import attention, cpu_flash, flash, tiled
 from fctrain.tree.flash import FlashAttention
 from fctrain.tree.layout import build_tree
 from fctrain.tree.tiled import TiledAttention
@@ -86,11 +86,13 @@ def test_the_fast_paths_equal_the_dense_mask(rows, block_size, is_piece, data):
     dense = with_gradients(scaled_dot_product_attention(*inputs, mask, scale=0.3, enable_gqa=True))
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(tiled.NODES_PER_TILE, "cpu", block_size)
+        patch.setattr(cpu_flash, "NODES_PER_TILE", block_size)
         patch.setattr(flash, "MAX_FORK_DISTANCE", block_size)
         patch.setattr(flash, "flash_forward", forward_on_cpu)
         patch.setattr(flash, "flash_backward", backward_on_cpu)
         for attend in (
             TiledAttention(tree, CPU),
+            cpu_flash.CpuFlashAttention(tree),
             FlashAttention(tree, CPU),
             FlashAttention(tree, CPU, min_keys_saved=0),
         ):
