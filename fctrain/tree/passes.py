@@ -189,7 +189,8 @@ class _RepeatableDropout:
         self.modules: list[torch.nn.Dropout] = []
         if model.training and len(schedule.passes) > 1:
             self.modules = [module for module in model.modules() if isinstance(module, torch.nn.Dropout) and module.p]
-        self.nodes_of_piece = {tree_pass.piece: tree_pass.nodes for tree_pass in schedule.passes if tree_pass.backward}
+        # A piece's last pass computes all of it.
+        self.nodes_of_piece = {tree_pass.piece: tree_pass.nodes for tree_pass in schedule.passes}
         self.seed = int(torch.randint(2**31, ())) if self.modules else 0
         self.device = model.device
 

@@ -99,6 +99,14 @@ def test_with_dropout_the_gradient_is_the_slope_of_the_loss(open_tiny, monkeypat
     assert loss_after(0) == loss != pytest.approx(loss_and_gradient(model.eval(), rows, 20)[0], rel=1e-4)
 
 
+def test_in_bfloat16_small_passes_are_as_accurate_as_one_pass(open_tiny):
+    rows = [(row,) for row in random_rows(0, 6)]
+    _, exact = loss_and_gradient(adapted(open_tiny()), rows, 1000)
+    model = adapted(open_tiny(dtype="bfloat16"))
+    small, whole = ((loss_and_gradient(model, rows, budget)[1] - exact).norm() for budget in (16, 1000))
+    assert small < 1.5 * whole
+
+
 @pytest.mark.parametrize(
     ("model_settings", "adapter_settings"),
     [({"quantization": "nf4"}, {}), ({}, {"train_markers": True}), ({}, {"target_modules": ("v_proj",)})],
