@@ -7,7 +7,6 @@ from typing import Any
 
 from fctrain.agent.guards import MIN_RESULT_CHARS, Guards
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.dialects import DIALECTS
 from fctrain.data.rows import ReadOptions, read_options
 from fctrain.models.settings import ModelSettings
@@ -62,15 +61,9 @@ def reading_arguments(options: Namespace) -> dict[str, Any]:
     }
 
 
-def reading_of(options: Namespace, tools: tuple[ToolSpec, ...] = ()) -> ReadOptions:
-    """Returns the options for reading data rows that --tools, --split, --field, --where and --reasoning give.
-
-    `tools`, if given, is used in place of loading --tools.
-    """
-    arguments = reading_arguments(options)
-    if tools:
-        arguments["tools"] = [tool.definition for tool in tools]
-    return read_options(**arguments)
+def reading_of(options: Namespace) -> ReadOptions:
+    """Returns the options for reading data rows that --tools, --split, --field, --where and --reasoning give."""
+    return read_options(**reading_arguments(options))
 
 
 def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:

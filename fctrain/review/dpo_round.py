@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from fctrain.config.overrides import literal
 from fctrain.config.settings import Config
 from fctrain.console import log
 from fctrain.files import write_json_lines, write_text
@@ -63,7 +64,7 @@ def _recipe(run: Run, preferences: Path) -> str:
     settings["dpo"]["rounds"] = 1
     settings["dpo"]["mining"]["max_prompts"] = 0
     heading = "# One DPO round on a review's ratings, on top of the run that was reviewed.\n"
-    return heading + yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+    return heading + yaml.safe_dump(literal(settings), allow_unicode=True, sort_keys=False)
 
 
 def _python_tool_sources(config: Config) -> list[str]:

@@ -14,7 +14,7 @@ from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
 from fctrain.data.sources.tools import load_tools
 from fctrain.errors import FctrainError
 from fctrain.runs.run import Run
-from fctrain.runs.tools import read_tools
+from fctrain.runs.tools import read_loaded_tools
 from fctrain.tools.sources.python import imports_python
 from fctrain.training.corpus import Corpus, load_corpus
 
@@ -58,10 +58,10 @@ def _shuffled(rows: Sequence[Row[Conversation]], seed: int) -> list[Row[Conversa
 def _reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...]) -> Corpus:
     """Reads a finished run's data files again, and returns the same train and held-out splits that the run made.
 
-    Tools that came from Python are taken from the run's tools.json. For an older run that has no such copy,
+    Tools that came from Python are taken from the run's loaded_tools.json. For an older run that has no such copy,
     `named_tools`, which the user gave with --tools, take their place.
     """
-    stored = read_tools(run.folder)
+    stored = read_loaded_tools(run.folder)
 
     def load_without_importing(name: str) -> tuple[ToolSpec, ...]:
         if name in stored:

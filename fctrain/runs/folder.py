@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,6 +15,10 @@ LOCK = ".lock"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 BASE_STAGE = "base"  # the model before any training, which is scored like a stage
+
+
+def dpo_stage_name(number: int) -> str:
+    return f"dpo:{number}"
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ class RunFolder:
 
         Those may be Python files, and with this copy the run's data can be read again without executing them.
         """
-        return self.path / "tools.json"
+        return self.path / "loaded_tools.json"
 
     @property
     def logs(self) -> Path:
@@ -136,17 +141,23 @@ class RunFolder:
     def stage(self, name: str) -> StageFolder:
         return StageFolder(self.path / "stages" / name.replace(":", "-"))
 
-    def has_results(self) -> bool:
+    def has_started(self) -> bool:
         """Returns whether anything was generated or trained here. Until then, a rerun may change the settings."""
-        in_stages = (path for path in self.path.glob("stages/**/*") if path.is_file() and path.name != "stage.json")
-        return self.final.exists() or self.metrics.exists() or any(in_stages)
+        return self.final.exists() or self.metrics.exists() or any(map(_holds_work, self.path.glob("stages/**/*")))
 
     def interrupted_stage(self) -> StageFolder:
-        for checkpoints in self.path.glob("stages/*/checkpoints"):
-            stage = StageFolder(checkpoints.parent)
-            if not stage.adapter.exists():
-                return stage
-        raise FctrainError(f"{self.path} has no interrupted stage, and so no checkpoints. Leave resume_from out.")
+        """Returns the stage that was training when the run stopped. A stage deletes its checkpoints when it ends."""
+        checkpoints = max(self.path.glob("stages/*/checkpoints"), key=lambda path: path.stat().st_mtime, default=None)
+        if not checkpoints:
+            raise FctrainError(f"{self.path} has no interrupted stage, and so no checkpoints. Leave resume_from out.")
+        return StageFolder(checkpoints.parent)
+
+    def set_aside(self, path: Path) -> Path:
+        """Moves a file or folder that the run is about to make again into replaced/, and returns its new path."""
+        candidates = (self.path / "replaced" / str(number) / path.relative_to(self.path) for number in count(1))
+        target = next(candidate for candidate in candidates if not candidate.exists())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return path.replace(target)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -165,6 +176,15 @@ class RunFolder:
             raise FctrainError(f"Another run is using {self.path}. Wait for it, or choose another run_dir.") from error
         with lock:
             yield
+
+
+def _holds_work(path: Path) -> bool:
+    """Returns False for the files that a stage creates before it has produced anything."""
+    if not path.is_file() or path.name == "stage.json":
+        return False
+    if path.match("rank-*.jsonl"):  # A file of answers starts with a header line.
+        return b"\n" in path.read_bytes()
+    return True
 
 
 def enclosing_folders(folder: Path) -> list[Path]:

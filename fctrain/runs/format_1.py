@@ -16,13 +16,15 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from fctrain.chat import strict_json
+from fctrain.chat.wire import preference_from_dict
+from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.files import open_text, read_json
 from fctrain.runs.digests import adapter_digest, file_digest
 from fctrain.runs.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, BASE_STAGE, RunFolder, StageFolder
 from fctrain.runs.metrics import HELD_OUT_SPLITS, Score
 from fctrain.runs.stage_files import StoredVerdict, read_history, read_verdicts
-from fctrain.runs.stage_store import StageRecord, StageStore
+from fctrain.runs.stage_store import UNKNOWN_START, StageRecord, StageStore
 
 _UNREADABLE = (FctrainError, OSError, SafetensorError)
 
@@ -67,6 +69,8 @@ def upgrade_stages(folder: RunFolder, names: Sequence[str], start: Path | None) 
     for name in names:
         files = folder.stage(name)
         if not files.path.exists():
+            if name != BASE_STAGE:
+                started_from = UNKNOWN_START
             continue
         digests = {path.relative_to(files.path).as_posix(): file_digest(path) for path in _readable_files(files)}
         record = StageRecord(started_from, digests, reported.get(name, {}).get("pairs", {}).get("samples", {}))
@@ -84,7 +88,7 @@ def upgrade_stages(folder: RunFolder, names: Sequence[str], start: Path | None) 
         if record.promoted is not False:
             best_accuracy = accuracy
             if name != BASE_STAGE:
-                started_from = adapter_digest(files.adapter)
+                started_from = digests.get(f"adapter/{ADAPTER_WEIGHTS}", UNKNOWN_START)
 
 
 def _reported_stages(folder: RunFolder) -> dict[str, Any]:
@@ -110,16 +114,32 @@ def _verdicts_if_readable(files: StageFolder) -> list[StoredVerdict] | None:
     return None
 
 
+def has_readable_weights(adapter: Path) -> bool:
+    """Returns whether an adapter's weights file is there and has its full length. Format 1 kept no digest of it."""
+    with suppress(*_UNREADABLE), safe_open(adapter / ADAPTER_WEIGHTS, "numpy"):
+        return True
+    return False
+
+
+def _has_complete_pairs(files: StageFolder) -> bool:
+    """Returns whether pairs.jsonl holds one readable pair for each of the reference log-probabilities.
+
+    A round without those has not started training, so it can safely mine its pairs again.
+    """
+    with suppress(*_UNREADABLE, KeyError, TypeError), open_text(files.pairs) as file:
+        rows = [strict_json.parsed(line) for line in file]
+        pairs = [preference_from_dict(row) for row in rows if {"id", "source", "rule", "verdict"} <= set(row)]
+        return len(pairs) == len(rows) == len(read_json(files.reference))
+    return False
+
+
 def _readable_files(files: StageFolder) -> list[Path]:
-    readable = []
-    with suppress(*_UNREADABLE), open_text(files.pairs) as file:
-        pairs = [strict_json.parsed(line) for line in file]
-        if pairs and all(pairs):
-            readable.append(files.pairs)
-    with suppress(*_UNREADABLE), safe_open(files.adapter / ADAPTER_WEIGHTS, "numpy"):
+    readable = [files.pairs] if _has_complete_pairs(files) else []
+    with suppress(*_UNREADABLE):
         read_json(files.adapter / ADAPTER_CONFIG)
         read_history(files.history)
-        readable += [files.adapter / ADAPTER_WEIGHTS, files.adapter / ADAPTER_CONFIG, files.history]
+        if has_readable_weights(files.adapter):
+            readable += [files.adapter / ADAPTER_WEIGHTS, files.adapter / ADAPTER_CONFIG, files.history]
     if _verdicts_if_readable(files) is not None:
         readable.append(files.results)
     return readable
@@ -133,6 +153,14 @@ def saved_texts(folder: Path) -> dict[int, tuple[str, bool]]:
     """
     texts: dict[int, tuple[str, bool]] = {}
     for path in folder.glob("[0-9]*.json"):
-        with suppress(*_UNREADABLE, KeyError, TypeError):  # what a damaged file held is generated again
+        try:
             texts |= {entry["request"]: (entry["text"], entry["cut_off"]) for entry in read_json(path)}
+        except (*_UNREADABLE, KeyError, TypeError):
+            log.warning("%s is damaged. The answers that it held are generated again.", path)
     return texts
+
+
+def forget_saved_texts(folder: Path) -> None:
+    """Deletes the texts that `saved_texts` would return. Their indices mean nothing once the prompts have changed."""
+    for path in folder.glob("[0-9]*.json"):
+        path.unlink()

@@ -65,7 +65,7 @@ def earlier_record(folder: RunFolder) -> RunRecord | None:
 
     Returns None if nothing has been generated or trained there yet, since any settings may then be used.
     """
-    if not folder.has_results():
+    if not folder.has_started():
         return None
     if not folder.record.exists():
         raise FctrainError(

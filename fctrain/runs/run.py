@@ -4,13 +4,15 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.files import read_versioned
 from fctrain.runs import format_1
 from fctrain.runs.digests import adapter_digest
-from fctrain.runs.folder import ADAPTER_WEIGHTS, RECORD, RunFolder
+from fctrain.runs.folder import ADAPTER_WEIGHTS, BASE_STAGE, RECORD, RunFolder
 from fctrain.runs.metrics import RunMetrics, StageMetrics
 from fctrain.runs.record import FORMAT_VERSION, RunRecord, read_record
+from fctrain.runs.stage_store import lost_file
 from fctrain.runs.typed_json import parse_as
 
 
@@ -64,13 +66,40 @@ def open_run(path: Path) -> Run:
     if not folder.metrics.exists():
         raise FctrainError(f"{path} is not finished. The command that began it continues it.")
     run = Run(path, _read_metrics(folder), read_record(path))
-    expected = run.metrics.adapter_sha256
-    if expected and adapter_digest(folder.final) != expected:
+    if not _has_its_final_adapter(run):
         raise FctrainError(
             f"{folder.final / ADAPTER_WEIGHTS} is missing or is not the adapter that {folder.metrics.name} describes. "
             "The command that trained the run restores it."
         )
     return run
+
+
+def finished_run_to_keep(folder: RunFolder) -> Run | None:
+    """Returns the folder's run if it is finished but has lost a stage's files, with a warning. Otherwise returns None.
+
+    People delete stages/ to save space. Repeating the command must not then retrain, because on a GPU that would
+    replace the final model with a slightly different one.
+    """
+    try:
+        run = open_run(folder.path)
+    except FctrainError:
+        return None
+    for stage in run.stages[1:]:
+        if lost := lost_file(folder.stage(stage.name)):
+            log.warning(
+                "%s is missing or damaged. The run is finished and its final model is intact, so nothing is trained. "
+                "To train that stage again, delete %s.",
+                lost,
+                folder.metrics,
+            )
+            return run
+    return None
+
+
+def _has_its_final_adapter(run: Run) -> bool:
+    if run.metrics.adapter_sha256:
+        return adapter_digest(run.folder.final) == run.metrics.adapter_sha256
+    return run.metrics.final == BASE_STAGE or format_1.has_readable_weights(run.folder.final)
 
 
 def _read_metrics(folder: RunFolder) -> RunMetrics:

@@ -8,15 +8,17 @@ second time, as training on a GPU may, everything that was derived from it is di
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.files import read_json, write_json
 from fctrain.runs.digests import file_digest
-from fctrain.runs.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, StageFolder
+from fctrain.runs.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RunFolder, StageFolder
 from fctrain.runs.typed_json import parse_as
+
+UNKNOWN_START = "unknown"  # as `started_from`, when an old run was upgraded after it had lost that adapter
 
 
 @dataclass
@@ -38,23 +40,24 @@ class StageStore:
     record: StageRecord
 
     @classmethod
-    def open(cls, folder: StageFolder, started_from: str | None) -> "StageStore":
-        """Returns the store of the stage in `folder`, with the progress that an earlier command recorded there.
+    def open(cls, run: RunFolder, name: str, started_from: str | None) -> "StageStore":
+        """Returns the store of the named stage, with the progress that an earlier command recorded in it.
 
         `started_from` is the digest of the adapter that the stage starts from, or None for the base model. If
-        stage.json names another one or cannot be read, the stage's files are deleted and it starts over.
+        stage.json names another one or cannot be read, the stage's files are set aside and it starts over.
         """
+        folder, record = run.stage(name), StageRecord(started_from)
         if folder.path.exists() and any(folder.path.glob("[!.]*")):
             try:
-                record = read_stage_record(folder)
+                earlier = read_stage_record(folder)
+                if earlier.started_from not in (started_from, UNKNOWN_START):
+                    raise FctrainError(f"{folder.path} started from an adapter that has changed since.")
+                record = replace(earlier, started_from=started_from)
             except FctrainError as error:
-                log.warning("%s The stage starts over.", error)
-            else:
-                if record.started_from == started_from:
-                    return cls(folder, record)
-                log.warning("%s started from an adapter that has changed since, so it starts over.", folder.path)
-            shutil.rmtree(folder.path)
-        store = cls(folder, StageRecord(started_from))
+                log.warning(
+                    "%s The stage starts over, and its files are kept in %s.", error, run.set_aside(folder.path)
+                )
+        store = cls(folder, record)
         store.write()
         return store
 
@@ -71,7 +74,7 @@ class StageStore:
         return self._is_intact([self.folder.results])
 
     def finish_pairs(self, samples: dict[str, int]) -> None:
-        if self._has_changed(self.folder.pairs):
+        if self._key(self.folder.pairs) in self.record.digests and self._has_changed(self.folder.pairs):
             self._discard(self.folder.reference, self.folder.checkpoints, self.folder.adapter, self.folder.history)
             self._discard_evaluation()
         self.record.samples = samples
@@ -132,6 +135,22 @@ class StageStore:
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
+
+
+def lost_file(folder: StageFolder) -> Path | None:
+    """Returns a missing or damaged file that a trained stage could get back only by training again, or None."""
+    try:
+        digests = read_stage_record(folder).digests
+    except FctrainError:
+        return folder.record
+    needed = [folder.adapter / ADAPTER_WEIGHTS, folder.adapter / ADAPTER_CONFIG, folder.history]
+    if folder.pairs.name in digests:
+        needed.append(folder.pairs)
+    for path in needed:
+        recorded = digests.get(path.relative_to(folder.path).as_posix())
+        if not recorded or recorded != file_digest(path):
+            return path
+    return None
 
 
 def read_stage_record(folder: StageFolder) -> StageRecord:

@@ -69,10 +69,20 @@ class DistributedContext:
     def on_main(self, action: Callable[[], T]) -> T:
         """Runs `action` in the main process only, and returns its result in every process.
 
-        Decisions that depend on the run folder are made this way, so that all processes take the same branch.
+        Decisions that depend on the run folder are made this way, so that all processes take the same branch. For the
+        same reason, a FctrainError or an OSError from `action` is raised in every process.
         """
-        result = action() if self.is_main else None
-        return self.gather(result)[0]  # type: ignore[return-value]
+        result = None
+        if self.is_main:
+            try:
+                result = action()
+            except (FctrainError, OSError) as error:
+                self.gather((None, str(error)))
+                raise
+        result, message = self.gather((result, None))[0]
+        if message is not None:
+            raise FctrainError(message)
+        return result  # type: ignore[return-value]
 
     def sum_gradients(self, parameters: torch.nn.ParameterList) -> None:
         """Replaces each gradient with its sum over all processes. A process that had no rows contributes zeros."""

@@ -7,7 +7,7 @@ continued run generates only those that are missing, with any number of processe
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fctrain.chat.model import ChatModel, reply_of
@@ -28,7 +28,7 @@ from fctrain.training.memory import generation_advice
 
 
 @dataclass(frozen=True)
-class Generator:
+class AnswerGenerator:
     base: BaseLM
     config: Config
     distributed: DistributedContext
@@ -40,6 +40,7 @@ class Generator:
 
         With a vLLM `server`, the main process sends it all the queries.
         """
+        queries = [_without_file_name(query) for query in queries]
         saved = self.distributed.on_main(lambda: self._saved_answers(queries, folder))
         missing = [query for query in queries if query.key not in saved]
         if missing:
@@ -91,6 +92,11 @@ class Generator:
         else:
             module = load_for_generation(base, adapter)
             yield LocalModel(base, module, max_new_tokens, self.config.runtime.generation_tokens, advance)
+
+
+def _without_file_name(query: Query) -> Query:
+    """Drops the file's name from the case's id, so that the saved answer is still found after the data has moved."""
+    return replace(query, case=replace(query.case, id=query.case.id.rpartition(":")[2]))
 
 
 def check_mining_server(server: str, base: BaseLM, config: Config) -> None:

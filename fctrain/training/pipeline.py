@@ -6,7 +6,7 @@ finished is read back, and what is not goes on from its last checkpoint.
 
 import shutil
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,16 +21,16 @@ from fctrain.models.local.adapters import load_with_adapter, load_with_new_adapt
 from fctrain.models.local.memory import explain_out_of_memory
 from fctrain.runs.digests import adapter_digest
 from fctrain.runs.final import publish
-from fctrain.runs.folder import BASE_STAGE, RunFolder
+from fctrain.runs.folder import BASE_STAGE, RunFolder, dpo_stage_name
 from fctrain.runs.metrics import HeldOutSplit, RunMetrics, StageMetrics
 from fctrain.runs.prompt import PROMPT_FILE
-from fctrain.runs.run import Run, open_run
+from fctrain.runs.run import Run, finished_run_to_keep, open_run
 from fctrain.runs.stage_files import read_history
 from fctrain.runs.stage_store import StageStore
 from fctrain.training import mining, scoring
 from fctrain.training.curriculum import SftStage, encode_steps, plan_steps
 from fctrain.training.distributed import DistributedContext
-from fctrain.training.generation import Generator
+from fctrain.training.generation import AnswerGenerator
 from fctrain.training.given_data import GivenData
 from fctrain.training.memory import training_advice
 from fctrain.training.pairs import DpoPair, count_pairs, encode_pair, read_pairs, write_pairs
@@ -45,8 +45,11 @@ from fctrain.tree.packing import packing_of
 def run_pipeline(config: Config, distributed: DistributedContext, given: GivenData) -> Run:
     """Run or continue the pipeline that `config` describes. Every process must call it."""
     folder = RunFolder(Path(config.run_dir).expanduser())
-    with folder.locked() if distributed.is_main else nullcontext():
+    with ExitStack() as lock:
+        distributed.on_main(lambda: lock.enter_context(folder.locked()))
         prepared = prepare(config, folder, distributed, given)
+        if finished := distributed.on_main(lambda: finished_run_to_keep(folder)):
+            return finished
         with tracking(config.report_to, folder, distributed) as tracker, prepared.base.keeping_weights() as base:
             pipeline = Pipeline(replace(prepared, base=base), folder, distributed, tracker)
             pipeline.score_base_model()
@@ -90,8 +93,8 @@ class Pipeline:
         return sum(stage.metrics.steps or 0 for stage in self.stages)
 
     @property
-    def generator(self) -> Generator:
-        return Generator(self.prepared.base, self.config, self.distributed)
+    def generator(self) -> AnswerGenerator:
+        return AnswerGenerator(self.prepared.base, self.config, self.distributed)
 
     @property
     def scored_on(self) -> HeldOutSplit:
@@ -115,7 +118,7 @@ class Pipeline:
 
     def run_dpo_round(self, number: int) -> bool:
         """Mine pairs, train on them, and promote the result unless validation fell. False if there are no pairs."""
-        name, settings = f"dpo:{number}", self.config.dpo
+        name, settings = dpo_stage_name(number), self.config.dpo
         seed, store = f"{self.config.seed} {name}", self.open_stage(name, self.best.adapter)
         pairs = self.pairs_of_round(name, number, seed, store)
         if not pairs:
@@ -161,7 +164,7 @@ class Pipeline:
         return read_pairs(store.folder.pairs)
 
     def open_stage(self, name: str, start: Path | None) -> StageStore:
-        return self.distributed.on_main(lambda: StageStore.open(self.folder.stage(name), adapter_digest(start)))
+        return self.distributed.on_main(lambda: StageStore.open(self.folder, name, adapter_digest(start)))
 
     def train(
         self,

@@ -25,7 +25,7 @@ from fctrain.runs import format_1, record
 from fctrain.runs.checkpoints import named_checkpoint
 from fctrain.runs.digests import adapter_digest
 from fctrain.runs.disk import warn_if_space_is_short
-from fctrain.runs.folder import BASE_STAGE, RunFolder
+from fctrain.runs.folder import BASE_STAGE, RunFolder, dpo_stage_name
 from fctrain.runs.metrics import HELD_OUT_SPLITS, DataCounts, HeldOutSplit
 from fctrain.runs.record import MODEL_FILES, RunRecord
 from fctrain.runs.run import open_run
@@ -80,7 +80,7 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
         held_out[split], not_scored[split] = select_cases(corpus.parts()[split], split, config, base)
     mining_cases, not_scored["mining"] = select_cases(corpus.mining, "mining", config, base)
     sft_stages = plan_curriculum(windows, config)
-    stage_names = [stage.name for stage in sft_stages] + [f"dpo:{n}" for n in range(1, config.dpo.rounds + 1)]
+    stage_names = [stage.name for stage in sft_stages] + [dpo_stage_name(n) for n in range(1, config.dpo.rounds + 1)]
 
     def write() -> None:
         if earlier:

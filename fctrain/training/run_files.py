@@ -13,7 +13,7 @@ from fctrain.files import write_json_lines
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.metrics import HeldOutSplit
 from fctrain.runs.prompt import TrainedPrompt, write_prompt
-from fctrain.runs.tools import write_tools
+from fctrain.runs.tools import write_loaded_tools
 from fctrain.training.corpus import Corpus
 
 
@@ -22,7 +22,7 @@ def write_run_files(
 ) -> None:
     write_json_lines(folder.dropped, (problem.as_dict() for problem in corpus.dropped))
     write_prompt(trained_prompt(corpus, config), folder.path)
-    write_tools(corpus.tools_by_source, folder)
+    write_loaded_tools(corpus.tools_by_source, folder)
     for split, cases in held_out.items():
         _write_held_out(corpus.parts()[split], cases, split, folder)
 

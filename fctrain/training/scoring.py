@@ -12,10 +12,11 @@ from fctrain.evaluation.cases import Case, CaseKind
 from fctrain.evaluation.grading import CaseResult, grade_answers
 from fctrain.evaluation.metrics import Comparison, GroupScore, ModelMetrics, compare_models, score_of, summarize
 from fctrain.evaluation.queries import queries_for
+from fctrain.runs import format_1
 from fctrain.runs.metrics import HeldOutSplit, Score, SplitScores, StageChange
 from fctrain.runs.stage_files import StoredVerdict, read_verdicts, write_verdicts
 from fctrain.runs.stage_store import StageStore
-from fctrain.training.generation import Generator
+from fctrain.training.generation import AnswerGenerator
 from fctrain.verify.verdict import Verdict
 
 HeldOutCases = Mapping[HeldOutSplit, Sequence[Case]]
@@ -26,11 +27,14 @@ def has_verdicts(store: StageStore, held_out: HeldOutCases) -> bool:
     if not store.has_results():
         return False
     stored = [(verdict.split, verdict.after, verdict.expected) for verdict in read_verdicts(store.folder.results)]
-    return stored == [(split, _last_message(case), _expected(case)) for split in held_out for case in held_out[split]]
+    if stored == [(split, _last_message(case), _expected(case)) for split in held_out for case in held_out[split]]:
+        return True
+    format_1.forget_saved_texts(store.folder.replies)
+    return False
 
 
 def evaluate_stage(
-    name: str, adapter: Path | None, store: StageStore, held_out: HeldOutCases, generator: Generator
+    name: str, adapter: Path | None, store: StageStore, held_out: HeldOutCases, generator: AnswerGenerator
 ) -> None:
     """Generate an answer to each held-out case, judge it, and save the verdicts. Every process must call it."""
     splits = [split for split in held_out for _ in held_out[split]]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file
 
-from fctrain import Agent, load_run
+from fctrain import Agent, FctrainError, load_run
 from fctrain.demo.tools import DEMO_TOOLBOX
 from tests.trainers import read
 
@@ -89,6 +89,23 @@ def test_an_interrupted_run_continues_to_the_releases_result(released, fctrain, 
     assert code == 0 and notice in err and "sft:single_turn: 51 rows" not in err
     assert [stage.name for stage in load_run(released / name).stages] == STAGES
     assert_same_training(released / name, released / "finished")
+
+
+def test_lost_files_of_an_interrupted_run_are_made_again_and_its_other_stages_are_kept(released, fctrain):
+    folder = released / "in_dpo"
+    (folder / "stages/sft-multi_step/adapter/adapter_model.safetensors").unlink()
+    pairs = folder / "stages/dpo-2/pairs.jsonl"
+    pairs.write_bytes(b"".join(pairs.read_bytes().splitlines(keepends=True)[:9]))
+    code, _, err = fctrain("train", "recipe=smoke", f"run_dir={folder}")
+    assert code == 0 and "dpo:2: continuing after step 2" in err and not (folder / "replaced").exists()
+    assert load_run(folder).stages[-1].pairs.total == 12
+    assert_same_training(folder, released / "finished")
+
+
+def test_a_finished_run_that_lost_its_final_adapter_says_so(released):
+    (released / "finished/final/adapter_model.safetensors").write_bytes(b"")
+    with pytest.raises(FctrainError, match="The command that trained the run restores it"):
+        load_run(released / "finished")
 
 
 def test_a_round_that_the_release_turned_down_stays_turned_down(released, fctrain):

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from fctrain import FctrainError, load_run
 from fctrain.cli.main import main
+from fctrain.models.local.generation import LocalModel
 from fctrain.runs.digests import adapter_digest
 from fctrain.training import mining, pipeline, preflight, scoring
 from fctrain.verify.verdict import Verdict
@@ -57,6 +59,10 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
+def adapter_bytes_in(folder):
+    return (folder / "adapter_model.safetensors").read_bytes()
+
+
 def assert_same_result(run, runs):
     assert adapter_bytes(run)[0] == adapter_bytes(runs / "finished")[0]
     assert read(run / "metrics.json") == read(runs / "finished/metrics.json")
@@ -67,8 +73,16 @@ def test_without_its_stages_a_run_still_refuses_other_settings(finished, rerun, 
     code, _, err = rerun("sft.learning_rate=0.5")
     assert code == 2 and "sft.learning_rate was 0.01, and is now 0.5" in err
     assert load_run(finished).adapter == finished / "final"
-    assert rerun()[0] == 0
+    code, _, err = rerun()
+    assert code == 0 and "nothing is trained" in err and not (finished / "stages").exists()
     assert_same_result(finished, runs)
+
+
+def test_a_run_that_fails_before_its_first_answer_takes_other_settings(rerun, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalModel, "reply", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory.")))
+        assert rerun()[0] == 2
+    assert rerun("model.max_length=2000", "dpo.rounds=0")[0] == 0
 
 
 def test_without_its_record_a_run_is_refused_and_its_config_stays_true(finished, rerun):
@@ -105,6 +119,11 @@ def test_a_damaged_final_adapter_is_refused_by_readers_and_restored_by_a_rerun(f
 )
 def test_a_damaged_file_of_a_finished_run_is_made_again(finished, rerun, runs, name):
     truncate(finished / name)
+    if (
+        name.startswith("stages/") and "results" not in name
+    ):  # Only training brings these back, which must be asked for.
+        assert f"{name} is missing or damaged. The run is finished" in rerun()[2]
+        (finished / "metrics.json").unlink()
     code, _, err = rerun()
     assert code == 0 and (name in err or "/" not in name)
     assert_same_result(finished, runs)
@@ -137,12 +156,14 @@ def test_a_damaged_record_is_named(finished, rerun):
 def test_a_stage_that_comes_out_differently_takes_the_later_stages_and_final_with_it(finished, rerun, monkeypatch):
     before = adapter_bytes(finished)[0]
     shutil.rmtree(finished / "stages/sft-single_turn/adapter")
+    (finished / "metrics.json").unlink()
     new_adapter = pipeline.load_with_new_adapter
     monkeypatch.setattr(pipeline, "load_with_new_adapter", lambda base, adapter, _: new_adapter(base, adapter, 99))
     code, _, err = rerun()
     assert code == 0 and "dpo-1 started from an adapter that has changed" in err
     run = load_run(finished)
-    assert adapter_bytes(finished)[0] != before
+    assert adapter_bytes(finished)[0] != before == adapter_bytes_in(finished / "replaced/1/final")
+    assert adapter_bytes_in(finished / "replaced/1/stages/dpo-1/adapter") == before
     assert adapter_digest(run.adapter) == adapter_digest(run.folder.stage(run.metrics.final).adapter)
 
 

@@ -54,7 +54,7 @@ def run(request, trained, tmp_path, monkeypatch):
     folder = shutil.copytree(trained, tmp_path / "copy", ignore=shutil.ignore_patterns("*.imported", "__pycache__"))
     monkeypatch.chdir(folder)
     if request.param == "older":
-        (folder / "run/tools.json").unlink()
+        (folder / "run/loaded_tools.json").unlink()
         (folder / "run/trained_prompt.json").unlink()
     return folder / "run"
 
@@ -88,7 +88,7 @@ def test_review_imports_only_the_file_that_the_user_names(fctrain, run):
     review = ("review", run, "--samples", 2, "--json")
     code, out, err = fctrain(*review)
     assert not imported(run.parent)
-    if not (run / "tools.json").exists():
+    if not (run / "loaded_tools.json").exists():
         assert code == 2 and "add --tools source_tools.py" in err
         code, out, err = fctrain(*review, "--tools", "source_tools.py")
         assert imported(run.parent) == ["source_tools"]

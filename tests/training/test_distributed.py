@@ -12,7 +12,7 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 
 from fctrain.errors import FctrainError
-from fctrain.training.distributed import distributed_context
+from fctrain.training.distributed import DistributedContext, distributed_context
 from fctrain.training.trainers import SftTrainer
 from tests.trainers import UNCLIPPED, adapted, first_step, job_for, random_rows
 
@@ -97,3 +97,20 @@ def test_training_sends_no_telemetry(train_one_step, monkeypatch):
     monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", lambda *_, **details: sent.append(details))
     train_one_step("float32")
     assert not sent
+
+
+def test_an_error_on_the_main_process_is_raised_in_every_process(monkeypatch):
+    sent = []
+
+    def gather(context, value):
+        sent.append(value)
+        return sent
+
+    def refuse():
+        raise FctrainError("The folder is taken.")
+
+    monkeypatch.setattr(DistributedContext, "gather", gather)
+    for rank in (0, 1):
+        with pytest.raises(FctrainError, match="The folder is taken"):
+            DistributedContext(torch.device("cpu"), rank, world_size=2).on_main(refuse)
+    assert len(sent) == 2

@@ -9,7 +9,7 @@ from transformers import TrainerCallback
 from fctrain.errors import FctrainError
 from fctrain.models.local.adapters import load_with_new_adapter
 from fctrain.runs.folder import StageFolder
-from fctrain.runs.stage_store import StageStore
+from fctrain.runs.stage_store import StageRecord, StageStore, read_stage_record
 from fctrain.training.curriculum import plan_steps
 from fctrain.training.stage import chosen_drop_warning, train_stage
 from fctrain.training.stopping import Terminated
@@ -30,7 +30,11 @@ class StopAfter(TrainerCallback):
 
 
 def fit(trainer, stage, resume_from=None):
-    train_stage(trainer, StageStore.open(stage, None), resume_from)
+    train_stage(
+        trainer,
+        StageStore(stage, read_stage_record(stage) if stage.record.exists() else StageRecord(None)),
+        resume_from,
+    )
 
 
 def sft(base, stage):
@@ -158,7 +162,7 @@ def test_a_loss_that_is_not_finite_stops_before_anything_is_saved(open_tiny, tmp
     trainer.model.get_output_embeddings().weight.data[0] = math.nan
     with pytest.raises(FctrainError, match="loss is nan at step 1"):
         fit(trainer, stage)
-    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [stage.record]
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
 
 def test_a_falling_chosen_log_probability_is_warned_of_despite_perfect_accuracy():
