@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fctrain.tree.kernels import compile_on_gpu, matmul, wide_matmul
+from fctrain.tree.kernels import compile_on_gpu, matmul
 
 LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 27}  # The most logits that exist at a time.
 
@@ -64,7 +64,7 @@ class _HeadFunction(torch.autograd.Function):
         dlogp_dhidden = []  # Each is [chunk, hidden size].
         dlogp_dtrainable_logits = []  # Each is [chunk, trainable tokens].
         for chunk_hidden, chunk_targets in chunks:
-            logits = wide_matmul(chunk_hidden, frozen.T).index_copy_(1, trainable_ids, chunk_hidden @ trainable.T)
+            logits = matmul(chunk_hidden, frozen.T).index_copy_(1, trainable_ids, chunk_hidden @ trainable.T)
             probs, target_log_probs, *metrics = _softmax_and_scores(logits, chunk_targets)
             scores.append((target_log_probs, *metrics))
             if any(ctx.needs_input_grad):

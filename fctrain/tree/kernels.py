@@ -17,7 +17,6 @@ from fctrain.console import log
 MIN_ONEDNN_MULTIPLICATIONS = 1 << 23
 # For a tensor of fewer elements, calling a compiled function takes longer than the fusion saves.
 MIN_COMPILED_ELEMENTS = 1 << 23
-SLAB_COLUMNS = 1024
 
 T = TypeVar("T")
 
@@ -27,19 +26,6 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     if not _should_use_onednn(left, right):
         return left @ right
     return torch.ops.mkldnn._linear_pointwise(left, _without_gaps(right).T, None, "none", [], "")
-
-
-def wide_matmul(left: Tensor, right: Tensor) -> Tensor:
-    """Returns `left @ right` as `matmul` does, for a `right` with as many columns as a vocabulary has tokens.
-
-    MKL is faster on a slab of those columns at a time.
-    """
-    if not left.is_cpu or left.dtype != torch.float32 or mkl_is_slow():
-        return matmul(left, right)
-    product = left.new_empty(len(left), right.size(1))
-    for slab, product_slab in zip(right.split(SLAB_COLUMNS, 1), product.split(SLAB_COLUMNS, 1), strict=True):
-        torch.mm(left, slab, out=product_slab)
-    return product
 
 
 def add_matmul(total: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from transformers import AutoModelForCausalLM, LlamaConfig
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
-from fctrain.tree import elementwise, heap, kernels
+from fctrain.tree import elementwise, heap
 from fctrain.tree.layers import use_tree
 
 
@@ -54,11 +54,6 @@ def test_the_rotary_embeddings_of_the_cpu_and_of_the_gpu_equal_those_of_transfor
         lambda query, key: torch.cat(apply_rotary_pos_emb(query, key, cos, sin, unsqueeze_dim=2), 2),
         inputs,
     )
-
-
-def test_a_product_in_slabs_equals_the_whole_one():
-    hidden, head = random_tensors((3, 8), (2 * kernels.SLAB_COLUMNS + 5, 8))
-    torch.testing.assert_close(kernels.wide_matmul(hidden, head.T), hidden @ head.T)
 
 
 def test_the_last_layer_runs_its_mlp_only_at_the_output_nodes():
