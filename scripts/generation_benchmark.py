@@ -4,7 +4,8 @@
 
 The chat is an `Agent` with the demo tools. A turn's time runs from `ask` until the model has the logits of its reply's
 first token. The samples are drawn on demo requests, 2 and then 8 for each. How alike they are depends on the model and
-the temperature, so the number of distinct texts is printed too. A fine-tuned run's folder shows the case of mining.
+the temperature, so the number of distinct texts is printed too. A fine-tuned run's folder shows the case of mining,
+and `--temperature 0.001` the case in which nearly all samples are the same.
 
 Everything runs in fp32 on the CPU, and loading is not timed. To compare two versions of fctrain, run this file with
 PYTHONPATH set to each: equal digests mean equal texts.
@@ -88,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a Hub name, a model folder or a run folder")
     parser.add_argument("--only", choices=("chat", "samples"))
-    parser.add_argument("--prompts", type=int, default=16, help="how many requests are sampled")
+    parser.add_argument("--prompts", type=int, default=8, help="how many requests are sampled")
     parser.add_argument("--temperature", type=float, default=1.0)
     parser.add_argument("--cpu-time", action="store_true", help="count processor time, for a machine that is busy")
     options = parser.parse_args()

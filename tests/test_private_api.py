@@ -174,6 +174,8 @@ FLASH_OPTIONS = "cum_seq_q cum_seq_k max_q max_k dropout_p is_causal"
         ),
         # fctrain/tree/elementwise.py
         ("aten.silu_backward.default", "grad_output self", set(), 1),
+        # fctrain/models/local/cpu_weights.py
+        ("mkldnn._reorder_linear_weight.default", "self batch_size", set(), 1),
         # fctrain/tree/kernels.py
         ("mkldnn._linear_pointwise.default", "X W B attr scalars algorithm", set(), 1),
         ("mkldnn._linear_pointwise.binary", "X other W B attr", set(), 1),

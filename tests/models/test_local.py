@@ -5,6 +5,7 @@ from transformers import AutoModelForCausalLM, GPT2Config
 from fctrain.chat.model import Request
 from fctrain.demo.conversations import demo_conversations
 from fctrain.errors import FctrainError
+from fctrain.models.local import cpu_weights
 from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.tree import batch_cache
 from tests.samples import ONE_CALL, checked
@@ -32,6 +33,18 @@ def test_shared_prefix_generation_equals_transformers_at_any_batch_size(open_tin
     for budget in (1, 1500, 100_000):
         assert replies(open_tiny(), requests, budget) == expected
     assert replies(open_tiny(), requests[::-1]) == expected[::-1]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This build of torch has no oneDNN.")
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_packed_head_gives_the_logits_of_the_plain_one(monkeypatch, bias):
+    monkeypatch.setattr(cpu_weights, "_packing_pays", lambda _: True)
+    head = torch.nn.Linear(48, 1001, bias=bias).requires_grad_(False)
+    batches = [torch.randn(shape) for shape in ((1, 1, 48), (5, 1, 48), (1, 70, 48))]
+    expected = [head(hidden) for hidden in batches]
+    cpu_weights.store_weights_by_column(head)
+    cpu_weights.pack_output_head(head)
+    torch.testing.assert_close([head(hidden) for hidden in batches], expected)
 
 
 def test_samples_follow_the_models_distribution(open_tiny):

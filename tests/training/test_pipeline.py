@@ -19,6 +19,7 @@ from fctrain.chat.dialects.qwen import QWEN
 from fctrain.cli.main import main
 from fctrain.config.compose import RECIPES
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.generation import LocalModel
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.prompt import read_prompt
 from fctrain.training import scoring
@@ -91,6 +92,20 @@ def test_a_run_loads_the_base_model_once_and_leaves_its_weights_as_they_were(tra
     assert train("dpo.rounds=1", *overrides)[0] == 0
     [weights] = loads
     assert all(torch.equal(weight.data, original) for weight, original in weights)
+
+
+def test_each_saved_batch_starts_with_an_empty_cache_as_it_would_after_a_resume(train, monkeypatch):
+    reply, capacities = LocalModel.reply, []
+
+    def recording_reply(model, requests):
+        capacities.append(model.cache.capacity)
+        if len(capacities) == 2:
+            raise KeyboardInterrupt
+        return reply(model, requests)
+
+    monkeypatch.setattr(LocalModel, "reply", recording_reply)
+    train("runtime.save_replies=1")
+    assert capacities == [0, 0]
 
 
 def test_the_agent_finds_the_prompt_that_was_trained(finished, tmp_path):

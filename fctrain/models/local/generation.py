@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from fctrain.chat.truncation import fit_prompt
 from fctrain.errors import RequestError
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.cpu_weights import pack_output_head, store_weights_by_column
 from fctrain.tree import decoding
 from fctrain.tree.prefix_cache import PrefixCache
 
@@ -87,7 +89,7 @@ class LocalModel:
 
 def load_for_generation(base: BaseLM, adapter: Path | None) -> torch.nn.Module:
     """Loads the base model, with an adapter if one is given, in the form that generates fastest."""
-    model: torch.nn.Module
+    model: Any
     if adapter is None:
         model = base.load()
     elif base.dtype == torch.float32 and not base.quantized:
@@ -95,15 +97,9 @@ def load_for_generation(base: BaseLM, adapter: Path | None) -> torch.nn.Module:
     else:  # Merging the adapter is faster, but in 16 or 4 bits it would round away a DPO round's small update.
         model = load_with_adapter(base, adapter)
     if base.device.type == "cpu":
-        _store_weights_by_column(model)
+        store_weights_by_column(model)
+        pack_output_head(model.get_output_embeddings())
     return model.eval()
-
-
-def _store_weights_by_column(model: torch.nn.Module) -> None:
-    """Stores linear weights in column-major order, in which a CPU multiplies a small batch about twice as fast."""
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous().T, requires_grad=False)
 
 
 def _with_one_stop_token(sample: decoding.Sampler, encoder: Encoder) -> decoding.Sampler:
