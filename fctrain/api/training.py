@@ -17,6 +17,8 @@ from fctrain.training.given_data import GivenData, with_given_data
 from fctrain.training.plan_types import Plan
 from fctrain.training.stopping import Terminated, on_sigterm, stop_now
 
+MIN_TFLOPS, MAX_TFLOPS = 0.001, 100_000
+
 
 def train(
     recipe: str | os.PathLike[str] | None = None,
@@ -61,14 +63,17 @@ def plan(
     settings: Mapping[str, Any] | None = None,
     gpu_memory: float | None = None,
     processes: int = 1,
+    tflops: float | None = None,
 ) -> Plan:
-    """Counts the rows, tokens and steps of the run that `train` would make, and estimates its memory.
+    """Counts the rows, tokens and steps of the run that `train` would make, and estimates its memory and time.
 
     It loads no weights and makes no run folder. The arguments that it shares with `train` mean the same.
 
     Args:
         gpu_memory: The size of each GPU in GiB. The default is this machine's GPU, or else 24, 40 and 80 GiB.
         processes: The number of GPUs that will share the run.
+        tflops: The rate of each device's large matrix products, in TFLOP/s, for the estimate of time. The default is
+            measured on this machine, or is an H200's if the run needs a GPU and this machine has none.
 
     Raises:
         FctrainError: A setting or the data is wrong.
@@ -77,10 +82,12 @@ def plan(
         raise FctrainError(f"processes must be a whole number above 0, not {processes!r}.")
     if gpu_memory is not None and not (isinstance(gpu_memory, int | float) and gpu_memory > 0):
         raise FctrainError(f"gpu_memory must be a number of GiB above 0, not {gpu_memory!r}.")
+    if tflops is not None and not (isinstance(tflops, int | float) and MIN_TFLOPS <= tflops <= MAX_TFLOPS):
+        raise FctrainError(f"tflops must be a number from {MIN_TFLOPS:g} to {MAX_TFLOPS:g}, not {tflops!r}.")
     with show_notices(), wrap_os_errors():
         overrides = {"run_dir": "unused"} | _as_dict(settings)
         config, given = _configure(recipe, overrides, data, validation, test, preferences, tools)
-        return plan_config(config, given, processes=processes, gpu_memory=gpu_memory)
+        return plan_config(config, given, processes=processes, gpu_memory=gpu_memory, tflops=tflops)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -117,17 +124,19 @@ def train_config(config: Config, given: GivenData | None = None) -> Run:
             raise
 
 
-def plan_config(config: Config, given: GivenData | None = None, *, processes: int, gpu_memory: float | None) -> Plan:
-    """Returns the row, token and step counts of the run that `config` describes, and its estimated memory.
+def plan_config(
+    config: Config, given: GivenData | None = None, *, processes: int, gpu_memory: float | None, tflops: float | None
+) -> Plan:
+    """Returns the row, token and step counts of the run that `config` describes, and its estimated memory and time.
 
     `plan` and `fctrain plan` both call this. `given` holds any rows and tools that were passed as objects and not as
-    paths. `processes` is the number of GPUs, and `gpu_memory` the GiB of each.
+    paths. `processes` is the number of GPUs, and `gpu_memory` the GiB of each. `tflops` is as for `plan`.
     """
     from fctrain.models.local.quiet import quiet_libraries
     from fctrain.training.plan import plan_run
 
     with quiet_libraries():
-        return plan_run(config, given or GivenData(), processes, gpu_memory)
+        return plan_run(config, given or GivenData(), processes, gpu_memory, tflops)
 
 
 def _as_dict(settings: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from fctrain.data.token_cache import cached_encoder
 from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model
+from fctrain.runs.metrics import HELD_OUT_SPLITS
 from fctrain.training.corpus import describe, load_corpus
 from fctrain.training.curriculum import SftStage, encode_steps, plan_curriculum
 from fctrain.training.given_data import GivenData
@@ -22,6 +23,7 @@ from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
 from fctrain.training.pairs import encode_pair
 from fctrain.training.plan_types import DevicePlan, DpoRoundPlan, MemoryPlan, Plan, SftStagePlan
 from fctrain.training.preflight import encode_corpus, require_work, select_cases
+from fctrain.training.time_estimate import estimate_time, time_estimator
 from fctrain.tree.packing import PLAIN, TREE, packing_of
 from fctrain.tree.schedule import PASS_OVERHEAD, PassSchedule, training_schedule
 
@@ -35,7 +37,7 @@ SAMPLED_STEPS = 10  # of each stage, on which the token budgets are compared
 Step = list[Encoded]
 
 
-def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float | None) -> Plan:
+def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float | None, tflops: float | None) -> Plan:
     """Without `gpu_gib`, memory is planned for this machine's GPU, or else for the usual sizes."""
     corpus, settings = load_corpus(config, given.load_tools, given.rows), config.model
     device = "cpu" if config.runtime.device == "cpu" else "cuda"
@@ -67,10 +69,22 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         encoded = encode_pair(pair.preference, base)
         longest = max(longest, packing_of(base.tree).added_tokens([], (encoded.chosen, encoded.rejected)))
 
-    memory = None
+    stages = (*sft_plans, *_dpo_round_plans(len(mining_cases), len(preferences), config))
+    memory = time = None
     if base.tree:
         estimator = MemoryEstimator.from_model(weightless_model, base.dtype.itemsize, base.quantized, device)
         memory = _memory_plan(estimator, config, longest, world_size, _gpu_sizes(gpu_gib), sampled_steps)
+        held_out = [select_cases(corpus.parts()[split], split, config, base)[0] for split in HELD_OUT_SPLITS]
+        time = estimate_time(
+            time_estimator(estimator, config, world_size, gpu_gib, tflops),
+            config,
+            base,
+            stages=stages,
+            sampled_steps=sampled_steps,
+            held_out_cases=[case for cases in held_out for case in cases],
+            mining_cases=mining_cases,
+            preferences=[pair.preference for pair in preferences],
+        )
     return Plan(
         model=config.model.name,
         dtype=str(base.dtype).removeprefix("torch."),
@@ -79,8 +93,9 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         rows={name: len(rows) for name, rows in corpus.parts().items()},
         dropped=len(corpus.dropped),
         longest_row=longest,
-        stages=(*sft_plans, *_dpo_round_plans(len(mining_cases), len(preferences), config)),
+        stages=stages,
         memory=memory,
+        time=time,
     )
 
 

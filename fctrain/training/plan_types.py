@@ -49,8 +49,27 @@ class MemoryPlan:
 
 
 @dataclass(frozen=True)
+class StageTime:
+    name: str
+    training_seconds: float
+    generation_seconds: float  # to evaluate the stage, and in a DPO round also to sample
+
+
+@dataclass(frozen=True)
+class TimePlan:
+    """The estimated time of a run, without start-up, and the rate that the estimate rests on."""
+
+    seconds: float
+    stages: tuple[StageTime, ...]  # the first is the base model, which is only evaluated
+    device: str
+    tflops: float  # of each device's matrix products
+    tflops_source: str  # in words: whether the rate was stated, measured or recorded
+    efficiency: float  # the share of that rate that the run is taken to reach
+
+
+@dataclass(frozen=True)
 class Plan:
-    """What a run would train on and how much memory it would need. `as_dict()` gives `fctrain plan --json`."""
+    """What a run would train on, and the memory and time it would need. `as_dict()` gives `fctrain plan --json`."""
 
     model: str
     dtype: str
@@ -61,6 +80,7 @@ class Plan:
     longest_row: int  # in tokens
     stages: tuple[SftStagePlan | DpoRoundPlan, ...]
     memory: MemoryPlan | None  # None with packing=none, which has no estimate
+    time: TimePlan | None  # likewise
 
     def as_dict(self) -> dict[str, Any]:
         return to_jsonable_python(self)

@@ -1,0 +1,220 @@
+"""Estimating how long a run takes: the operations of its matrix products, divided by the rate of the device.
+
+A forward pass over T tokens, which attend to K keys in all and of which P predict a token, takes
+
+    linear = 2 * (layer_parameters * T + vocab_size * hidden_size * P)
+    attention = 4 * query_size * num_layers * K
+
+operations. The backward pass takes `linear` once more, because the weights are frozen, and `attention` twice more.
+"""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fctrain.chat.conversation import Preference
+from fctrain.chat.encoder import Encoded, TokenIds
+from fctrain.chat.truncation import fit_preference, fit_prompt
+from fctrain.config.settings import Config
+from fctrain.evaluation.cases import Case
+from fctrain.models.local.base import BaseLM, resolve_dtype
+from fctrain.runs.folder import BASE_STAGE
+from fctrain.training.memory import MemoryEstimator
+from fctrain.training.plan_types import DpoRoundPlan, SftStagePlan, StageTime, TimePlan
+from fctrain.tree.kernels import matmul
+from fctrain.tree.layout import build_tree
+
+TERA = 1e12
+# These three are from the tables in docs/speed.md.
+H200_TFLOPS = 762.0
+EFFICIENCY = {"cpu": 0.4, "cuda": 0.5}  # The share of the matrix-product rate that a training step reaches.
+MIN_STEP_SECONDS_PER_LAYER = {"cpu": 0.0, "cuda": 0.008}  # In a small step, a GPU waits for Python.
+# A decoding step reads all the weights however few replies are left, so it is taken to cost at least this many tokens.
+MIN_DECODING_TOKENS = {"cpu": 16, "cuda": 512}
+MEASURING_SECONDS = 1.0
+MAX_MEASURED_PRODUCTS = 200
+MEASURED_TOKENS = {"cpu": 256, "cuda": 8192}
+
+
+@dataclass(frozen=True)
+class DeviceRate:
+    """How fast a device multiplies large matrices, and how that is known."""
+
+    device: str  # Either "cpu" or "cuda".
+    tflops: float
+    source: str
+
+
+@dataclass(frozen=True)
+class TokenCounts:
+    """The size of some forward passes: T, K and P in this module's formula."""
+
+    tokens: float
+    attended_keys: float
+    predicted: float
+
+    def times(self, factor: float) -> "TokenCounts":
+        return TokenCounts(self.tokens * factor, self.attended_keys * factor, self.predicted * factor)
+
+
+@dataclass(frozen=True)
+class AnsweredPrompt:
+    """A prompt, with the length that the model's reply is assumed to have."""
+
+    ids: TokenIds
+    reply_tokens: int
+
+
+@dataclass(frozen=True)
+class TimeEstimator:
+    """Estimates the seconds of training and of generation, for one model on one kind of device."""
+
+    model: MemoryEstimator  # Only its dimensions are used.
+    rate: DeviceRate
+    devices: int = 1
+
+    def training_seconds(self, counts: TokenCounts, steps: int, extra_forward_passes: int = 0) -> float:
+        """Activation checkpointing and DPO's reference model each add a forward pass."""
+        linear, attention = self._forward_operations(counts)
+        operations = 2 * linear + 3 * attention + extra_forward_passes * (linear + attention)
+        least = steps * self.model.num_layers * MIN_STEP_SECONDS_PER_LAYER[self.rate.device]
+        return max(self._seconds(operations) / self.devices, least)
+
+    def generation_seconds(self, prompts: Sequence[AnsweredPrompt], batch_size: int) -> float:
+        """Each batch reads its prompts as one prefix tree, and then decodes until its longest reply ends."""
+        batch_size = max(1, min(batch_size, math.ceil(len(prompts) / self.devices)))
+        operations = 0.0
+        for start in range(0, len(prompts), batch_size):
+            batch = prompts[start : start + batch_size]
+            positions = build_tree([prompt.ids for prompt in batch]).positions
+            replies = np.array([prompt.reply_tokens for prompt in batch])
+            unfinished = (replies[:, None] > np.arange(replies.max())).sum(axis=0)  # For each decoding step.
+            decoded = int(np.maximum(unfinished, MIN_DECODING_TOKENS[self.rate.device]).sum())
+            keys = int((positions + 1).sum()) + sum(len(prompt.ids) * prompt.reply_tokens for prompt in batch)
+            operations += sum(self._forward_operations(TokenCounts(len(positions) + decoded, keys, decoded)))
+        return self._seconds(operations) / self.devices
+
+    def _forward_operations(self, counts: TokenCounts) -> tuple[float, float]:
+        """Returns the operations of the linear layers, and those of attention."""
+        model = self.model
+        linear = 2 * (model.layer_parameters * counts.tokens + model.vocab_size * model.hidden_size * counts.predicted)
+        return linear, 4 * model.query_size * model.num_layers * counts.attended_keys
+
+    def _seconds(self, operations: float) -> float:
+        return operations / (self.rate.tflops * TERA * EFFICIENCY[self.rate.device])
+
+
+def time_estimator(
+    model: MemoryEstimator, config: Config, processes: int, gpu_gib: float | None, tflops: float | None
+) -> TimeEstimator:
+    """Uses the stated rate, or else measures this machine's. A GPU that is not here is taken to be an H200.
+
+    With `runtime.device=auto` on a machine without a GPU, the estimate is for the CPU, unless a GPU's memory or
+    several processes were asked for.
+    """
+    wants_gpu = torch.cuda.is_available() or gpu_gib is not None or processes > 1
+    device = config.runtime.device
+    if device == "auto":
+        device = "cuda" if wants_gpu else "cpu"
+    if tflops is not None:
+        rate = DeviceRate(device, tflops, "as stated")
+    elif device == "cuda" and not torch.cuda.is_available():
+        rate = DeviceRate(device, H200_TFLOPS, "as recorded for an H200, since this machine has no GPU")
+    else:
+        dtype = resolve_dtype(config.model.dtype, torch.device(device))
+        rate = DeviceRate(device, _measure_tflops(model, device, dtype), "as measured on this machine just now")
+        if device == "cpu":  # The measurement used all the cores, which the processes would share.
+            return TimeEstimator(model, rate)
+    return TimeEstimator(model, rate, processes)
+
+
+def estimate_time(
+    estimator: TimeEstimator,
+    config: Config,
+    base: BaseLM,
+    *,
+    stages: Sequence[SftStagePlan | DpoRoundPlan],
+    sampled_steps: Sequence[Sequence[Encoded]],
+    held_out_cases: Sequence[Case],
+    mining_cases: Sequence[Case],
+    preferences: Sequence[Preference],
+) -> TimePlan:
+    """Adds up each stage's training, sampling and evaluation. `sampled_steps` are some of the SFT steps."""
+    batch_size, mining = config.runtime.save_replies, config.dpo.mining
+    recomputed = int(config.runtime.activation_checkpointing)
+    evaluation = estimator.generation_seconds(_answered_prompts(held_out_cases, base, config), batch_size)
+    mining_prompts = _answered_prompts(mining_cases[: mining.max_prompts], base, config)
+    samples = [prompt for prompt in mining_prompts for _ in range(mining.samples)]
+    sampling = estimator.generation_seconds(samples, batch_size)
+    times = [StageTime(BASE_STAGE, 0.0, evaluation)]
+    for stage in stages:
+        if isinstance(stage, SftStagePlan):
+            keys = stage.computed_tokens * _keys_per_token(sampled_steps)
+            counts = TokenCounts(stage.computed_tokens, keys, stage.trained_tokens)
+            times.append(StageTime(stage.name, estimator.training_seconds(counts, stage.steps, recomputed), evaluation))
+        else:
+            step = _typical_dpo_step(mining_prompts, preferences, base, config)
+            counts = step.times(config.dpo.epochs * stage.pairs_at_most / config.dpo.rows_per_step)
+            training = estimator.training_seconds(counts, stage.steps_at_most, recomputed + 1)
+            times.append(StageTime(stage.name, training, sampling + evaluation))
+    rate = estimator.rate
+    total = sum(stage.training_seconds + stage.generation_seconds for stage in times)
+    return TimePlan(total, tuple(times), rate.device, rate.tflops, rate.source, EFFICIENCY[rate.device])
+
+
+def _answered_prompts(cases: Sequence[Case], base: BaseLM, config: Config) -> list[AnsweredPrompt]:
+    """Assumes that each reply is as long as the case's expected turn, or as `eval.max_new_tokens` if that is less."""
+    prompts = []
+    for case in cases:
+        ids = fit_prompt(case.prompt, base.encoder, base.window)
+        assert ids is not None  # A turn whose prompt does not fit is never made a case.
+        answered, _ = Preference(case.prompt, (case.expected,), (case.expected,)).sides()
+        reply_tokens = max(1, int(base.encoder.encode(answered).loss_mask.sum()))
+        prompts.append(AnsweredPrompt(ids, min(reply_tokens, config.eval.max_new_tokens)))
+    return prompts
+
+
+def _keys_per_token(steps: Sequence[Sequence[Encoded]]) -> float:
+    """Returns how many keys a token of these steps' prefix trees attends to, on average."""
+    positions = [build_tree([row.ids for row in step]).positions for step in steps]
+    return float(np.concatenate(positions).mean()) + 1
+
+
+def _typical_dpo_step(
+    mining_prompts: Sequence[AnsweredPrompt], preferences: Sequence[Preference], base: BaseLM, config: Config
+) -> TokenCounts:
+    """Counts a step of randomly drawn pairs. A mined pair's two sides are taken to be as long as the expected turn."""
+    rng = random.Random(0)
+    pool: list[AnsweredPrompt | Preference] = [*mining_prompts, *preferences]
+    prompts, keys, completion_tokens = [], 0, 0
+    for pair in rng.choices(pool, k=config.dpo.rows_per_step):
+        if isinstance(pair, Preference):
+            chosen, rejected = fit_preference(pair, base.encoder, base.window)
+            ids = chosen.ids[: chosen.loss_mask.argmax()]
+            tokens = int(chosen.loss_mask.sum() + rejected.loss_mask.sum())
+        else:
+            ids, tokens = pair.ids, 2 * pair.reply_tokens
+        prompts.append(ids)
+        keys += len(ids) * tokens
+        completion_tokens += tokens
+    positions = build_tree(prompts).positions
+    return TokenCounts(len(positions) + completion_tokens, int((positions + 1).sum()) + keys, completion_tokens)
+
+
+def _measure_tflops(model: MemoryEstimator, device: str, dtype: torch.dtype) -> float:
+    """Repeats the product of the model's MLP on random numbers for up to a second, and returns its best rate."""
+    tokens = MEASURED_TOKENS[device]
+    generator = torch.Generator(device)  # The caller's random state stays as it is.
+    inputs = torch.rand(tokens, model.hidden_size, generator=generator, device=device, dtype=dtype)
+    weight = torch.rand(model.intermediate_size, model.hidden_size, generator=generator, device=device, dtype=dtype)
+    seconds: list[float] = []
+    while sum(seconds) < MEASURING_SECONDS and len(seconds) < MAX_MEASURED_PRODUCTS:
+        start = time.perf_counter()
+        matmul(inputs, weight.T)[0, 0].item()  # Reading a number waits for a GPU to finish.
+        seconds.append(time.perf_counter() - start)
+    return 2 * tokens * weight.numel() / min(seconds) / TERA
