@@ -19,9 +19,8 @@ from speed.model import BenchmarkModel
 from speed.trainers import CUDNN, FctrainSettings, TrlSettings, layouts, micro_batches, run_fctrain, run_trl
 from speed.workloads import Step
 
+# The token budgets of the recipes for a CPU and for a GPU.
 DEFAULT_SETTINGS = {"cpu": FctrainSettings(4096), "cuda": FctrainSettings(8192)}
-# With passes this large, a step's whole tree is one pass.
-LONG_PREFIX_SETTINGS = {"cpu": FctrainSettings(49152), "cuda": FctrainSettings(49152, activation_checkpointing=True)}
 # The largest relative difference that is allowed in a step's loss or gradient norm.
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
 TRIAL_SEQUENCES_ON_CPU = 4
@@ -126,14 +125,14 @@ def _tune_and_warm_up(
         trial_step, warm_up_steps = first_step, rounds[0]
     else:
         trial_step, warm_up_steps = first_step[: TRIAL_SEQUENCES_ON_CPU // len(first_step[0])], [first_step[:2]]
-    trl_settings = _fastest_trl_settings(benchmark_model, trial_step, untimed)
+    trl_settings = fastest_trl_settings(benchmark_model, trial_step, untimed)
     run_fctrain(benchmark_model, warm_up_steps, settings)
     if trl_settings.layout == CUDNN:  # This lets cuDNN make its plan for every shape before the timing starts.
         run_trl(benchmark_model, [step for steps in rounds for step in steps[untimed:]], trl_settings)
     return trl_settings
 
 
-def _fastest_trl_settings(benchmark_model: BenchmarkModel, step: Step, untimed: int) -> TrlSettings:
+def fastest_trl_settings(benchmark_model: BenchmarkModel, step: Step, untimed: int) -> TrlSettings:
     """Times each layout at the most promising micro-batch size, and then each size with the fastest layout."""
 
     @cache
@@ -189,6 +188,7 @@ def _throughput(
 ) -> dict[str, Any]:
     """Summarizes one trainer's runs: its step time, its token rates, and its share of the device's best rate."""
     each_step_seconds = [seconds for run in runs for seconds in run.seconds[untimed:]]
+    losses = [loss for run in runs for loss in run.losses[untimed:]]
     total_seconds = sum(each_step_seconds)
     sequences = [sequence for step in timed_steps for row in step for sequence in row]
     config = benchmark_model.model.config
@@ -209,6 +209,10 @@ def _throughput(
         "each_step_seconds": each_step_seconds,
         "dataset_tokens_per_second": sum(map(len, sequences)) / total_seconds,
         "computed_tokens_per_second": computation.tokens / total_seconds,
+        "steps": [
+            {"tokens": sum(len(sequence) for row in step for sequence in row), "loss": loss}
+            for step, loss in zip(timed_steps, losses, strict=True)
+        ],
         "matmul_share": operations / total_seconds / matmul_flops,
         "peak_bytes": max(run.peak_bytes for run in runs),
     }

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
+from peft import PeftModel
 from transformers import AttentionInterface
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
@@ -125,39 +126,44 @@ def run_trl(benchmark_model: BenchmarkModel, steps: list[Step], trl_settings: Tr
     if trl_settings.layout == PADDING_FREE:
         model.set_attn_implementation("torch_varlen")
     with tempfile.TemporaryDirectory() as folder:
-        settings = {
-            "output_dir": folder,
-            "max_steps": len(steps),
-            "per_device_train_batch_size": trl_settings.micro_batch,
-            "gradient_accumulation_steps": len(steps[0]) // trl_settings.micro_batch,
-            "train_sampling_strategy": "sequential",
-            "learning_rate": LEARNING_RATE,
-            "lr_scheduler_type": "constant",
-            "optim": "adamw_torch_fused",
-            "max_length": None,
-            "pad_to_multiple_of": 128 if trl_settings.layout == CUDNN else None,
-            "padding_free": trl_settings.layout == PADDING_FREE,
-            "use_liger_kernel": trl_settings.liger,
-            "activation_checkpointing": False,
-            "use_cpu": model.device.type == "cpu",
-            "bf16": model.dtype == torch.bfloat16,
-            "logging_steps": 1,
-            "save_strategy": "no",
-            "disable_tqdm": True,
-            "report_to": [],
-        }
+        settings = trl_arguments(model, steps, trl_settings, folder)
         inputs = {
-            "train_dataset": Dataset.from_list(list(map(_columns, rows))),
+            "train_dataset": Dataset.from_list(list(map(trl_columns, rows))),
             "processing_class": benchmark_model.tokenizer,
         }
         if len(rows[0]) == 1:
             return measure(SFTTrainer(model, SFTConfig(**settings), **inputs))
-        trainer = _TokenizedDpo(model, args=DPOConfig(**settings), **inputs)
+        trainer = TokenizedDpoTrainer(model, args=DPOConfig(**settings), **inputs)
         perturb_adapter(model, seed=1)
         return measure(trainer)
 
 
-def _columns(row: SequenceGroup) -> dict[str, list[int]]:
+def trl_arguments(model: PeftModel, steps: list[Step], trl_settings: TrlSettings, folder: str) -> dict[str, Any]:
+    """Returns the arguments that SFTConfig and DPOConfig share, for training on these steps in order."""
+    return {
+        "output_dir": folder,
+        "max_steps": len(steps),
+        "per_device_train_batch_size": trl_settings.micro_batch,
+        "gradient_accumulation_steps": len(steps[0]) // trl_settings.micro_batch,
+        "train_sampling_strategy": "sequential",
+        "learning_rate": LEARNING_RATE,
+        "lr_scheduler_type": "constant",
+        "optim": "adamw_torch_fused",
+        "max_length": None,
+        "pad_to_multiple_of": 128 if trl_settings.layout == CUDNN else None,
+        "padding_free": trl_settings.layout == PADDING_FREE,
+        "use_liger_kernel": trl_settings.liger,
+        "activation_checkpointing": False,
+        "use_cpu": model.device.type == "cpu",
+        "bf16": model.dtype == torch.bfloat16,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+        "report_to": [],
+    }
+
+
+def trl_columns(row: SequenceGroup) -> dict[str, list[int]]:
     """Converts a row to the columns of a tokenized TRL dataset."""
     if len(row) == 1:
         return {"input_ids": row[0].ids.tolist(), "labels": np.where(row[0].loss_mask, row[0].ids, -100).tolist()}
@@ -169,7 +175,7 @@ def _columns(row: SequenceGroup) -> dict[str, list[int]]:
     }
 
 
-class _TokenizedDpo(DPOTrainer):
+class TokenizedDpoTrainer(DPOTrainer):
     """TRL's DPO trainer, made to accept rows that are already tokenized."""
 
     def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:

@@ -32,7 +32,8 @@ class Workload:
     reading: dict[str, Any] = field(default_factory=dict)  # Further arguments of ReadOptions.
     public: bool = False  # Its files are under --data, and not in this folder.
     long: bool = False  # Its rows are so long that a CPU needs a smaller model.
-    long_prefix: bool = False  # Its shared prefix is so long that it needs larger passes.
+    first_turn_only: bool = False  # Each conversation is cut after the assistant's first turn.
+    tokens_per_pass: int | None = None  # A token budget to use in place of the recipes'.
     gpu_only: bool = False  # A CPU runs it only if --only names it.
 
     def steps(self, count: int, encoder: Encoder, data: Path | None) -> list[Step]:
@@ -49,6 +50,9 @@ class Workload:
         for item in (row.item for row in read_rows(str(path), reading, encoder.dialect) if isinstance(row, Row)):
             if isinstance(item, Preference):
                 rows.append(fit_preference(item, encoder, WINDOW))
+            elif self.first_turn_only:
+                index, turn = item.trained_turns()[0]
+                rows.append((encoder.encode(item.before(index).then(turn)),))
             else:
                 rows += [(window.encoded,) for window in split_into_windows(item, encoder, WINDOW)[0]]
         return rows
@@ -83,7 +87,17 @@ WORKLOADS = {
             reading={"fields": {"messages": "traj"}, "where": {"reward": 1}},
             public=True,
             long=True,
-            long_prefix=True,
+        ),
+        Workload(
+            "long_prefix_sft",
+            "tau-bench/gpt-4o-airline.json",
+            32,
+            tools="tau-bench/airline_tools.json",
+            reading={"fields": {"messages": "traj"}, "where": {"reward": 1}},
+            public=True,
+            long=True,
+            first_turn_only=True,
+            tokens_per_pass=2048,  # This is about half of the prefix.
         ),
         Workload("unshared_sft", None, 4, long=True, gpu_only=True),
         Workload("own_tools_sft_64", "own_tools_sft.jsonl", 64, tools="own_tools.json", gpu_only=True),

@@ -1,5 +1,6 @@
 """Checks that the benchmark gives both trainers the same work. No test here depends on a timing."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -56,3 +57,37 @@ def test_the_frozen_rows_share_their_tools(comparison, encoder):
 
     [step] = WORKLOADS["own_tools_sft"].steps(1, encoder, None)
     assert len(step) == 16 and min(shared_length(step[0][0].ids, row.ids) for (row,) in step) == 433
+
+
+@pytest.mark.parametrize(
+    ("tokens", "loss", "agrees"), [(1010, 2.0001, True), (800, 2.0, False), (1000, 2.1, False)], ids=str
+)
+def test_a_peer_that_was_timed_apart_is_merged_and_checked(comparison, tokens, loss, agrees):
+    from benchmark import merge
+
+    def part(**result):
+        return {"device": "CPU", "dtype": "float32", "workloads": [{"name": "own_tools_sft", **result}]}
+
+    ours = {"step_seconds": 2.0, "steps": [{"tokens": 1000, "loss": 2.0}]}
+    peer = {"step_seconds": 16.0, "steps": [{"tokens": tokens, "loss": loss}]}
+    parts = [part(peers={"ms-swift": peer}), part(fctrain=ours, trl={"step_seconds": 20.0}, from_sharing=7.0)]
+    [result] = merge(parts)["workloads"]
+    assert (result["fastest_peer"], result["speedup_over_fastest_peer"]) == ("ms-swift", 8.0)
+    assert result["peers"]["ms-swift"]["agrees"] == agrees
+
+
+def test_the_plain_whole_run_does_what_the_pipeline_does(benchmark_model, tiny_folder, tmp_path):
+    from speed.whole_run import compare_whole_run
+
+    tools = tmp_path / "tools.json"
+    tools.write_text(json.dumps([{"name": "shout", "parameters": {"properties": {"n": {"type": "integer"}}}}]))
+    rows = tmp_path / "rows.jsonl"
+    with rows.open("w") as file:
+        for number in range(36):
+            call = {"type": "function", "function": {"name": "shout", "arguments": {"n": number}}}
+            messages = [{"role": "user", "content": f"Shout {number}."}, {"role": "assistant", "tool_calls": [call]}]
+            print(json.dumps({"messages": messages}), file=file)
+    changes = {"data.train": str(rows), "data.tools": str(tools), "eval.max_new_tokens": 2}
+    found = compare_whole_run(str(tiny_folder), benchmark_model, 2, changes)
+    assert found["agrees"] and found["trl"]["losses"] == pytest.approx(found["fctrain"]["losses"], rel=1e-4)
+    assert (len(found["trl"]["losses"]), found["trl"]["replies"], found["trl"]["samples"]) == (3, 24, 16)
