@@ -121,7 +121,7 @@ def _prefill(
     logits = model(
         input_ids=torch.tensor(tree.tokens[new_nodes], device=weight.device)[None],
         position_ids=torch.tensor(tree.positions[new_nodes], device=weight.device)[None],
-        logits_to_keep=torch.tensor(np.searchsorted(new_nodes, last_nodes), device=weight.device),
+        output_nodes=torch.tensor(np.searchsorted(new_nodes, last_nodes), device=weight.device),
         attend=Prefill(tree, new_nodes, stored, batch, weight.dtype),
         use_cache=False,
     ).logits[0]
