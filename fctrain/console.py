@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from typing import Generic, TypeVar
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 SECONDS_BETWEEN_LINES = 30
+ITEMS_PER_UPDATE = 2000
 
 T = TypeVar("T")
 
@@ -120,6 +121,18 @@ def progress(title: str, total: int, done: int = 0) -> AbstractContextManager[Ca
     if stderr.is_terminal and stderr.file.isatty() and log.isEnabledFor(logging.INFO):
         return _progress_bar(title, total, done)
     return _progress_lines(title, total, done)
+
+
+def tracked(title: str, items: Collection[T]) -> Iterator[T]:
+    """Yields the items, and shows the progress through them if there are enough to keep a person waiting."""
+    if len(items) < ITEMS_PER_UPDATE:
+        yield from items
+        return
+    with progress(title, len(items)) as advance:
+        for count, item in enumerate(items, 1):
+            yield item
+            if count % ITEMS_PER_UPDATE == 0:
+                advance(ITEMS_PER_UPDATE)
 
 
 @contextmanager

@@ -28,9 +28,8 @@ def capturable_log(caplog):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
+def no_service_settings():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FCTRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
             patch.delenv(name, raising=False)
         yield

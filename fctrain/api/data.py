@@ -4,7 +4,6 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -25,7 +24,6 @@ from fctrain.data.decontamination import questions_in
 from fctrain.data.rows import Problem, ReadOptions, encode_row, read_options, read_rows
 from fctrain.data.sources import Data, RowSource, files_of, sources_of
 from fctrain.data.sources.tools import ToolSource
-from fctrain.data.token_cache import cached_encoder
 from fctrain.errors import FctrainError, wrap_os_errors
 from fctrain.runs.folder import run_of
 from fctrain.runs.record import read_record
@@ -81,10 +79,10 @@ def check_data(
         questions = {} if against is None else questions_in(sources_of(against, "against"))
         kept: list[Problem] = []
         report_problem = on_problem or kept.append
-        with cached_encoder(_open_encoder(model, chosen)) if model else nullcontext() as encoder:
-            audit = Audit(chosen, encoder, max_length or sys.maxsize, questions)
-            for problem in audit.check([read_rows(source, reading) for source in sources]):
-                report_problem(problem)
+        encoder = _open_encoder(model, chosen) if model else None
+        audit = Audit(chosen, encoder, max_length or sys.maxsize, questions)
+        for problem in audit.check([read_rows(source, reading) for source in sources]):
+            report_problem(problem)
         return audit.report(kept)
 
 

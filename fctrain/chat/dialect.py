@@ -53,6 +53,7 @@ class Dialect:
     parallel_calls: bool = True  # whether a turn can hold several calls
     text_beside_calls: bool = True  # whether a turn can hold both text and a call
     tools_in_first_request: bool = False  # whether the tool list is rendered inside the first user message
+    tool_indent: int | None = None  # the indent with which the template writes a tool's JSON
 
     @cached_property
     def _compiled(self) -> Template:

@@ -4,18 +4,23 @@ Only the seed decides. Packing, memory budgets and the number of processes do no
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fctrain.augment.before_training import check_dialect, join_requests
 from fctrain.augment.step import StepAugmenter
-from fctrain.chat.conversation import Conversation, ToolSpec
+from fctrain.chat.conversation import Conversation
 from fctrain.chat.encoder import Encoded, Encoder
-from fctrain.chat.truncation import Window, split_into_windows
+from fctrain.chat.token_bound import TokenBound
+from fctrain.chat.truncation import split_into_windows
 from fctrain.config.settings import Config, TrainingConfig
-from fctrain.console import log
+from fctrain.console import log, tracked
 from fctrain.data.rows import Problem, Row
 from fctrain.data.structure import Structure, structure_of
+
+STEPS_AHEAD = 2  # How many steps are prepared while a GPU trains on the current one.
 
 
 @dataclass(frozen=True)
@@ -24,42 +29,42 @@ class SftStage:
 
     name: str
     settings: TrainingConfig
-    windows: list[Window]  # The stage's own, followed by those that it replays from earlier stages.
+    windows: list[Conversation]  # The stage's own, followed by those that it replays from earlier stages.
     replayed: int  # How many of them are replayed.
 
 
-def encode_rows(
-    rows: Sequence[Row[Conversation]], encoder: Encoder, max_length: int
-) -> tuple[dict[Structure, list[Window]], list[Problem]]:
-    """Tokenizes the rows, and groups them by their structure. The problems name the turns that do not fit."""
-    by_structure: dict[Structure, list[Window]] = {structure: [] for structure in Structure}
+def windows_by_structure(
+    rows: Sequence[Row[Conversation]], encoder: Encoder, max_length: int, config: Config
+) -> tuple[dict[Structure, list[Conversation]], list[Problem]]:
+    """Splits the rows that are too long, adds those of augment.join_requests, and groups all by their structure.
+
+    The problems name the turns that do not fit. A row is tokenized only if it may be too long.
+    """
+    check_dialect(config.augment, encoder.dialect)
+    bound = TokenBound(encoder)
+    by_structure: dict[Structure, list[Conversation]] = {structure: [] for structure in Structure}
     problems = []
-    for row in rows:
+    for row in tracked("Fitting rows to the window", rows):
+        group = by_structure[structure_of(row.item)]
+        if bound.surely_fits(row.item, max_length):
+            group.append(row.item)
+            continue
         windows, left_out = split_into_windows(row.item, encoder, max_length)
-        by_structure[structure_of(row.item)] += windows
+        group += [window.conversation for window in windows]
         problems += [row.problem(turn.code, str(turn)) for turn in left_out]
+    if config.augment.join_requests:
+        rng = random.Random(f"{config.seed} parallel")
+        joined = join_requests([row.item for row in rows], config.augment.join_requests, rng)
+        joined = [row for row in joined if bound.surely_fits(row, max_length) or len(encoder.encode(row)) <= max_length]
+        log.info("augment.join_requests adds %d rows.", len(joined))
+        by_structure[Structure.SINGLE_TURN] += joined
     return by_structure, list(dict.fromkeys(problems))
 
 
-def joined_windows(
-    rows: Sequence[Row[Conversation]], encoder: Encoder, max_length: int, config: Config
-) -> list[Window]:
-    """Tokenizes the rows that augment.join_requests adds, and keeps those that fit the context."""
-    check_dialect(config.augment, encoder.dialect)
-    if not config.augment.join_requests:
-        return []
-    rng = random.Random(f"{config.seed} parallel")
-    joined = join_requests([row.item for row in rows], config.augment.join_requests, rng)
-    windows = [Window(row, encoder.encode(row)) for row in joined]
-    windows = [window for window in windows if len(window.encoded) <= max_length]
-    log.info("augment.join_requests adds %d rows.", len(windows))
-    return windows
-
-
-def plan_curriculum(by_structure: dict[Structure, list[Window]], config: Config) -> list[SftStage]:
+def plan_curriculum(by_structure: dict[Structure, list[Conversation]], config: Config) -> list[SftStage]:
     """Gives each stage of the curriculum its rows and settings. A stage with no rows or no epochs is skipped."""
     stages: list[SftStage] = []
-    trained: dict[Structure, list[Window]] = {}
+    trained: dict[Structure, list[Conversation]] = {}
     for name in config.curriculum:
         stage = config.stages[name]
         changes = stage.model_dump(include={"epochs", "learning_rate", "rows_per_step"}, exclude_none=True)
@@ -89,27 +94,45 @@ def plan_steps(rows: int, settings: TrainingConfig, seed: str) -> list[list[int]
     return [order[start : start + settings.rows_per_step] for start in range(0, wanted, settings.rows_per_step)]
 
 
-def encode_steps(
-    stage: SftStage, encoder: Encoder, max_length: int, config: Config, distractors: Sequence[ToolSpec]
-) -> tuple[list[Encoded], list[list[int]]]:
-    """Returns a stage's token sequences, and for each step the indices of those that it trains on.
+class StepEncoder:
+    """Augments and tokenizes one step of an SFT stage at a time.
 
-    Augmentation is drawn anew for each step, so with it every step has sequences of its own.
+    Each step has a seed of its own, so its tokens do not depend on which steps were encoded before it.
     """
-    steps = plan_steps(len(stage.windows), stage.settings, f"{config.seed} {stage.name}")
-    if not config.augment.adds_requests and not config.augment.changes_tool_lists:
-        return [window.encoded for window in stage.windows], steps
-    augmenter = StepAugmenter(config.augment, [window.conversation for window in stage.windows], distractors)
-    sequences: list[Encoded] = []
-    augmented_steps = []
-    for number, step in enumerate(steps):
-        originals = [stage.windows[index] for index in step]
-        rng = random.Random(f"{config.seed} {stage.name} {number}")
-        encoded = [encoder.encode(row) for row in augmenter.augment([own.conversation for own in originals], rng)]
-        changed, added = encoded[: len(originals)], encoded[len(originals) :]
-        # A changed row that no longer fits the context is trained as it was. An added row that does not is dropped.
-        kept = [new if len(new) <= max_length else old.encoded for new, old in zip(changed, originals, strict=True)]
-        kept += [row for row in added if len(row) <= max_length]
-        augmented_steps.append(list(range(len(sequences), len(sequences) + len(kept))))
-        sequences += kept
-    return sequences, augmented_steps
+
+    def __init__(
+        self, stage: SftStage, encoder: Encoder, max_length: int, config: Config, augmenter: StepAugmenter
+    ) -> None:
+        self._windows = stage.windows
+        self._encoder = encoder
+        self._max_length = max_length
+        self._seed = f"{config.seed} {stage.name}"
+        self._augmenter = augmenter
+        self.steps = plan_steps(len(stage.windows), stage.settings, self._seed)
+
+    def encode(self, number: int) -> list[Encoded]:
+        """The sequences that a step trains on. Steps count from 0."""
+        originals = [self._windows[index] for index in self.steps[number]]
+        augmented = self._augmenter.augment(originals, random.Random(f"{self._seed} {number}"))
+        sequences = []
+        for position, row in enumerate(augmented):
+            # A changed row that no longer fits the context is trained as it was. An added one is dropped.
+            if len(encoded := self._encoder.encode(row)) <= self._max_length:
+                sequences.append(encoded)
+            elif position < len(originals):
+                sequences.append(self._encoder.encode(originals[position]))
+        return sequences
+
+    @contextmanager
+    def encoding_ahead(self) -> Iterator[Callable[[int], list[Encoded]]]:
+        """Gives a function like `encode`, which also starts on the next steps in another thread."""
+        started: dict[int, Future[list[Encoded]]] = {}
+
+        def encode(number: int) -> list[Encoded]:
+            for wanted in range(number, min(number + 1 + STEPS_AHEAD, len(self.steps))):
+                if wanted not in started:
+                    started[wanted] = thread.submit(self.encode, wanted)
+            return started.pop(number).result()
+
+        with ThreadPoolExecutor(1, "fctrain-steps") as thread:
+            yield encode

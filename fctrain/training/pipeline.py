@@ -12,9 +12,9 @@ from pathlib import Path
 
 from peft import PeftModel
 
+from fctrain.augment.step import StepAugmenter
 from fctrain.config.settings import Config
 from fctrain.console import log
-from fctrain.data.token_cache import cached_encoder
 from fctrain.evaluation.metrics import ModelMetrics
 from fctrain.evaluation.report.page import percent
 from fctrain.models.local.adapters import load_with_adapter, load_with_new_adapter
@@ -28,7 +28,7 @@ from fctrain.runs.run import Run, finished_run_to_keep, open_run
 from fctrain.runs.stage_files import read_history
 from fctrain.runs.stage_store import StageStore
 from fctrain.training import mining, scoring
-from fctrain.training.curriculum import SftStage, encode_steps, plan_steps
+from fctrain.training.curriculum import SftStage, StepEncoder, plan_steps
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.generation import AnswerGenerator
 from fctrain.training.given_data import GivenData
@@ -38,7 +38,7 @@ from fctrain.training.preflight import PreparedRun, prepare
 from fctrain.training.report import run_report
 from fctrain.training.stage import chosen_drop_warning, train_stage
 from fctrain.training.tracking import Tracker, tracking
-from fctrain.training.trainers import DpoTrainer, SftTrainer, TrainingJob
+from fctrain.training.trainers import DpoTrainer, LazySftTrainer, SftTrainer, TrainingJob
 from fctrain.tree.packing import packing_of
 
 
@@ -108,10 +108,15 @@ class Pipeline:
         """Train on the stage's rows, and score the result. An SFT stage is always promoted."""
         base, store = self.prepared.base, self.open_stage(stage.name, self.best.adapter)
         if not self.distributed.on_main(store.has_adapter):
-            with cached_encoder(base.encoder) as encoder:
-                rows, steps = encode_steps(stage, encoder, base.window, self.config, self.prepared.distractors)
+            augmenter = StepAugmenter(self.config.augment, stage.windows, self.prepared.distractors)
+            encoder = StepEncoder(stage, base.encoder, base.window, self.config, augmenter)
+            steps = encoder.steps
             log.info("%s: %d rows in %d steps.", stage.name, len(stage.windows), len(steps))
-            self.train(stage.name, store, steps, lambda model, job: SftTrainer(model, rows, job, stage.settings))
+            # On a CPU, a thread that works ahead would only take its time from training.
+            with encoder.encoding_ahead() if base.device.type == "cuda" else nullcontext(encoder.encode) as encode:
+                self.train(
+                    stage.name, store, steps, lambda model, job: LazySftTrainer(model, encode, job, stage.settings)
+                )
         scored = self.score(stage.name, store, store.folder.adapter)
         metrics = replace(scored.metrics, rows=len(stage.windows), replayed=stage.replayed)
         self.stages.append(replace(scored, metrics=metrics))

@@ -1,6 +1,7 @@
 """What a run would do and need, worked out from its data and the model's tokenizer and config. No weights are read."""
 
 import math
+import random
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -8,21 +9,22 @@ from pathlib import Path
 
 import torch
 
-from fctrain.chat.conversation import ToolSpec
+from fctrain.augment.step import StepAugmenter
+from fctrain.chat.conversation import Conversation, ToolSpec
 from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import TINY_MODEL, Config
-from fctrain.data.token_cache import cached_encoder
+from fctrain.console import log
 from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model
 from fctrain.runs.metrics import HELD_OUT_SPLITS
 from fctrain.training.corpus import describe, load_corpus
-from fctrain.training.curriculum import SftStage, encode_steps, plan_curriculum
+from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum
 from fctrain.training.given_data import GivenData
 from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
 from fctrain.training.pairs import encode_pair
 from fctrain.training.plan_types import DevicePlan, DpoRoundPlan, MemoryPlan, Plan, SftStagePlan
-from fctrain.training.preflight import encode_corpus, require_work, select_cases
+from fctrain.training.preflight import fit_corpus, require_work, select_cases
 from fctrain.training.time_estimate import estimate_time, time_estimator
 from fctrain.tree.packing import PLAIN, TREE, packing_of
 from fctrain.tree.schedule import PASS_OVERHEAD, PassSchedule, training_schedule
@@ -33,6 +35,8 @@ GENERATION_BUDGETS = tuple(2**power for power in range(12, 19))
 CHECKPOINTING_SLOWDOWN = 1.4  # how much longer a pass takes with activation checkpointing
 FORWARD_SHARE = 0.4  # how long a pass without a graph takes, against a forward and backward pass
 SAMPLED_STEPS = 10  # of each stage, on which the token budgets are compared
+COUNTED_ROWS = 5000  # a stage that trains on no more rows than this, over all epochs, has all its tokens counted
+SAMPLED_ROWS = 1000  # about how many rows of a larger stage are tokenized
 
 Step = list[Encoded]
 
@@ -50,7 +54,7 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         base = open_model(settings, torch.device("cpu"), tree=config.packing == "tree", weights=False)
         weightless_model = check_adapter(base, config.adapter)
 
-    windows, preferences = encode_corpus(corpus, base, config)
+    windows, preferences = fit_corpus(corpus, base, config)
     describe(corpus, listed=False)
     sft_stages = plan_curriculum(windows, config)
     mining_cases, _ = select_cases(corpus.mining, "mining", config, base)
@@ -59,10 +63,12 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
     # The longest row, or both sides of the longest pair, bounds how many keys and values a pass attends to.
     sft_plans, sampled_steps, longest = [], [], 0
     for stage in sft_stages:
-        steps = _steps_of(stage, base, config, corpus.distractors)
-        sft_plans.append(_sft_stage_plan(stage, steps, base, config, world_size))
+        steps, step_count = _steps_of(stage, base, config, corpus.distractors)
+        sft_plans.append(_sft_stage_plan(stage, steps, step_count, base, config, world_size))
         sampled_steps += steps[:SAMPLED_STEPS]
         longest = max(longest, *(len(row) for step in steps for row in step))
+        if len(steps) < step_count:  # The sample may well miss the longest row.
+            longest = max(longest, len(base.encoder.encode(max(stage.windows, key=_characters))))
     for row in corpus.mining if mining_cases else ():
         longest = max(longest, min(len(base.encoder.encode(row.item)), base.window))
     for pair in preferences:
@@ -99,23 +105,39 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
     )
 
 
-def _steps_of(stage: SftStage, base: BaseLM, config: Config, distractors: Sequence[ToolSpec]) -> list[Step]:
-    with cached_encoder(base.encoder) as encoder:
-        rows, steps = encode_steps(stage, encoder, base.window, config, distractors)
-    return [[rows[index] for index in step] for step in steps]
+def _steps_of(stage: SftStage, base: BaseLM, config: Config, distractors: Sequence[ToolSpec]) -> tuple[list[Step], int]:
+    """Returns the stage's steps, or a seeded sample of them if it is large, and how many steps it has."""
+    augmenter = StepAugmenter(config.augment, stage.windows, distractors)
+    encoder = StepEncoder(stage, base.encoder, base.window, config, augmenter)
+    step_count, sample_size = len(encoder.steps), math.ceil(SAMPLED_ROWS / stage.settings.rows_per_step)
+    numbers: Sequence[int] = range(step_count)
+    if sum(map(len, encoder.steps)) > COUNTED_ROWS and sample_size < step_count:
+        numbers = random.Random(f"{config.seed} plan").sample(numbers, sample_size)
+        log.info("%s: its tokens are estimated from %d of its %d steps.", stage.name, sample_size, step_count)
+    return [encoder.encode(number) for number in numbers], step_count
 
 
-def _sft_stage_plan(stage: SftStage, steps: list[Step], base: BaseLM, config: Config, world_size: int) -> SftStagePlan:
+def _characters(row: Conversation) -> int:
+    texts = [message.content for message in row.messages] + [tool.definition_json for tool in row.tools]
+    return sum(map(len, texts)) + sum(len(call.arguments_json) for call in row.calls())
+
+
+def _sft_stage_plan(
+    stage: SftStage, steps: list[Step], step_count: int, base: BaseLM, config: Config, world_size: int
+) -> SftStagePlan:
+    """`steps` are all of the stage's `step_count` steps, or a sample of them."""
     tokens = sum(len(row) for step in steps for row in step)
     computed = _computed_tokens(steps, base, config.runtime.tokens_per_pass, world_size)
+    scale = step_count / len(steps)
     return SftStagePlan(
         name=stage.name,
         rows=len(stage.windows),
-        steps=len(steps),
-        tokens=tokens,
-        trained_tokens=sum(int(row.loss_mask.sum()) for step in steps for row in step),
-        computed_tokens=computed,
+        steps=step_count,
+        tokens=round(scale * tokens),
+        trained_tokens=round(scale * sum(int(row.loss_mask.sum()) for step in steps for row in step)),
+        computed_tokens=round(scale * computed),
         sharing=tokens / computed,
+        counted_steps=len(steps),
     )
 
 

@@ -16,6 +16,7 @@ class SftStagePlan:
     trained_tokens: int  # those that carry a loss
     computed_tokens: int  # those that go through the model, where a step's shared prefix goes once or twice
     sharing: float  # tokens divided by computed tokens
+    counted_steps: int  # fewer than `steps` if the token counts are estimated from a sample
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Everything that is read, checked and encoded before the first step, so that a run with a mistake fails early."""
+"""Everything that is read and checked before the first step, so that a run with a mistake fails early."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,12 @@ from pathlib import Path
 import torch
 
 from fctrain.chat.conversation import Conversation, ToolSpec
-from fctrain.chat.truncation import Window, fit_prompt
+from fctrain.chat.truncation import fit_prompt
 from fctrain.config.changes import continue_with
 from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.console import log
 from fctrain.data.rows import Row
 from fctrain.data.structure import Structure
-from fctrain.data.token_cache import cached_encoder
 from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of
@@ -30,7 +29,7 @@ from fctrain.runs.metrics import HELD_OUT_SPLITS, DataCounts, HeldOutSplit
 from fctrain.runs.record import MODEL_FILES, RunRecord
 from fctrain.runs.run import open_run
 from fctrain.training.corpus import Corpus, describe, load_corpus
-from fctrain.training.curriculum import SftStage, encode_rows, joined_windows, plan_curriculum
+from fctrain.training.curriculum import SftStage, plan_curriculum, windows_by_structure
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.generation import check_mining_server
 from fctrain.training.given_data import GivenData
@@ -72,7 +71,7 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
     if (server := config.runtime.mining_server) and config.dpo.rounds and not folder.metrics.exists():
         distributed.on_main(lambda: check_mining_server(server, base, config))
 
-    windows, preferences = encode_corpus(corpus, base, config)
+    windows, preferences = fit_corpus(corpus, base, config)
     describe(corpus)
     held_out: dict[HeldOutSplit, list[Case]] = {}
     not_scored: dict[str, Mapping[str, int]] = {}
@@ -115,11 +114,11 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
     )
 
 
-def encode_corpus(corpus: Corpus, base: BaseLM, config: Config) -> tuple[dict[Structure, list[Window]], list[DpoPair]]:
-    """Tokenize the training rows and the preference pairs. What does not fit the window joins `corpus.dropped`."""
-    with cached_encoder(base.encoder) as encoder:
-        windows, left_out = encode_rows(corpus.train, encoder, base.window)
-        windows[Structure.SINGLE_TURN] += joined_windows(corpus.train, encoder, base.window, config)
+def fit_corpus(
+    corpus: Corpus, base: BaseLM, config: Config
+) -> tuple[dict[Structure, list[Conversation]], list[DpoPair]]:
+    """Fit the training rows and the preference pairs to the window. What does not fit joins `corpus.dropped`."""
+    windows, left_out = windows_by_structure(corpus.train, base.encoder, base.window, config)
     corpus.dropped += left_out
     pairs = []
     for row in corpus.preferences:

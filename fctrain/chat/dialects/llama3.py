@@ -43,4 +43,5 @@ LLAMA3 = Dialect(
     parallel_calls=False,
     text_beside_calls=False,
     tools_in_first_request=True,
+    tool_indent=4,
 )
