@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from typing import Generic, TypeVar
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_COUNTS = 10
 ITEMS_PER_UPDATE = 2000
 
 T = TypeVar("T")
@@ -133,6 +134,16 @@ def tracked(title: str, items: Collection[T]) -> Iterator[T]:
             yield item
             if count % ITEMS_PER_UPDATE == 0:
                 advance(ITEMS_PER_UPDATE)
+
+
+def counted(title: str, items: Iterable[T]) -> Iterator[T]:
+    """Yields items whose number is not known beforehand, and logs now and then how many there have been."""
+    printed = time.monotonic()
+    for count, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - printed >= SECONDS_BETWEEN_COUNTS:
+            printed = time.monotonic()
+            log.info("%s: %d so far.", title, count)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Self
 from fctrain.augment.examples import CallExample, examples_in
 from fctrain.augment.rewrites import KnownValues, known_values
 from fctrain.chat.conversation import Conversation
+from fctrain.console import tracked
 from fctrain.tools.similarity import content_words
 
 
@@ -21,9 +22,11 @@ class ExamplePool:
 
     @classmethod
     def from_rows(cls, rows: Sequence[Conversation]) -> Self:
-        examples = list(dict.fromkeys(example for row in rows for example in examples_in(row)))
+        examples = list(
+            dict.fromkeys(example for row in tracked("Finding call examples", rows) for example in examples_in(row))
+        )
         by_word = defaultdict(list)
-        for example in examples:
+        for example in tracked("Indexing their words", examples):
             for word in content_words(example.request):
                 by_word[word].append(example)
-        return cls(examples, dict(by_word), known_values(examples))
+        return cls(examples, dict(by_word), known_values(tracked("Collecting their values", examples)))

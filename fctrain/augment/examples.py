@@ -87,9 +87,7 @@ def _split_by_call(request: str, calls: Sequence[ToolCall], tools: Sequence[Tool
     except those that are more relevant to another call. Two calls that start at the same sentence are both left out.
     """
     sentences = [sentence for sentence in _SENTENCE_END.split(request) if sentence.strip()]
-    scores = [
-        [_relevance(sentence, call, tool) for sentence in sentences] for call, tool in zip(calls, tools, strict=True)
-    ]
+    scores = [_relevance(sentences, call, tool) for call, tool in zip(calls, tools, strict=True)]
     if not sentences or not all(map(any, scores)):  # A call that matches no sentence may be asked for in any of them.
         return
     starts = [call_scores.index(max(call_scores)) for call_scores in scores]
@@ -104,12 +102,17 @@ def _split_by_call(request: str, calls: Sequence[ToolCall], tools: Sequence[Tool
         yield CallExample(space.join(map(_without_connective, own)), call, tool)
 
 
-def _relevance(sentence: str, call: ToolCall, tool: ToolSpec) -> int:
-    """Counts the words that a sentence shares with the tool and, if it shares any, the call's values in it."""
-    shared_words = len(content_words(sentence) & subject(tool))
-    if not shared_words:
-        return 0
-    return shared_words + sum(mentions(searchable((), sentence), value) for value in scalars(call.arguments))
+def _relevance(sentences: Sequence[str], call: ToolCall, tool: ToolSpec) -> list[int]:
+    """Counts the words that each sentence shares with the tool and, if it shares any, the call's values in it."""
+    tool_words, values = subject(tool), list(scalars(call.arguments))
+    scores = []
+    for sentence in sentences:
+        score = len(content_words(sentence) & tool_words)
+        if score:
+            text = searchable((), sentence)
+            score += sum(mentions(text, value) for value in values)
+        scores.append(score)
+    return scores
 
 
 def _without_connective(sentence: str) -> str:

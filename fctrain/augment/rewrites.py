@@ -6,8 +6,9 @@ The request and the call must change together. So a value is changed only if the
 import random
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from fctrain.augment.examples import CallExample
@@ -28,6 +29,10 @@ _LEAD_IN = re.compile(r"\b(?:at|by|for|from|in|of|on|to|using|with) (?:(?!and )[
 # The word after a number, unless it is an article or a preposition: " mm" in "40 mm".
 _UNIT = re.compile(r"(?<=\d) (?!(?:a|and|as|at|by|for|from|in|is|of|on|the|to|using|with)\b)[a-z/]+\b")
 _LIST_SEPARATOR = re.compile(r"[,，、和]| and ")
+# A value stands alone if it is not a part of a longer word, number, date or time.
+_VALUE_START = re.compile(r"(?<![\w-])(?<!\d[.,:/])", re.ASCII)
+_VALUE_END = re.compile(r"""(?![\w-]|[.,:/]\d)(?:(?<=\d)%|["”]|'(?!\w))?""", re.ASCII)
+_OPENING_SIGNS = "\"'“$"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +53,10 @@ def value_spans(example: CallExample) -> list[ValueSpan]:
     """The arguments that the request spells out exactly once, and not inside a longer word or number, in order."""
     spans = []
     for key, value in example.call.arguments.items():
-        if type(value) not in (str, int, float) or value == "":
-            continue
-        text = re.escape(str(value))
-        standing_alone = rf"""(["'“$]?)(?<![\w-])(?<!\d[.,:/]){text}(?![\w-]|[.,:/]\d)((?<=\d)%|["”]|'(?!\w))?"""
-        matches = list(re.finditer(standing_alone, example.request, re.ASCII))
-        if len(matches) == 1:
-            start, stop = matches[0].span()
-            prefix, suffix = matches[0].groups("")
-            spans.append(ValueSpan(key, start, stop, prefix, suffix))
+        if type(value) in (str, int, float) and value != "":
+            found = list(_spans_of(key, str(value), example.request))
+            if len(found) == 1:
+                spans += found
 
     def overlaps_another(span: ValueSpan) -> bool:
         return any(other is not span and other.start < span.stop and span.start < other.stop for other in spans)
@@ -64,14 +64,38 @@ def value_spans(example: CallExample) -> list[ValueSpan]:
     return sorted((span for span in spans if not overlaps_another(span)), key=lambda span: span.start)
 
 
+def _spans_of(key: str, text: str, request: str) -> Iterator[ValueSpan]:
+    """Each place where `text` stands alone in the request. Compiling a pattern for each value would be far slower."""
+
+    def ending_at(start: int) -> re.Match[str] | None:
+        """If the text stands alone at `start`, this matches the sign that follows it, or else an empty string."""
+        if request.startswith(text, start) and _VALUE_START.match(request, start):
+            return _VALUE_END.match(request, start + len(text))
+        return None
+
+    position = 0
+    while (found := request.find(text, position)) >= 0:
+        position = max(position, found - 1)  # An opening sign would stand just before the text.
+        if request[position] in _OPENING_SIGNS and (ending := ending_at(position + 1)):
+            prefix = request[position]
+        elif ending := ending_at(position):
+            prefix = ""
+        else:
+            position += 1
+            continue
+        yield ValueSpan(key, position, ending.end(), prefix, ending[0])
+        position = ending.end()
+
+
 def known_values(examples: Iterable[CallExample]) -> KnownValues:
     """Collects the examples' string arguments, so that one request can be rewritten with another's values."""
     found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # The inner dict is an ordered set.
     for example in examples:
+        arguments, language = example.call.arguments, language_of(example.request)
         for span in value_spans(example):
-            value = example.call.arguments[span.key]
+            value = arguments[span.key]
             if isinstance(value, str) and not _LIST_SEPARATOR.search(value):
-                for key in _lookup_keys(example, span.key):
+                for key in _lookup_keys(language, span.key):
                     found[key][value] = None
     return {key: list(values) for key, values in found.items()}
 
@@ -122,9 +146,10 @@ def with_several_values(
     return phrase(example.request, spans, value_sets, rng), tuple(_call_with(example, own) for own in value_sets)
 
 
-def _lookup_keys(example: CallExample, parameter: str) -> list[tuple[str, str]]:
+@lru_cache(maxsize=16384)
+def _lookup_keys(language: str, parameter: str) -> list[tuple[str, str]]:
     """The keys into KnownValues, most exact first. `departure_city` may also take the values of any other city."""
-    return [(language_of(example.request), name) for name in (parameter, *split_words(parameter)[-1:])]
+    return [(language, name) for name in (parameter, *split_words(parameter)[-1:])]
 
 
 def _alternatives_by_span(
@@ -140,13 +165,14 @@ def _alternatives(example: CallExample, key: str, count: int, known: KnownValues
     old, schema = example.call.arguments[key], example.tool.parameters.get("properties", {}).get(key)
     if not isinstance(schema, dict):
         return []
+    candidates: Sequence[Any]
     if "enum" in schema:
         candidates = [value for value in schema["enum"] if type(value) is type(old)]
     elif not schema.keys() <= {"type", "description", "title"}:  # A new value might break a bound or a pattern.
         candidates = []
     elif isinstance(old, str):
-        pools = (known.get(lookup, ()) for lookup in _lookup_keys(example, key))
-        candidates = next((list(pool) for pool in pools if len(pool) > count), [])
+        pools = (known.get(lookup, ()) for lookup in _lookup_keys(language_of(example.request), key))
+        candidates = next((pool for pool in pools if len(pool) > count), [])
     elif isinstance(old, int) and 1900 <= old <= 2100:  # This is probably a year.
         candidates = list(range(old - 30, old + 4))
     else:

@@ -12,6 +12,8 @@ from typing import Any
 
 from fctrain.chat import strict_json
 
+CACHED_TOOLS = 1 << 16  # how many distinct tools a cache holds; a large data set has tens of thousands
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
@@ -104,8 +106,10 @@ class Conversation:
     @property
     def preamble(self) -> tuple[Message, ...]:
         """The system messages that open the conversation."""
-        opening = (index for index, message in enumerate(self.messages) if not isinstance(message, System))
-        return self.messages[: next(opening, len(self.messages))]
+        for index, message in enumerate(self.messages):
+            if not isinstance(message, System):
+                return self.messages[:index]
+        return self.messages
 
     def exchanges(self) -> list[Exchange]:
         """Returns the range of messages of each request and its answer. Consecutive user messages are one request."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from fctrain.chat.conversation import Assistant, Message
 
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3})")  # A pattern that starts with a literal is found much faster.
 _NUMBER_WORDS = {
     "0": ("zero", "零"),
     "1": ("one", "一"),
@@ -35,6 +35,8 @@ def scalars(value: Any) -> Iterator[str]:
 
 def searchable(messages: Sequence[Message], *others: str) -> str:
     """Returns one lower-case text of the messages, their calls' values and `others`, for `mentions` to search."""
+    if not messages:
+        return _normalize("\n".join(others))
     calls = [call.arguments for message in messages if isinstance(message, Assistant) for call in message.calls]
     return _normalize("\n".join([*(message.content for message in messages), *scalars(calls), *others]))
 
@@ -44,7 +46,9 @@ def mentions(text: str, value: str) -> bool:
 
     Numbers up to ten may be written as words, so "three days" mentions "3".
     """
-    return any(_stands_alone(text, spelling) for spelling in [_normalize(value), *_NUMBER_WORDS.get(value, ())])
+    if _stands_alone(text, _normalize(value)):
+        return True
+    return value in _NUMBER_WORDS and any(_stands_alone(text, word) for word in _NUMBER_WORDS[value])
 
 
 def _normalize(text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
+from fctrain.chat import strict_json
 from fctrain.chat.conversation import (
     Assistant,
     Conversation,
@@ -62,6 +63,14 @@ def row_dict(item: Conversation | Preference) -> dict[str, Any]:
         "tools": [tool.definition for tool in item.prompt.tools],
         **({"rated": True} if item.rated else {}),
     }
+
+
+def row_json(item: Conversation | Preference) -> str:
+    """`row_dict` as JSON text. A conversation's tools are JSON already, so they are not parsed and written again."""
+    if isinstance(item, Preference):
+        return strict_json.dumps(row_dict(item))
+    tools = ", ".join(tool.definition_json for tool in item.tools)
+    return f'{{"messages": {strict_json.dumps(message_dicts(item.messages))}, "tools": [{tools}]}}'
 
 
 def preference_from_dict(row: dict[str, Any]) -> Preference:

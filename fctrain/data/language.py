@@ -67,6 +67,8 @@ def language_of(text: str) -> Language:
 
     Text in either language may quote a few names in the other.
     """
+    if text.isascii():
+        return "en"
     characters, words = len(_HAN.findall(text)), len(_WORD.findall(text))
     threshold = words / 2 if characters >= 4 else words
     return "zh" if characters > threshold else "en"

@@ -58,12 +58,14 @@ def hold_out(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R]
 
     Related rows are held out together, and at least one row is always kept.
     """
+    if not count:
+        return list(rows), []
     candidates = families(rows, seed)
     held: list[R] = []
     for family in candidates:
         if len(held) + len(family) <= min(count, len(rows) - 1):
             held += family
-    if count and not held and len(candidates) > 1:
+    if not held and len(candidates) > 1:
         held = min(candidates, key=len)
     taken = set(map(id, held))
     return [row for row in rows if id(row) not in taken], held
@@ -130,6 +132,8 @@ def repeat_by_weight(rows: Sequence[R]) -> list[R]:
 
 def split_off_related(rows: Sequence[R], others: Sequence[Row[Any]]) -> tuple[list[R], list[R]]:
     """Returns the rows that are unrelated to any of `others`, and then those that are related."""
+    if not others:
+        return list(rows), []
     taken = {key for row in others for key in relation_keys(row)}
     apart: list[R] = []
     related: list[R] = []

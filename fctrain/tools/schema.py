@@ -14,7 +14,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from fctrain.chat.conversation import ToolCall, ToolSpec
+from fctrain.chat.conversation import CACHED_TOOLS, ToolCall, ToolSpec
 
 JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
@@ -23,6 +23,16 @@ _FORMATS = FormatChecker(["date"])
 _LOCAL_REF = re.compile(r'"\$ref": "#(/[^"\\]*)"')
 # A schema with one of these keywords may allow arguments that its `properties` do not list.
 _OPEN_ENDED = {"additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if"}
+_PLAIN_KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "enum"}
+_PLAIN_KEYWORDS |= {"description", "title", "default"}
+_TYPES_OF_VALUE = {
+    str: ("string",),
+    int: ("integer", "number"),
+    float: ("number",),
+    bool: ("boolean",),
+    list: ("array",),
+    dict: ("object",),
+}
 _TYPE_NAMES = {"integer": "an integer", "array": "an array", "object": "an object", "null": "null"}
 
 
@@ -42,7 +52,7 @@ def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
     return f"there is no tool named {name}; {offered}"
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=CACHED_TOOLS)
 def schema_error(tool: ToolSpec) -> str | None:
     """Says what is wrong with the tool's parameter schema, or returns None if it is valid."""
     schema = tool.parameters
@@ -112,6 +122,8 @@ def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
         declared = list(dict.fromkeys([*schema.get("properties", {}), *schema.get("required", [])]))
         if unknown := next((key for key in arguments if key not in declared), None):
             return f"{call} — there is no argument {unknown}; {tool.name} takes {', '.join(declared) or 'none'}"
+    if _plainly_accepts(schema, arguments):
+        return None
     try:
         error = best_match(_validator(tool).iter_errors(arguments))
     except Unresolvable as unresolvable:
@@ -119,6 +131,26 @@ def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
     except RecursionError:
         return f"the schema of {tool.name} refers to itself without end"
     return f"{call} — {_explain(error)}" if error else None
+
+
+def _plainly_accepts(schema: Any, value: Any) -> bool:
+    """Whether a valid schema that uses only the commonest keywords accepts a value. False means "not sure".
+
+    This is a fast path: running the validator on every call would be the slowest step of reading a data set.
+    """
+    if not isinstance(schema, dict) or not schema.keys() <= _PLAIN_KEYWORDS:
+        return False
+    if schema.get("type") not in _TYPES_OF_VALUE.get(type(value), ()):
+        return False
+    if "enum" in schema and not (isinstance(value, str) and value in schema["enum"]):
+        return False
+    if isinstance(value, list):
+        return all(_plainly_accepts(schema.get("items"), item) for item in value)
+    if isinstance(value, dict):
+        properties = schema.get("properties", {})
+        has_required = all(key in value for key in schema.get("required", ()))
+        return has_required and all(_plainly_accepts(properties.get(key), item) for key, item in value.items())
+    return True
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from fctrain.chat.conversation import ToolSpec
+from fctrain.chat.conversation import CACHED_TOOLS, ToolSpec
 
 SAME_JOB_OVERLAP = 0.5  # two tools whose words overlap this much may do the same job
 CANDIDATES_PER_DISTRACTOR = 20
@@ -40,13 +40,19 @@ def content_words(text: str) -> frozenset[str]:
 
     Chinese has no spaces, so each pair of adjacent characters is treated as a word.
     """
-    found: set[str] = set()
-    for word in split_words(_CHINESE_FILLER.sub(" ", text)):
-        if not word.isascii():
-            found |= {word[start : start + 2] for start in range(max(1, len(word) - 1))}
-        elif word not in _FILLER and word.removesuffix("s") not in _FILLER and len(word) > 1:
-            found.add(word.removesuffix("s"))
-    return frozenset(found)
+    if not text.isascii():
+        text = _CHINESE_FILLER.sub(" ", text)
+    return frozenset().union(*map(_content_of, _WORD.findall(text)))
+
+
+@lru_cache(maxsize=65536)
+def _content_of(word: str) -> tuple[str, ...]:
+    """Returns what one word adds to a text's content words."""
+    if not word.isascii():
+        return tuple(word[start : start + 2] for start in range(max(1, len(word) - 1)))
+    word = word.lower()
+    stem = word.removesuffix("s")
+    return (stem,) if word not in _FILLER and stem not in _FILLER and len(word) > 1 else ()
 
 
 # Each set holds topics that users ask about in similar words, even when two tools' descriptions share no word.
@@ -63,7 +69,7 @@ RELATED_TOPICS = [
 ]
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=CACHED_TOOLS)
 def purpose(tool: ToolSpec) -> str:
     """Returns the first sentence of the tool's description.
 
@@ -73,6 +79,7 @@ def purpose(tool: ToolSpec) -> str:
     return match[0] if match else ""
 
 
+@lru_cache(maxsize=CACHED_TOOLS)
 def subject(tool: ToolSpec) -> frozenset[str]:
     """Returns the words that say what a tool is about: those of its name and first sentence, without stop words."""
     return content_words(f"{tool.name} {purpose(tool)}")
@@ -88,11 +95,17 @@ def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
 
     It is true if half of those words overlap, or if both touch one of `RELATED_TOPICS`, as weather and air quality do.
     """
-    name_overlap = jaccard(content_words(first.name), content_words(second.name))
-    purpose_overlap = jaccard(content_words(purpose(first)), content_words(purpose(second)))
-    if max(name_overlap, purpose_overlap) >= SAME_JOB_OVERLAP:
-        return True
-    return any(topic & subject(first) and topic & subject(second) for topic in RELATED_TOPICS)
+    if not subject(first).isdisjoint(subject(second)):
+        name_overlap = jaccard(content_words(first.name), content_words(second.name))
+        purpose_overlap = jaccard(content_words(purpose(first)), content_words(purpose(second)))
+        if max(name_overlap, purpose_overlap) >= SAME_JOB_OVERLAP:
+            return True
+    return any(topic & subject(second) for topic in _topics_of(first))
+
+
+@lru_cache(maxsize=CACHED_TOOLS)
+def _topics_of(tool: ToolSpec) -> tuple[frozenset[str], ...]:
+    return tuple(topic for topic in RELATED_TOPICS if topic & subject(tool))
 
 
 def is_unrelated(tool: ToolSpec, offered: Sequence[ToolSpec], requests: Sequence[str]) -> bool:

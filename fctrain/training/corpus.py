@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fctrain.augment.before_training import augment_held_out, distractor_candidates, split_requests
-from fctrain.chat import strict_json
 from fctrain.chat.conversation import Conversation, Preference, ToolSpec
 from fctrain.chat.dialects import DIALECTS
-from fctrain.chat.wire import row_dict
+from fctrain.chat.wire import row_json
 from fctrain.config.settings import Config
-from fctrain.console import log
+from fctrain.console import log, tracked
 from fctrain.data.decontamination import overlap_of, questions_in
 from fctrain.data.rows import Problem, Row
 from fctrain.data.sources import MemoryRows
@@ -48,8 +47,8 @@ class Corpus:
         """A hash of each split's content. Moving or reformatting a file does not change it."""
         digests = {name: hashlib.sha256() for name in self.parts()}
         for name, rows in self.parts().items():
-            for row in rows:
-                digests[name].update(strict_json.dumps(row_dict(row.item)).encode())
+            for row in tracked(f"Hashing the {name} rows", rows):
+                digests[name].update(row_json(row.item).encode())
         digests["distractor"] = hashlib.sha256("".join(tool.definition_json for tool in self.distractors).encode())
         return {f"data ({name} rows)": digest.hexdigest() for name, digest in digests.items()}
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from fctrain.chat.conversation import Conversation
-from fctrain.chat.wire import row_dict
+from fctrain.chat.wire import row_json
 from fctrain.config.settings import Config
 from fctrain.data.rows import Row
 from fctrain.evaluation.cases import Case, offers_a_decision
-from fctrain.files import write_json_lines
+from fctrain.files import atomically, write_json_lines
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.metrics import HeldOutSplit
 from fctrain.runs.prompt import TrainedPrompt, write_prompt
@@ -60,8 +61,14 @@ def _write_held_out(
             with_cases.append(masked)
         else:
             without.append(row.item)
-    write_json_lines(folder.held_out(split), map(row_dict, with_cases))
+    _write_rows(folder.held_out(split), with_cases)
     if without:
-        write_json_lines(folder.unscored(split), map(row_dict, without))
+        _write_rows(folder.unscored(split), without)
     else:
         folder.unscored(split).unlink(missing_ok=True)
+
+
+def _write_rows(path: Path, rows: Sequence[Conversation]) -> None:
+    """Write JSON Lines a row at a time, since a large split's text would take as much memory as all the rest."""
+    with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(row_json(row) + "\n" for row in rows)

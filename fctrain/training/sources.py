@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from fctrain.chat.conversation import Conversation, Preference, ToolSpec, prompt_of
 from fctrain.chat.dialects import DIALECTS
 from fctrain.config.settings import Config, Source
-from fctrain.console import log
+from fctrain.console import counted, log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
 from fctrain.data.sources import MemoryRows
 from fctrain.demo.conversations import demo_conversations
@@ -56,11 +56,11 @@ class SourceReader:
 
     def _usable_rows(self, source: Source, item_type: type[Item], split: Split) -> list[Row[Item]]:
         usable = []
-        for row in self._all_rows(source, split):
+        for row in counted(f"Reading {source.path}", self._all_rows(source, split)):
             if isinstance(row, Problem):
                 self.problems.append(row)
             elif isinstance(row.item, item_type):
-                usable.append(replace(row, weight=source.weight))
+                usable.append(row if source.weight == row.weight else replace(row, weight=source.weight))
             elif item_type is Conversation:
                 message = "the row is a preference pair, which belongs in data.preferences"
                 self.problems.append(row.problem("wrong_kind", message))

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from fctrain.chat.conversation import ToolSpec
+from fctrain.chat.conversation import CACHED_TOOLS, ToolSpec
 from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read_name
 from fctrain.data.formats.literals import split_outside_brackets
 from fctrain.tools.schema import JSON_TYPES
@@ -14,6 +14,8 @@ _TYPES = {name: name for name in JSON_TYPES} | {
     **{"list": "array", "tuple": "array", "set": "array", "sequence": "array", "dict": "object", "mapping": "object"},
 }
 _GENERIC = re.compile(r"(?:typing\.)?(\w+)\s*(?:\[(.*)\])?", re.DOTALL)
+
+_shared_tool = lru_cache(maxsize=CACHED_TOOLS)(ToolSpec)  # Rows that list the same tool then hold one copy of it.
 
 
 def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
@@ -28,7 +30,7 @@ def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
     listed = [decoded(entry, field) for entry in value] if isinstance(value, list) else value
     for entry, where in objects(listed, field):
         tool = read_tool(entry, where)
-        if tools.setdefault(tool.name, tool) != tool:
+        if tools.setdefault(tool.name, tool).definition_json != tool.definition_json:
             raise invalid(field, f"lists {tool.name} twice, differently")
     return tuple(tools.values())
 
@@ -67,7 +69,7 @@ def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:
         parameters = _from_flat(parameters, function.get("required"))
     if function.get("parameters") not in (None, parameters):
         function = {key: value for key, value in function.items() if key != "required"} | {"parameters": parameters}
-    return ToolSpec(read_name(function, field), encoded(entry | {"function": function}, field))
+    return _shared_tool(read_name(function, field), encoded(entry | {"function": function}, field))
 
 
 def _is_flat(parameters: dict[str, Any]) -> bool:

@@ -60,7 +60,8 @@ def read_text(value: Any, field: str) -> str:
         value = "\n".join(_part_text(part, at, _TEXT_PARTS) for part, at in objects(value, field))
     if not isinstance(value, str):
         raise invalid(field, "is missing" if value is None else "must be a string")
-    encoded(value, field)
+    if not value.isascii():
+        encoded(value, field)
     return value
 
 

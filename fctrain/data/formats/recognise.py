@@ -1,11 +1,12 @@
 """Recognises a row's format from its keys, and passes the row to that format's reader."""
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolSpec, User
+from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, System, ToolSpec, User
 from fctrain.data.formats import glaive, hermes, openai, seal, sharegpt, toolace, xlam
 from fctrain.data.formats.definitions import read_tools
 from fctrain.data.formats.fields import decoded, invalid, objects, with_system
@@ -47,7 +48,14 @@ def read_format(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversatio
     else:
         advice = "If one of them holds the messages, name it: --field messages=KEY, or `fields` in a source"
         raise RowError("unknown_layout", f"the row's layout is unknown: it has {', '.join(row) or 'no keys'}. {advice}")
-    return replace(conversation, tools=or_default(conversation.tools))
+    messages = tuple(_shared_system(m) if isinstance(m, System) else m for m in conversation.messages)
+    return Conversation(messages, or_default(conversation.tools))
+
+
+@lru_cache(maxsize=1024)
+def _shared_system(message: System) -> System:
+    """The first copy that was read of a system prompt, so that a long one is not held again for each row."""
+    return message
 
 
 def _response_items(row: dict[str, Any]) -> list[Any]:
