@@ -1,5 +1,7 @@
 import pytest
 
+from fctrain.chat.conversation import Assistant, Conversation, Preference
+from fctrain.chat.encoder import Encoder
 from fctrain.chat.truncation import Window, fit_preference, fit_prompt, split_into_windows
 from fctrain.errors import RowError
 from tests.samples import END, ONE_CALL, call_text, checked, feeds, pair, result, row, says, user
@@ -60,3 +62,50 @@ def test_both_sides_of_a_pair_keep_the_same_history(encoder):
     assert not any("goats" in encoder.decode(side.ids.tolist()) for side in fit_preference(preference, encoder, limit))
     with pytest.raises(RowError, match="window of 16"):
         fit_preference(preference, encoder, 16)
+
+
+def long_conversation(exchanges):
+    return checked(row(SYSTEM, *(message for number in range(exchanges) for message in exchange(f"pen {number}"))))
+
+
+@pytest.mark.parametrize("limit", [400, 520, 700, 1000])
+def test_each_turn_gets_the_longest_history_that_fits(encoder, limit):
+    conversation = checked(row(SYSTEM, *exchange("goats"), *exchange("hens " * 60), *exchange("pigs") * 6))
+    system, starts = conversation.preamble, [found.start for found in conversation.exchanges()]
+
+    def longest_history(stop, encode):
+        tails = (system + conversation.messages[start:stop] for start in starts if start < stop)
+        return next((tail for tail in tails if len(encode(Conversation(tail, conversation.tools))) <= limit), ())
+
+    expected = []
+    for index, turn in conversation.trained_turns():
+        if history := longest_history(index + 1 + len(turn.calls), encoder.encode):
+            expected.append(len(history) - 1 - len(turn.calls))
+        ids = fit_prompt(conversation.before(index), encoder, limit)
+        if prompt := longest_history(index, encoder.encode_prompt):
+            assert ids.tolist() == encoder.encode_prompt(Conversation(prompt, conversation.tools)).tolist()
+        else:
+            assert ids is None
+    windows, _ = split_into_windows(conversation, encoder, limit)
+    assert [index for window in windows for index, _ in window.conversation.trained_turns()] == expected
+
+
+def test_fitting_tokenizes_a_long_history_only_a_few_times(encoder, monkeypatch):
+    conversation = long_conversation(100)
+    characters, tokens = len(encoder.dialect.render(conversation).text), len(encoder.encode(conversation))
+    counts, tokenize = [], Encoder.tokenize
+    monkeypatch.setattr(
+        Encoder, "tokenize", lambda self, found: counts.append(len(found.text)) or tokenize(self, found)
+    )
+
+    def times_tokenized(fit, item, limit):
+        counts.clear()
+        fit(item, encoder, limit)
+        return sum(counts) / characters
+
+    prompt = conversation.before(-1)
+    assert times_tokenized(fit_prompt, prompt, tokens // 10) < 3
+    preference = Preference(prompt, (Assistant("Yes."),), (Assistant("No."),))
+    assert times_tokenized(fit_preference, preference, tokens // 10) < 6
+    assert times_tokenized(split_into_windows, conversation, tokens - 1) < 15
+    assert times_tokenized(split_into_windows, conversation, 16) < 10

@@ -1,5 +1,7 @@
+from fctrain.augment.step import StepAugmenter
 from fctrain.data.structure import Structure
-from fctrain.training.curriculum import plan_curriculum, plan_steps
+from fctrain.demo.conversations import demo_conversations
+from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum, plan_steps
 from tests.trainers import smoke
 
 ROWS = {Structure.SINGLE_TURN: list("abcd"), Structure.MULTI_TURN: [], Structure.MULTI_STEP: list("XY")}
@@ -35,3 +37,14 @@ def test_each_epoch_takes_each_row_once():
     assert list(map(len, steps)) == [4] * 6 + [1]
     assert sorted(order[:10]) == sorted(order[10:20]) == list(range(10))
     assert order[:10] != order[10:20]
+
+
+def test_a_step_has_the_same_tokens_whichever_steps_were_encoded_before_it(encoder):
+    config = smoke("augment=generalist", "augment/extra_requests=generalist", "sft.rows_per_step=2")
+    rows = list(demo_conversations(12, "train", 0, parallel=True))
+    stage = SftStage("sft:mixed", config.sft, rows, replayed=0)
+    steps = StepEncoder(stage, encoder, 4096, config, StepAugmenter(config.augment, rows, rows[0].tools))
+    with steps.encoding_ahead() as encode:
+        resumed = [[row.ids.tolist() for row in encode(number)] for number in range(2, 6)]
+    backwards = [[row.ids.tolist() for row in steps.encode(number)] for number in reversed(range(6))]
+    assert resumed == backwards[::-1][2:]

@@ -106,3 +106,15 @@ def test_the_out_of_memory_advice_halves_the_budget_until_that_saves_little():
     assert "tokens_per_pass=256," in advice(300)
     assert "tokens_per_pass" not in advice(256) and "nf4" in advice(256)
     assert "still goes through in one pass" in advice(8192, tree=False)
+
+
+def test_a_large_stage_is_estimated_from_a_sample_of_its_steps(fctrain, monkeypatch):
+    words = "plan", "recipe=smoke", "curriculum=mixed", "sft.rows_per_step=4", "dpo.rounds=0", "--json"
+    [exact] = json.loads(fctrain(*words)[1])["stages"]
+    monkeypatch.setattr("fctrain.training.plan.COUNTED_ROWS", 10)
+    monkeypatch.setattr("fctrain.training.plan.SAMPLED_ROWS", 32)
+    _, out, err = fctrain(*words)
+    [estimated] = json.loads(out)["stages"]
+    assert exact["counted_steps"] == exact["steps"] == estimated["steps"] > estimated["counted_steps"] == 8
+    assert estimated["tokens"] == pytest.approx(exact["tokens"], rel=0.15)
+    assert "estimated from 8 of its" in err
