@@ -6,6 +6,7 @@ and afterwards restores the global state that training changes, so that a progra
 
 import atexit
 import os
+import pickle
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -28,6 +29,9 @@ T = TypeVar("T")
 
 # One process may wait long for another, which is downloading a model or generating long replies.
 TIMEOUT = timedelta(hours=3)
+BROADCAST_BYTES = (
+    16 << 20
+)  # How much is sent at once. On GPUs, each process needs a buffer of this size for every rank.
 
 # These are hidden from Trainer. Its FSDP would shard the adapter too and save it in another format, so fctrain shards
 # the frozen layers itself. The precision comes from `model.dtype` alone.
@@ -83,6 +87,22 @@ class DistributedContext:
         if message is not None:
             raise FctrainError(message)
         return result  # type: ignore[return-value]
+
+    def broadcast(self, action: Callable[[], T]) -> T:
+        """Works like `on_main`, for a result that may be as large as a data set. It is sent in pieces."""
+        if self.world_size == 1:
+            return action()
+        if self.is_main:
+            result = action()
+            pickled = pickle.dumps(result)
+            for start in range(0, len(pickled), BROADCAST_BYTES):
+                self.gather(pickled[start : start + BROADCAST_BYTES])
+            self.gather(b"")
+            return result
+        received = bytearray()
+        while piece := self.gather(b"")[0]:
+            received += piece
+        return pickle.loads(received)
 
     def sum_gradients(self, parameters: torch.nn.ParameterList) -> None:
         """Replaces each gradient with its sum over all processes. A process that had no rows contributes zeros."""

@@ -108,7 +108,9 @@ class Pipeline:
         """Train on the stage's rows, and score the result. An SFT stage is always promoted."""
         base, store = self.prepared.base, self.open_stage(stage.name, self.best.adapter)
         if not self.distributed.on_main(store.has_adapter):
-            augmenter = StepAugmenter(self.config.augment, stage.windows, self.prepared.distractors)
+            augmenter = self.distributed.broadcast(
+                lambda: StepAugmenter(self.config.augment, stage.windows, self.prepared.distractors)
+            )
             encoder = StepEncoder(stage, base.encoder, base.window, self.config, augmenter)
             steps = encoder.steps
             log.info("%s: %d rows in %d steps.", stage.name, len(stage.windows), len(steps))

@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -59,9 +60,25 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
         record.require_same_settings(earlier, config, folder)
     _check_settings(config, folder, distributed)
 
-    corpus = load_corpus(config, given.load_tools, given.rows)
+    # Only the main process reads the data. The others are sent what they need of it.
+    corpus = load_corpus(config, given.load_tools, given.rows) if distributed.is_main else Corpus()
     base = _open_base_model(config, folder, distributed, earlier)
     weightless_model = check_adapter(base, config.adapter)
+    adapter_bytes = 4 * sum(weight.numel() for weight in weightless_model.parameters() if weight.requires_grad)
+    data = distributed.broadcast(lambda: _prepare_data(corpus, base, config, folder, earlier, given, adapter_bytes))
+    return PreparedRun(config=config, base=base, **data)
+
+
+def _prepare_data(
+    corpus: Corpus,
+    base: BaseLM,
+    config: Config,
+    folder: RunFolder,
+    earlier: RunRecord | None,
+    given: GivenData,
+    adapter_bytes: int,
+) -> dict[str, Any]:
+    """Checks and records the run's inputs, and returns the fields of `PreparedRun` that come from them."""
     fingerprints = corpus.fingerprints() | {MODEL_FILES: base.fingerprint()}
     starting_adapter = _starting_adapter(config, fingerprints[MODEL_FILES])
     if digest := adapter_digest(starting_adapter):
@@ -69,7 +86,7 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
     if earlier:
         record.require_same_inputs(earlier, fingerprints, folder)
     if (server := config.runtime.mining_server) and config.dpo.rounds and not folder.metrics.exists():
-        distributed.on_main(lambda: check_mining_server(server, base, config))
+        check_mining_server(server, base, config)
 
     windows, preferences = fit_corpus(corpus, base, config)
     describe(corpus)
@@ -81,37 +98,32 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
     sft_stages = plan_curriculum(windows, config)
     stage_names = [stage.name for stage in sft_stages] + [dpo_stage_name(n) for n in range(1, config.dpo.rounds + 1)]
 
-    def write() -> None:
-        if earlier:
-            log.info("Continuing the run in %s.", folder.path)
-            if earlier.format_version == 1:
-                format_1.upgrade_stages(folder, [BASE_STAGE, *stage_names], starting_adapter)
-        given.save()
-        dtype: record.Dtype = "bfloat16" if base.dtype == torch.bfloat16 else "float32"
-        record.write_record(RunRecord(config, fingerprints, record.library_versions(earlier), dtype), folder)
-        write_run_files(corpus, held_out, config, folder)
-        if not folder.final.exists():
-            adapter_bytes = 4 * sum(weight.numel() for weight in weightless_model.parameters() if weight.requires_grad)
-            warn_if_space_is_short(folder.path, adapter_bytes, len(stage_names))
+    if earlier:
+        log.info("Continuing the run in %s.", folder.path)
+        if earlier.format_version == 1:
+            format_1.upgrade_stages(folder, [BASE_STAGE, *stage_names], starting_adapter)
+    given.save()
+    dtype: record.Dtype = "bfloat16" if base.dtype == torch.bfloat16 else "float32"
+    record.write_record(RunRecord(config, fingerprints, record.library_versions(earlier), dtype), folder)
+    write_run_files(corpus, held_out, config, folder)
+    if not folder.final.exists():
+        warn_if_space_is_short(folder.path, adapter_bytes, len(stage_names))
 
-    distributed.on_main(write)
     require_work(sft_stages, mining_cases, preferences, corpus, config)
     if config.dpo.rounds and not held_out["validation"]:
         log.warning("There are no validation cases, so every DPO round is promoted. Set data.validation_size.")
     if not config.dpo.rounds and preferences:
         log.warning("dpo.rounds=0, so data.preferences is not used.")
     rows = {name: len(rows) for name, rows in corpus.parts().items()}
-    return PreparedRun(
-        config=config,
-        base=base,
-        starting_adapter=starting_adapter,
-        sft_stages=sft_stages,
-        held_out=held_out,
-        mining_cases=mining_cases,
-        preferences=preferences,
-        distractors=corpus.distractors,
-        data_counts=DataCounts(rows, len(corpus.dropped), tuple(sorted(corpus.held_out_tools)), not_scored),
-    )
+    return {
+        "starting_adapter": starting_adapter,
+        "sft_stages": sft_stages,
+        "held_out": held_out,
+        "mining_cases": mining_cases,
+        "preferences": preferences,
+        "distractors": corpus.distractors,
+        "data_counts": DataCounts(rows, len(corpus.dropped), tuple(sorted(corpus.held_out_tools)), not_scored),
+    }
 
 
 def fit_corpus(
