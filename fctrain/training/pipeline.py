@@ -6,7 +6,7 @@ finished is read back, and what is not goes on from its last checkpoint.
 
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
