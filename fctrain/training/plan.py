@@ -75,7 +75,8 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         encoded = encode_pair(pair.preference, base)
         longest = max(longest, packing_of(base.tree).added_tokens([], (encoded.chosen, encoded.rejected)))
 
-    stages = (*sft_plans, *_dpo_round_plans(len(mining_cases), len(preferences), config))
+    dpo_plans = _dpo_round_plans(len(mining_cases), len(preferences), config)
+    stages: tuple[SftStagePlan | DpoRoundPlan, ...] = (*sft_plans, *dpo_plans)
     memory = time = None
     if base.tree:
         estimator = MemoryEstimator.from_model(weightless_model, base.dtype.itemsize, base.quantized, device)
