@@ -91,7 +91,8 @@ def _run_llamafactory(
         "dataset": "rows",
         "dataset_dir": str(folder),
         "template": "empty",
-        "cutoff_len": sum(row["tokens"] for row in rows[:ROWS_IN_A_PACK]) + 1,
+        # A pack fills this length, which must be a multiple of 8. The longest rows come first.
+        "cutoff_len": 8 * (sum(row["tokens"] for row in rows[:ROWS_IN_A_PACK]) // 8 + 1),
         "flash_attn": "sdpa",
         "disable_gradient_checkpointing": True,
         "disable_shuffling": True,

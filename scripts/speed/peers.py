@@ -42,7 +42,7 @@ def run_peer(
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         environment |= {"HF_HUB_OFFLINE": "1", "USE_HF": "1", "HF_DATASETS_CACHE": scratch}
         # -P keeps this folder's modules from hiding the peer's own.
-        command = [python.absolute(), "-P", WORKER, job_file, result_file]
+        command: list[str | Path] = [python.absolute(), "-P", WORKER, job_file, result_file]
         done = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True, check=False)
         if done.returncode:
             raise FctrainError(f"{peer} did not run with {python}:\n{done.stderr[-3000:]}")
