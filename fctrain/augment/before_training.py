@@ -23,16 +23,17 @@ HELD_OUT_SETTINGS = AugmentConfig(merge_tool_lists=3, parallel_calls=0.4, irrele
 
 
 def check_dialect(settings: AugmentConfig, dialect: Dialect) -> None:
-    """Refuses the settings that make parallel calls, if the dialect cannot express them."""
+    """Raises FctrainError if the augmentation settings would create parallel calls that the chat template lacks."""
     fixes = [f"augment.{key}=0" for key in ("join_requests", "parallel_calls") if getattr(settings, key)]
     if fixes and not dialect.parallel_calls:
         raise FctrainError(f"The {dialect.name} dialect has no parallel calls. Set {' '.join(fixes)}.")
 
 
 def split_requests(rows: Sequence[Row[Conversation]]) -> tuple[list[Row[Conversation]], list[Problem]]:
-    """Turns each row that is only a request and its calls into one row for each call, which offers only that tool.
+    """Implements `augment.split_requests`: splits a request for several calls into one single-call row for each.
 
-    Other rows stay as they are. The problems name the rows that lost a call.
+    Each new row has the sentences that ask for its call, and offers only that tool. Rows with tool results or further
+    turns stay as they are. Also returns a problem for each row in which a call could not be separated and was dropped.
     """
     split, problems = [], []
     for row in rows:
@@ -50,7 +51,11 @@ def split_requests(rows: Sequence[Row[Conversation]]) -> tuple[list[Row[Conversa
 def augment_held_out(
     rows: Sequence[Row[Conversation]], split: str, *, seed: int, parallel_calls: bool
 ) -> list[Row[Conversation]]:
-    """Adds irrelevant requests and parallel calls to a held-out split, using only its own tools and requests."""
+    """Implements `augment.held_out`: returns a held-out split with added rows that test declining and parallel calls.
+
+    They are built from the split's own tools and requests, so nothing leaks from training. `split` is its name, and
+    `parallel_calls` says whether the chat template can express those.
+    """
     # Runs store what these two strings decide: the rows by the seed, and the cases' ids by the name.
     rng, name = random.Random(f"{seed} {split} drills"), f"{split}-drills"
     settings = HELD_OUT_SETTINGS if parallel_calls else HELD_OUT_SETTINGS.model_copy(update={"parallel_calls": 0.0})
@@ -60,9 +65,10 @@ def augment_held_out(
 
 
 def join_requests(rows: Sequence[Conversation], share: float, rng: random.Random) -> list[Conversation]:
-    """Makes new rows with two parallel calls, each by joining the opening requests of two rows that call one tool.
+    """Implements `augment.join_requests`: returns new rows that each ask for two parallel calls to one tool.
 
-    `share` of the rows that have such a partner are joined to one.
+    Each joins the first requests of two rows that have the same system prompt and tools, and call the same tool with
+    different arguments. `share` is the fraction of such rows from which a new row is made.
     """
     # For each system prompt, tool list and tool, this has the distinct calls and a request for each.
     requests: dict[Any, dict[ToolCall, str]] = defaultdict(dict)
@@ -87,7 +93,10 @@ def join_requests(rows: Sequence[Conversation], share: float, rng: random.Random
 def distractor_candidates(
     settings: AugmentConfig, rows: Sequence[Conversation], load_tools: Callable[[str], Sequence[ToolSpec]]
 ) -> list[ToolSpec]:
-    """The tools that may be added to a tool list: those of augment.distractor_tools, or else those of the rows."""
+    """Returns the pool of tools from which augmentation draws distractors, the irrelevant tools that it adds to a row.
+
+    These are the tools in `augment.distractor_tools`, or else all those in `rows`. It is empty if no setting needs it.
+    """
     if not settings.distractors and not settings.remove_tools:
         return []
     if settings.distractor_tools:

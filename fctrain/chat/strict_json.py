@@ -1,6 +1,6 @@
-"""Reads and writes JSON without Python's extensions: NaN, repeated keys and lone surrogates are refused.
+"""Reads and writes standard JSON. Unlike Python's `json`, it refuses NaN, repeated keys and lone surrogates.
 
-A server would refuse them too.
+A model server would refuse them too.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Shows that a conversation fits a window without rendering or tokenizing it, which is most of the cost of a row.
+"""A cheap upper bound on a conversation's length in tokens, so that most rows need not be tokenized before training.
 
 A byte-level tokenizer never makes more tokens than the text has bytes. If that bound is too high, the tools and the
 system prompt are counted in tokens instead. Many rows repeat those, so each is tokenized only once.
@@ -31,7 +31,7 @@ _WHOLE_WORDS = re.compile(r"(?<=[!-~]) .*[!-~](?= )", re.DOTALL)
 
 
 class TokenBound:
-    """An upper bound on the number of tokens that an encoder makes of a conversation."""
+    """Tells whether a conversation is certain to fit in the context window, without rendering or tokenizing it."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
@@ -76,12 +76,15 @@ class TokenBound:
 
     @staticmethod
     def _bytes(text: str) -> int:
-        """The most bytes that the text can have once its special tokens are escaped and it is normalized."""
+        """Returns an upper bound on the text's UTF-8 size after escaping special tokens and normalizing."""
         size = len(text.encode()) + len(ZERO_WIDTH_SPACE.encode()) * text.count("<")
         return size if unicodedata.is_normalized("NFC", text) else 3 * size  # Unicode says that NFC at most triples it.
 
     def _tokens(self, text: str) -> int:
-        """The most tokens that the text can have: those of its whole words, and one for each byte at its two ends."""
+        """Returns an upper bound on the text's tokens, whatever text surrounds it in the prompt.
+
+        The middle is tokenized. The first and last words may merge with their neighbours, so their bytes are counted.
+        """
         words = _WHOLE_WORDS.search(text)
         if not words or self._encoder.dialect.turn_token_in(text):
             return self._bytes(text)
@@ -95,7 +98,7 @@ def _pre_tokenizers(settings: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _is_byte_level(settings: dict[str, Any]) -> bool:
-    """Whether each token of the tokenizer with these settings stands for at least one byte of the text."""
+    """Whether this tokenizer.json describes a byte-level BPE, which never makes more tokens than the text has bytes."""
     steps = _pre_tokenizers(settings)
     kinds = [step["type"] for step in steps]
     return (

@@ -1,7 +1,7 @@
-"""Fits a conversation into a window of tokens by dropping its oldest exchanges, each one whole.
+"""Fits a long conversation into the context window by dropping its oldest exchanges (a request and its answer).
 
-Each trained turn gets the longest history that fits, as it would when it is served. That costs more tokens than cutting
-a long row into disjoint pieces, which would train turns on less context than they will have.
+For training, a long row becomes several overlapping windows. Each trained turn gets the longest history that fits, as
+it would when it is served. That costs more tokens than disjoint pieces, which would train turns on too little context.
 
 Each message adds tokens, so what fits is found by bisection, and not by trying every exchange in turn.
 """
@@ -38,7 +38,10 @@ class LeftOut:
 
 
 def fit_prompt(prompt: Conversation, encoder: Encoder, limit: int) -> TokenIds | None:
-    """Encodes the system prompt, the tools and as many of the last exchanges as fit. Returns None if none fits."""
+    """Tokenizes a prompt for generation, dropping its oldest exchanges until it has at most `limit` tokens.
+
+    The system prompt and the tools are always kept. Returns None if even the last exchange is too long with them.
+    """
 
     @cache
     def ids_from(start: int) -> TokenIds:
@@ -49,7 +52,10 @@ def fit_prompt(prompt: Conversation, encoder: Encoder, limit: int) -> TokenIds |
 
 
 def fit_preference(pair: Preference, encoder: Encoder, limit: int) -> tuple[Encoded, Encoded]:
-    """Encodes both sides of a pair, with the longest history that lets both fit. Raises RowError if none does."""
+    """Tokenizes a DPO pair as (chosen, rejected), dropping the prompt's oldest exchanges until both fit in `limit`.
+
+    Raises RowError if they cannot fit, or if the chosen call uses a value that only the dropped messages mention.
+    """
     chosen, rejected = pair.sides()
 
     @cache
@@ -66,7 +72,11 @@ def fit_preference(pair: Preference, encoder: Encoder, limit: int) -> tuple[Enco
 
 
 def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int) -> tuple[list[Window], list[LeftOut]]:
-    """Splits a conversation into windows that together train each turn once. Also returns the turns left out."""
+    """Splits a conversation into training sequences of at most `limit` tokens, which may overlap.
+
+    Each assistant turn carries loss in only one of them. Also returns the turns that cannot be trained, because they do
+    not fit or because they use a value from messages that had to be dropped.
+    """
     whole = encoder.encode(conversation)
     if len(whole) <= limit:
         return [Window(conversation, whole)], []
@@ -105,7 +115,10 @@ def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int)
 
 
 def _earliest_start(conversation: Conversation, fits: Callable[[int], bool]) -> int | None:
-    """The first message of the earliest exchange whose start `fits` accepts, or None if it accepts none."""
+    """Returns the index of the first message to keep, so that as much history as possible fits, or None if none does.
+
+    `fits(index)` says whether the conversation is short enough when it starts at that message.
+    """
     first, *later = (exchange.start for exchange in conversation.exchanges())
     if fits(first):
         return first
@@ -115,9 +128,9 @@ def _earliest_start(conversation: Conversation, fits: Callable[[int], bool]) -> 
 
 
 def _first_where(holds: Callable[[int], bool], start: int, stop: int) -> int:
-    """The first number in `range(start, stop)` for which `holds` is true, or else `stop`. It must stay true after that.
+    """Returns the first number in `range(start, stop)` for which `holds` is true, or `stop` if there is none.
 
-    The search takes doubling strides before it bisects, so an answer near `start` costs few calls.
+    `holds` must be true for all later numbers too. This is exponential search, so an answer near `start` is cheap.
     """
     stride = 1
     while start + stride <= stop and not holds(start + stride - 1):
@@ -135,7 +148,7 @@ def _drop_history(conversation: Conversation, start: int) -> Conversation:
 
 
 def _end_of_turn(conversation: Conversation, index: int) -> int:
-    """The index after a turn and the results of its calls."""
+    """Returns the index just after the assistant turn at `index` and the tool results that follow it."""
     stop = index + 1
     while stop < len(conversation.messages) and isinstance(conversation.messages[stop], ToolResult):
         stop += 1
@@ -143,7 +156,7 @@ def _end_of_turn(conversation: Conversation, index: int) -> int:
 
 
 def _window(conversation: Conversation, start: int, turns: list[int]) -> Conversation:
-    """The messages from `start` to the last of `turns`, with only those turns in the loss mask."""
+    """Returns the system prompt and the messages from `start` to the last of `turns`. Only `turns` carry loss in it."""
     messages = list(untrained(conversation.messages[start : _end_of_turn(conversation, turns[-1])]))
     for index in turns:
         messages[index - start] = conversation.messages[index]
@@ -151,9 +164,9 @@ def _window(conversation: Conversation, start: int, turns: list[int]) -> Convers
 
 
 def _lost_value(conversation: Conversation, start: int, index: int) -> LeftOut | None:
-    """Checks whether the turn at `index` passes a value that only the history before `start` mentions.
+    """Returns a `LeftOut` if dropping the messages before `start` hides a value that the call at `index` needs.
 
-    Training on such a turn without that history would teach the model to invent values.
+    Training on that turn would teach the model to invent values. Returns None if the turn is safe to train on.
     """
     turn = conversation.messages[index]
     if start == len(conversation.preamble) or not isinstance(turn, Assistant) or not turn.calls:

@@ -66,7 +66,7 @@ def row_dict(item: Conversation | Preference) -> dict[str, Any]:
 
 
 def row_json(item: Conversation | Preference) -> str:
-    """`row_dict` as JSON text. A conversation's tools are JSON already, so they are not parsed and written again."""
+    """Returns a conversation or a DPO pair as one line of JSON in OpenAI's format, the same as dumping `row_dict`."""
     if isinstance(item, Preference):
         return strict_json.dumps(row_dict(item))
     tools = ", ".join(tool.definition_json for tool in item.tools)

@@ -1,4 +1,5 @@
-"""Reads training data, checks it and splits it.
+"""Reads training data, checks it, and splits it into training and held-out rows.
 
-A row goes from `sources` (JSON values) through `formats` (a conversation) and `audit` (is it usable?) to `rows`.
+`sources/` yields a file's rows as JSON values, `formats/` turns each into a conversation, and `audit/` checks that it
+can be trained on. `read_rows` in `rows.py` does all three.
 """

@@ -1,4 +1,7 @@
-"""Finds the rows that ask a benchmark's questions. Tools are not compared, because data sets rewrite their schemas."""
+"""Finds the data rows that contain a benchmark's questions, so that training on them does not inflate its score.
+
+Only the user's messages are compared, because data sets often rewrite the schemas of the tools that they copy.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +19,10 @@ Questions = Mapping[str, str]  # from a question's normalised text to the file a
 
 
 def questions_in(sources: Sequence[RowSource]) -> Questions:
-    """Collects the user messages of BFCL files of any category, of test cases, or of conversations."""
+    """Reads benchmark files, and maps each user message in them, normalized, to its `file:line`.
+
+    A file may hold BFCL questions, test cases or conversations. Very short messages are left out.
+    """
     found: dict[str, str] = {}
     for source in sources:
         for raw in read_source(source):
@@ -44,7 +50,7 @@ def _requests(value: Any) -> list[str]:
 
 
 def overlap_of(row: Row[Any], questions: Questions) -> Problem | None:
-    """The problem to report if any of the row's user messages is one of the questions."""
+    """Returns an "overlap" problem if one of the row's user messages is a benchmark question, or else None."""
     if not questions:
         return None
     for request in prompt_of(row.item).requests():

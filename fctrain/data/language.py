@@ -1,4 +1,4 @@
-"""Tells Chinese from English, and holds the few sentences that fctrain itself writes into data."""
+"""Detects whether a text is Chinese or English, and holds the stock phrases that augmentation writes in each."""
 
 import re
 from dataclasses import dataclass
@@ -63,9 +63,9 @@ SENTENCES: dict[Language, Sentences] = {
 
 
 def language_of(text: str) -> Language:
-    """Guesses the language by counting Chinese characters against English words.
+    """Guesses whether a text is "zh" or "en", by comparing its numbers of Chinese characters and of English words.
 
-    Text in either language may quote a few names in the other.
+    A few names in the other language do not change the result.
     """
     if text.isascii():
         return "en"
@@ -75,7 +75,10 @@ def language_of(text: str) -> Language:
 
 
 def joined(first: str, joiner: str, second: str) -> str:
-    """Joins two requests into one message. The first gets a full stop if it has no closing punctuation."""
+    """Joins two user requests into one message, with a `joiner` such as " Also: " between them.
+
+    The first gets a full stop if it has no closing punctuation.
+    """
     first = first.rstrip()
     if not first.endswith(tuple(".?!。？！")):
         first += "。" if language_of(first) == "zh" else "."

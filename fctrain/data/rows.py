@@ -1,4 +1,4 @@
-"""Reads a source into checked conversations. Every row comes out, as a `Row` or as a `Problem` that says why not."""
+"""Reads a data file's rows as checked conversations. A row that cannot be used is reported as a `Problem`."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -41,7 +41,7 @@ class Problem:
 
     @property
     def place(self) -> str:
-        """`file:line`, or `file:row` where rows have no lines."""
+        """The row's location for error messages, as in `orders.jsonl:41`. Outside JSON Lines, it counts rows."""
         return f"{self.file}:{self.line or self.row}"
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Row(Generic[Item]):
-    """A conversation or a preference pair, and where it came from."""
+    """A conversation or a preference pair, with the file and the position that it was read from."""
 
     file: str
     number: int
@@ -68,7 +68,7 @@ class Row(Generic[Item]):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a source. A key with dots, such as `metadata.user`, reaches into objects."""
+    """Says which rows of a data file to read, and how. A key with dots, such as `metadata.user`, is a nested key."""
 
     split: str = "train"
     tools: tuple[ToolSpec, ...] = ()  # for rows that list none
@@ -87,7 +87,10 @@ def read_options(
     where: Mapping[str, Any] | None = None,
     reasoning: str = "drop",
 ) -> ReadOptions:
-    """Checks the arguments with which a public function says how to read its data, and loads the tools."""
+    """Validates the arguments that public functions such as `check_data` take for reading data, and bundles them.
+
+    `tools` is loaded here. Raises FctrainError if an argument has the wrong type or value.
+    """
     if reasoning not in ("drop", "text"):
         raise FctrainError(f'reasoning must be "drop" or "text", not {reasoning!r}.')
     fields, where = fields or {}, where or {}
@@ -105,10 +108,10 @@ def read_options(
 
 
 def write_rows(source: MemoryRows, path: Path, reading: ReadOptions | None = None) -> None:
-    """Saves rows as JSON Lines, with row n on line n. Reading the file gives what reading `source` gives.
+    """Saves in-memory rows as a JSON Lines file, with row n on line n. The file reads back as the same rows.
 
-    `reading` chooses a DatasetDict's split, and has the tools whose schemas restore a Dataset's arguments.
-    Raises FctrainError, naming the row, if one is not JSON. Nothing is written then.
+    `reading` matters for a `datasets` object: it names the split, and has the tool schemas by which `arrow.py` undoes
+    Arrow's changes to call arguments. If a row is not JSON, this raises a FctrainError and writes nothing.
     """
     reading = reading or ReadOptions()
     with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
@@ -136,7 +139,10 @@ def _not_a_row(value: Any) -> RowError:
 def read_rows(
     source: RowSource, reading: ReadOptions | None = None, dialect: Dialect | None = None
 ) -> Iterator[Row[Conversation | Preference] | Problem]:
-    """Yields each row, or the problem that makes it unusable. A dialect adds the content checks that training makes."""
+    """Yields a `Row` for each usable row of a file or data set, and a `Problem` for each of the others.
+
+    With a `dialect`, rows are also checked as for training, for example that their calls match the tools' schemas.
+    """
     reading = reading or ReadOptions()
     total = filtered = repair_count = 0
     for raw in read_source(source, reading.split, reading.tools):
@@ -181,9 +187,10 @@ def read_item(
 
 
 def encode_row(row: Row[Any], encoder: Encoder, max_length: int) -> tuple[list[Encoded], list[Problem]]:
-    """The sequences that a row is trained as, and a problem for each part of it that does not fit the window.
+    """Tokenizes a row as training would. Returns its sequences, and a problem for each turn that cannot be trained.
 
-    A preference pair gives its chosen and its rejected sequence. The problems are errors if nothing fits.
+    A conversation longer than `max_length` gives several sequences, and a preference pair gives its chosen and its
+    rejected one. The problems are warnings if some of the row is still trained, and errors otherwise.
     """
     if isinstance(row.item, Preference):
         try:

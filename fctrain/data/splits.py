@@ -1,4 +1,4 @@
-"""Holds rows out of training, so that neither duplicates nor rows of one group end up in two splits."""
+"""Divides rows into training and held-out splits. Duplicates, and rows of one group, always stay in the same split."""
 
 import hashlib
 import random
@@ -21,10 +21,10 @@ def normalize_request(text: str) -> str:
 
 
 def relation_keys(row: Row[Any]) -> list[str]:
-    """The keys by which a row is related to others. Two rows that share a key must stay in one split.
+    """Returns the keys that keep a row from leaking between splits: two rows that share a key must be in one split.
 
-    The first key is shared by duplicates: rows that ask the same of the same tools, whatever their answers. The second
-    is the row's group, if it has one.
+    The first key is made of the user's messages and the tools' names, so duplicates share it whatever their answers.
+    There is a second key if the row has a value under `data.group_key`, such as a user's or a task's id.
     """
     conversation = prompt_of(row.item)
     requests = list(map(normalize_request, conversation.requests()))
@@ -33,7 +33,10 @@ def relation_keys(row: Row[Any]) -> list[str]:
 
 
 def families(rows: Sequence[R], seed: str) -> list[list[R]]:
-    """Groups the rows that are related, directly or through other rows. The seed decides the order of the groups."""
+    """Returns the rows in groups that must not be split up, in an order that is shuffled by the seed.
+
+    A group, or family, is all the rows that are connected by being duplicates or by sharing a `data.group_key` value.
+    """
     parents: dict[str, str] = {}  # a union-find over the relation keys
 
     def root(key: str) -> str:
@@ -54,9 +57,9 @@ def families(rows: Sequence[R], seed: str) -> list[list[R]]:
 
 
 def hold_out(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R]]:
-    """Holds out about `count` rows, and returns the kept rows and the held-out rows.
+    """Picks about `count` rows for a held-out split. Returns the remaining rows, and the picked ones.
 
-    Related rows are held out together, and at least one row is always kept.
+    Duplicates and rows of one group are picked together, and at least one row always remains.
     """
     if not count:
         return list(rows), []
@@ -72,9 +75,10 @@ def hold_out(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R]
 
 
 def hold_out_tools(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R], set[str]]:
-    """Holds out all rows that call some tools, about `count` in total, and hides those tools from the other rows.
+    """Makes a held-out split that tests unseen tools, for `data.hold_out=tools`.
 
-    Returns the kept rows, the held-out rows and the names of the held-out tools.
+    It picks some tools, holds out all rows that call them (about `count`), and removes those tools from the other rows'
+    tool lists. Returns the remaining rows, the held-out rows and the names of the picked tools.
     """
     groups = families(rows, seed)
     callers: dict[str, set[int]] = defaultdict(set)
@@ -131,7 +135,10 @@ def repeat_by_weight(rows: Sequence[R]) -> list[R]:
 
 
 def split_off_related(rows: Sequence[R], others: Sequence[Row[Any]]) -> tuple[list[R], list[R]]:
-    """Returns the rows that are unrelated to any of `others`, and then those that are related."""
+    """Separates the rows that would leak a held-out split, `others`, into training.
+
+    Returns the safe rows, and then those that are duplicates of a row in `others` or are in its group.
+    """
     if not others:
         return list(rows), []
     taken = {key for row in others for key in relation_keys(row)}

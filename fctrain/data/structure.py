@@ -1,4 +1,4 @@
-"""Classifies a conversation by its structure. The curriculum's stages and the reports' breakdowns use this."""
+"""Classifies a conversation as single-turn, multi-turn or multi-step, for the SFT curriculum and for reports."""
 
 from enum import StrEnum
 
@@ -12,7 +12,7 @@ class Structure(StrEnum):
 
 
 def structure_of(conversation: Conversation) -> Structure:
-    """The simplest structure that describes the conversation."""
+    """Returns multi-step if a request takes several rounds of calls, or else single- or multi-turn by its requests."""
     exchanges = conversation.exchanges()
     if any(exchange.call_rounds > 1 for exchange in exchanges):
         return Structure.MULTI_STEP

@@ -84,9 +84,9 @@ def _points_at_schema(pointer: str, schema: dict[str, Any]) -> bool:
 
 
 def is_plainly_valid(schema: Any) -> bool:
-    """Whether a schema uses only common keywords, each with a valid value. False means "not sure", not "invalid".
+    """A fast check that a JSON Schema is valid. It knows only the common keywords, so False means "not sure".
 
-    This is a fast path: validating every schema against the metaschema would be the slowest step of a data audit.
+    Validating every schema against the metaschema would be the slowest step of a data audit.
     """
     return isinstance(schema, dict) and all(
         key in _KEYWORD_CHECKS and _KEYWORD_CHECKS[key](value) for key, value in schema.items()
@@ -134,9 +134,9 @@ def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
 
 
 def _plainly_accepts(schema: Any, value: Any) -> bool:
-    """Whether a valid schema that uses only the commonest keywords accepts a value. False means "not sure".
+    """A fast check that a value matches a valid schema. It knows only the common keywords, so False means "not sure".
 
-    This is a fast path: running the validator on every call would be the slowest step of reading a data set.
+    Running jsonschema's validator on every call would be the slowest step of reading a data set.
     """
     if not isinstance(schema, dict) or not schema.keys() <= _PLAIN_KEYWORDS:
         return False

@@ -47,7 +47,7 @@ def content_words(text: str) -> frozenset[str]:
 
 @lru_cache(maxsize=65536)
 def _content_of(word: str) -> tuple[str, ...]:
-    """Returns what one word adds to a text's content words."""
+    """Returns a word in lower case without a plural "s", nothing for a stop word, or Chinese as character pairs."""
     if not word.isascii():
         return tuple(word[start : start + 2] for start in range(max(1, len(word) - 1)))
     word = word.lower()

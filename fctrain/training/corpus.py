@@ -1,4 +1,4 @@
-"""A run's data, divided into splits so that no held-out row has a duplicate or a member of its group in training."""
+"""Loads a run's data, and divides it into the train, mining, validation and test splits without leaks between them."""
 
 import hashlib
 from collections import Counter
@@ -26,7 +26,7 @@ PROBLEMS_SHOWN = 10
 
 @dataclass
 class Corpus:
-    """The rows of each split, and what was left out of them."""
+    """All of a run's data: the rows of each split, and a problem for each row that was dropped."""
 
     train: list[Row[Conversation]] = field(default_factory=list)
     mining: list[Row[Conversation]] = field(default_factory=list)  # Training rows that are kept from SFT, for DPO.
@@ -44,7 +44,10 @@ class Corpus:
         return {name: getattr(self, name) for name in ("train", "mining", "validation", "test", "preferences")}
 
     def fingerprints(self) -> dict[str, str]:
-        """A hash of each split's content. Moving or reformatting a file does not change it."""
+        """Returns a SHA-256 of each split's rows, by which a resumed run checks that its data has not changed.
+
+        Moving or reformatting a file does not change them.
+        """
         digests = {name: hashlib.sha256() for name in self.parts()}
         for name, rows in self.parts().items():
             for row in tracked(f"Hashing the {name} rows", rows):
@@ -91,7 +94,7 @@ def load_corpus(
 
 
 def _drop_benchmark_questions(corpus: Corpus, sources: tuple[str, ...]) -> None:
-    """Drops the rows that ask a question from one of `sources`. The test split is left alone."""
+    """Drops the rows that contain a question from the benchmark files in `data.exclude`. Test rows are kept."""
     questions = questions_in(sources)
     for name in ("train", "validation", "preferences"):
         checked = [(row, overlap_of(row, questions)) for row in corpus.parts()[name]]
@@ -100,7 +103,10 @@ def _drop_benchmark_questions(corpus: Corpus, sources: tuple[str, ...]) -> None:
 
 
 def _make_splits(corpus: Corpus, config: Config) -> None:
-    """Holds out the splits that have no source and the mining rows, and drops the rows that would leak into them."""
+    """Moves rows from the training split to the mining split, and to validation and test unless files supply those.
+
+    A training row or pair that duplicates a held-out row, or is in its group, is dropped.
+    """
     data, total = config.data, len(corpus.train)
 
     def without_related(rows: list[Row[Any]], held_out: list[Row[Conversation]]) -> list[Row[Any]]:
@@ -159,7 +165,7 @@ def _augment(corpus: Corpus, config: Config) -> None:
 
 
 def describe(corpus: Corpus, *, listed: bool = True) -> None:
-    """Logs the size of each split and what was left out. `listed` says whether dropped.jsonl has been written."""
+    """Logs the size of each split and the counts of dropped rows. With `listed`, it points to dropped.jsonl."""
     log.info("Rows: %s.", ", ".join(f"{len(rows)} {name}" for name, rows in corpus.parts().items() if rows) or "none")
     if corpus.held_out_tools:
         log.info("Tools that training does not see: %d.", len(corpus.held_out_tools))

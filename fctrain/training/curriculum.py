@@ -36,9 +36,10 @@ class SftStage:
 def windows_by_structure(
     rows: Sequence[Row[Conversation]], encoder: Encoder, max_length: int, config: Config
 ) -> tuple[dict[Structure, list[Conversation]], list[Problem]]:
-    """Splits the rows that are too long, adds those of augment.join_requests, and groups all by their structure.
+    """Returns the conversations to train on, grouped as single-turn, multi-turn or multi-step for the curriculum.
 
-    The problems name the turns that do not fit. A row is tokenized only if it may be too long.
+    A row longer than `max_length` is split into windows that fit, and the rows of `augment.join_requests` are added.
+    Also returns a problem for each turn that fits in no window. A row is tokenized only if it may be too long.
     """
     check_dialect(config.augment, encoder.dialect)
     bound = TokenBound(encoder)
@@ -62,7 +63,7 @@ def windows_by_structure(
 
 
 def plan_curriculum(by_structure: dict[Structure, list[Conversation]], config: Config) -> list[SftStage]:
-    """Gives each stage of the curriculum its rows and settings. A stage with no rows or no epochs is skipped."""
+    """Returns the SFT stages in order, each with its rows and settings. One with no rows or no epochs is skipped."""
     stages: list[SftStage] = []
     trained: dict[Structure, list[Conversation]] = {}
     for name in config.curriculum:
@@ -85,7 +86,10 @@ def plan_curriculum(by_structure: dict[Structure, list[Conversation]], config: C
 
 
 def plan_steps(rows: int, settings: TrainingConfig, seed: str) -> list[list[int]]:
-    """The indices of each step's rows. Epochs are shuffled and run together, so only the last step is short."""
+    """Returns the row indices of each optimizer step, for a stage with that many rows.
+
+    Each epoch is shuffled, and a step may span two epochs, so only the very last step can be short.
+    """
     rng = random.Random(seed)
     wanted = max(1, round(settings.epochs * rows))
     order: list[int] = []
@@ -111,7 +115,7 @@ class StepEncoder:
         self.steps = plan_steps(len(stage.windows), stage.settings, self._seed)
 
     def encode(self, number: int) -> list[Encoded]:
-        """The sequences that a step trains on. Steps count from 0."""
+        """Returns the augmented and tokenized sequences of the optimizer step with this number, counting from 0."""
         originals = [self._windows[index] for index in self.steps[number]]
         augmented = self._augmenter.augment(originals, random.Random(f"{self._seed} {number}"))
         sequences = []
@@ -125,7 +129,7 @@ class StepEncoder:
 
     @contextmanager
     def encoding_ahead(self) -> Iterator[Callable[[int], list[Encoded]]]:
-        """Gives a function like `encode`, which also starts on the next steps in another thread."""
+        """Yields a replacement for `encode` that prefetches the next steps in a thread while the GPU trains."""
         started: dict[int, Future[list[Encoded]]] = {}
 
         def encode(number: int) -> list[Encoded]:

@@ -1,4 +1,7 @@
-"""The files in which a run describes its data, so that it can be used later without reading that data again."""
+"""Writes what a run folder keeps of its data: the dropped rows, the prompt, the tools and the held-out splits.
+
+With these files, the run can be evaluated, exported and served without the original data.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,7 +32,11 @@ def write_run_files(
 
 
 def trained_prompt(corpus: Corpus, config: Config) -> TrainedPrompt:
-    """The system prompt that at least half the training rows have, and their tool list if every step shows the same."""
+    """Returns the system prompt and tool list that the model is trained with, so that the agent can use the same.
+
+    The system prompt is None unless at least half the rows have it. The tool list is empty unless all rows have the
+    same tools and augmentation leaves them unchanged.
+    """
     rows = [row.item for row in corpus.train + corpus.mining] + [row.item.prompt for row in corpus.preferences]
     rows = [row for row in rows if row.tools] or rows  # rows of plain chat say nothing about the agent's prompt
     systems = Counter("\n\n".join(message.content for message in row.preamble) for row in rows)
@@ -43,7 +50,7 @@ def trained_prompt(corpus: Corpus, config: Config) -> TrainedPrompt:
 def _write_held_out(
     rows: Sequence[Row[Conversation]], cases: Sequence[Case], split: HeldOutSplit, folder: RunFolder
 ) -> None:
-    """Save a split's conversations so that `fctrain eval` finds exactly the run's cases in them.
+    """Saves a held-out split in the run folder, so that `fctrain eval` on that file scores the same cases as the run.
 
     A turn that the run does not score, because it is beyond `eval.max_cases` or the context window, gets weight 0.
     A conversation with no scored turn goes to a separate file.
@@ -69,6 +76,6 @@ def _write_held_out(
 
 
 def _write_rows(path: Path, rows: Sequence[Conversation]) -> None:
-    """Write JSON Lines a row at a time, since a large split's text would take as much memory as all the rest."""
+    """Writes JSON Lines one row at a time, so that a large split's whole text is never in memory."""
     with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(row_json(row) + "\n" for row in rows)

@@ -1,4 +1,4 @@
-"""Reads the sources that a run's `data.*` settings name, and notes every row that is unusable."""
+"""Reads the files and data sets that a run's `data.*` settings name, and collects the rows that are unusable."""
 
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -39,7 +39,10 @@ class SourceReader:
         return self.tools_by_source[name]
 
     def read(self, sources: Sequence[Source], item_type: type[Item], split: Split) -> list[Row[Item]]:
-        """The usable rows of the sources, after each source's filter and sample."""
+        """Returns the usable rows of the sources, after applying each one's `where`, `with_tools` and `rows` settings.
+
+        `item_type` is the kind of row that is expected. A row of the other kind is recorded in `problems`.
+        """
         rows: list[Row[Item]] = []
         for source in sources:
             if split != "train" and source.weight != 1:

@@ -1,1 +1,1 @@
-"""What can be wrong with a row: the errors that training refuses, the warnings, the repairs, and the audit of all."""
+"""Checks data rows for `fctrain data check` and for training: errors, warnings, automatic repairs and statistics."""

@@ -1,4 +1,7 @@
-"""Applies training's own checks, and the warnings, to any number of rows. It keeps only a hash of each row."""
+"""Runs `fctrain data check`: finds each row's errors and warnings, and collects statistics about the usable rows.
+
+Rows are streamed, and only a hash of each is kept to find duplicates, so a large data set needs little memory.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +22,7 @@ _LINES_PER_FILE = 1 << 40
 
 
 class Audit:
-    """Finds the rows' problems with `check`, counts the usable rows meanwhile, and gives the counts with `report`."""
+    """One run of `fctrain data check`. Iterate over `check` for the problems, then call `report` for the totals."""
 
     def __init__(self, dialect: Dialect, encoder: Encoder | None, max_length: int, questions: Questions) -> None:
         self._dialect = dialect
@@ -84,7 +87,7 @@ class Audit:
                 self._turns["other"] += 1
 
     def report(self, problems: Iterable[Problem]) -> DataReport:
-        """The counts, together with whichever problems the caller has kept."""
+        """Returns the statistics of the rows checked so far, with `problems`, which are those that `check` yielded."""
         return DataReport(
             rows=self._rows,
             usable=self._usable,
@@ -108,7 +111,7 @@ class Audit:
 
 
 class _RepeatFinder:
-    """Finds a row that repeats one in its own source, or that asks the same as one in an earlier source.
+    """Finds exact duplicates within a source, and requests that leak between sources, such as training and test files.
 
     To save memory, a row's position is one integer: its file's index times `_LINES_PER_FILE`, plus its line.
     """

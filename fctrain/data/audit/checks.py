@@ -1,4 +1,4 @@
-"""The errors that make a row unusable: messages that form no conversation, or content that should not be learned."""
+"""Finds the errors that make a data row unusable, such as messages out of order or a call that breaks its schema."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -13,7 +13,10 @@ from fctrain.verify.verdict import Failure, judge
 
 
 def check_well_formed(item: Conversation | Preference) -> None:
-    """Raises RowError unless the messages are in an order that a conversation or a preference pair can have."""
+    """Raises RowError if the messages are out of order, as when a tool result follows no call or a call has no result.
+
+    A preference pair must also have two different sides, each of which begins with an assistant turn.
+    """
     if isinstance(item, Conversation):
         _check_order(item.messages)
         return
@@ -49,7 +52,7 @@ def _check_order(messages: Sequence[Message], *, may_be_empty: bool = False) -> 
 
 
 def check_content(item: Conversation | Preference, dialect: Dialect) -> None:
-    """Raises the first of the row's `content_errors`, if it has any."""
+    """Raises RowError if the row should not be trained on, as when it has an invalid call or a special token."""
     if error := next(content_errors(item, dialect), None):
         raise error
 
@@ -73,7 +76,7 @@ def content_errors(item: Conversation | Preference, dialect: Dialect) -> Iterato
 
 
 def _through_last_turn(conversation: Conversation, dialect: Dialect) -> str:
-    """The rendered text, up to the end of the last trained turn."""
+    """Renders the conversation with the chat template, and cuts the text after the last turn that carries loss."""
     rendered = dialect.render(conversation)
     return rendered.text[: rendered.trained[-1][1]]
 

@@ -14,9 +14,10 @@ _TYPES = {bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}, list
 
 
 def repaired(item: Item) -> tuple[Item, list[str]]:
-    """Returns the repaired row, and a description of each repair.
+    """Converts the arguments of a row's calls to the types that their schemas want, such as "2" to 2.
 
-    Rejected turns and turns of weight 0 may be wrong on purpose, so they are not changed.
+    Returns the new row and a description of each change. Rejected turns and turns of weight 0 may be wrong on purpose,
+    so they are not changed.
     """
     repairs: list[str] = []
 

@@ -8,7 +8,7 @@ from fctrain.data.rows import Problem
 
 @dataclass(frozen=True)
 class TokenCounts:
-    """The lengths of the sequences that training would make."""
+    """Statistics of the lengths, in tokens, of the sequences that the rows would be trained as."""
 
     total: int
     median: int
@@ -19,7 +19,7 @@ class TokenCounts:
 
 @dataclass(frozen=True)
 class DataReport:
-    """What the audit found. All counts but `rows` are of the usable rows."""
+    """The statistics and problems that `fctrain data check` found. Every count but `rows` covers only usable rows."""
 
     rows: int
     usable: int  # the rows without an error
@@ -49,7 +49,7 @@ class DataReport:
         }
 
     def __repr__(self) -> str:
-        """Counts the problems in place of listing them, since a notebook prints this."""
+        """Shows only the number of problems, so that a notebook does not print thousands of them."""
         return (
             f"DataReport(rows={self.rows}, usable={self.usable}, stages={self.stages}, problems={len(self.problems)})"
         )

@@ -1,4 +1,4 @@
-"""The audit's warnings: what is probably wrong with a row that can still be trained on."""
+"""Finds the likely mistakes in a row that do not prevent training, which `fctrain data check` reports as warnings."""
 
 import math
 import re
@@ -15,7 +15,7 @@ _SCALES = (1, 0.01, 1e3, 1e4, 1e6, 1e8)  # as in 12.50, 15%, 3k, 50万 and 2 mil
 
 
 def warnings_of(conversation: Conversation) -> Iterator[tuple[str, str]]:
-    """Yields the code and the message of each warning. No code comes twice."""
+    """Yields (code, message) for each kind of likely mistake in the row, such as a tool result that is not JSON."""
     not_json = [
         str(number)
         for number, message in enumerate(conversation.messages, 1)
@@ -50,7 +50,7 @@ def calls_as_text(conversation: Conversation) -> list[int]:
 
 
 def ungrounded(conversation: Conversation) -> Iterator[str]:
-    """Yields the arguments whose values appear neither in the history nor in the tool's definition.
+    """Yields each call argument, as `tool.name="value"`, that no earlier message and no tool definition mentions.
 
     Training on such arguments teaches a model to invent values.
     """
@@ -70,7 +70,10 @@ def ungrounded(conversation: Conversation) -> Iterator[str]:
 
 
 def _is_derived_from(value: str, history: str) -> bool:
-    """Whether the history has the value in another form: a scaled number, a date in words, or each of its parts."""
+    """Whether the earlier messages state the value in another form, as with "15%" for 0.15 or a date in words.
+
+    A value of several words also counts if each word is mentioned somewhere.
+    """
     if _NUMBER.fullmatch(value):
         return any(math.isclose(float(value), float(n) * scale) for n in _NUMBER.findall(history) for scale in _SCALES)
     if date := re.fullmatch(r"(\d{4})-\d\d-0?(\d\d?)", value):  # the month may be a word

@@ -33,7 +33,7 @@ class RawRow:
 
 @dataclass(frozen=True, eq=False)
 class MemoryRows:
-    """Rows that a program holds, in place of a file. They can be read many times. Messages call them by `name`."""
+    """Data rows that are passed from Python instead of in a file. `name` stands for the file in error messages."""
 
     rows: Iterable[Any]  # a list, or a `datasets` object
     name: str = "<rows>"
@@ -47,10 +47,10 @@ Data = str | os.PathLike[str] | Iterable[Any]  # what a public function takes: s
 
 
 def sources_of(data: Data, name: str = "rows") -> list[RowSource]:
-    """Turns the data that a public function is given into sources. Messages call rows in memory `<name>`.
+    """Converts the `data` argument of a public function, such as `train`, to a list of paths and `MemoryRows`.
 
-    `data` is a path, a list or a generator of dicts, one dict, a `datasets` object or a pandas DataFrame.
-    It may also be a list of such sources, as in `["a.jsonl", rows]`.
+    `data` is a path, a list or a generator of dicts, one dict, a `datasets` object or a pandas DataFrame. It may also
+    be a list of those, as in `["a.jsonl", rows]`. Error messages refer to in-memory rows as `<name>`.
     """
     if source := _single_source(data, f"<{name}>"):
         return [source]
@@ -74,7 +74,7 @@ def _listed_source(data: Any, name: str) -> RowSource:
 
 
 def _single_source(data: Any, label: str) -> RowSource | None:
-    """The source that `data` is, unless it is a plain list or generator."""
+    """Returns `data` as one source, or None if it is a plain list or generator, which may hold several sources."""
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
     if isinstance(data, MemoryRows):
@@ -103,7 +103,7 @@ def _items_of(data: Any, name: str) -> list[Any]:
 
 
 def _is_from_datasets(value: Any) -> bool:
-    """Whether this is one of the `datasets` library's objects. The library is slow to import, so this does not."""
+    """Whether the value is a `Dataset`, a `DatasetDict` or the like. It avoids importing `datasets`, which is slow."""
     datasets = sys.modules.get("datasets")
     if not datasets:
         return False
@@ -112,7 +112,11 @@ def _is_from_datasets(value: Any) -> bool:
 
 
 def read_source(source: RowSource, split: str = "train", tools: Sequence[ToolSpec] = ()) -> Iterator[RawRow]:
-    """Yields each row of the source. Only a `datasets` object needs `tools`, for its rows that list none."""
+    """Yields each row of a file, a data set or a list as a JSON value, with its location.
+
+    `split` chooses among a data set's splits. `tools` is used only for a `datasets` object: if a row lists no tools,
+    these schemas serve to undo Arrow's changes to its call arguments.
+    """
     if isinstance(source, MemoryRows):
         yield from _numbered(source.name, ((None, row) for row in _memory_rows(source, split, tools)))
         return
@@ -149,7 +153,7 @@ def _split_of(splits: Any, name: str, split: str) -> Any:
 
 
 def files_of(name: str, split: str = "train") -> list[tuple[str, Path]]:
-    """The files that a name stands for, each with the label that messages give it."""
+    """Returns (name for error messages, local path) for each data file of a path, a data set's folder or a Hub name."""
     path = Path(name).expanduser()
     if path.is_dir() or (not path.exists() and _HUB_NAME.fullmatch(name) and path.suffix not in _FILE_SUFFIXES):
         return _data_set_files(str(path), split)

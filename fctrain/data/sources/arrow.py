@@ -40,7 +40,7 @@ _INSIDE_JSON = Json()  # stands for the feature of a value that is nested in a J
 
 
 class _Guess(StrEnum):
-    """What cannot be known, and how it is read, in the words of the warning."""
+    """The cases in which Arrow has lost what a row said. Each value is a warning that says what was assumed."""
 
     ABSENT = "Arrow cannot tell a missing key from null, and the key is read as missing"
     NULL = "Arrow cannot tell a missing key from null, and the value is read as null"
@@ -52,9 +52,10 @@ class _Guess(StrEnum):
 
 
 def restored_rows(data: Dataset | IterableDataset, name: str, tools: Sequence[ToolSpec]) -> Iterator[Any]:
-    """Yields each row as it was before Arrow, or a RowError. `tools` are those of the rows that list none.
+    """Yields each row of a `datasets` object with Arrow's changes undone, or a RowError if that is impossible.
 
-    After the last row, one warning is logged for each kind of guess that had to be made.
+    The tools' schemas guide this, and `tools` serves for rows that list none. After the last row, one warning is logged
+    for each kind of guess that had to be made.
     """
     has_transform = isinstance(data, Dataset) and data.format["type"] == "custom"
     features = data.features or {}  # a stream of Python rows has no features, and Arrow has not touched it
@@ -74,7 +75,10 @@ def restored_rows(data: Dataset | IterableDataset, name: str, tools: Sequence[To
 
 
 class _Restorer:
-    """Restores one row. Each method takes a value, its `datasets` feature, and the field that messages call it."""
+    """Undoes Arrow's changes to one row, and records in `guesses` where it could not be sure.
+
+    Each method takes a value, its `datasets` feature, and its place in the row for warnings, such as `tools[0].name`.
+    """
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         self.tools = tools
@@ -94,7 +98,10 @@ class _Restorer:
                 self.tools = read_tools(definitions, key) or self.tools
 
     def _envelope(self, value: Any, feature: Any, field: str) -> Any:
-        """Restores what surrounds the tools and the arguments. There, null and key order mean nothing."""
+        """Restores the row's outer structure, such as its messages, where nulls can be dropped and key order is free.
+
+        Tool definitions and call arguments inside it are passed to `_definition` and `_data`, which must be exact.
+        """
         if isinstance(value, list):
             return [self._envelope(item, _item(feature), f"{field}[{index}]") for index, item in enumerate(value)]
         if not isinstance(value, dict):
@@ -141,7 +148,7 @@ class _Restorer:
         return restored
 
     def _data(self, value: Any, feature: Any, field: str, schema: Any) -> Any:
-        """Restores a value that the model reads or writes as it is, such as a call's arguments."""
+        """Restores a value whose exact JSON ends up in the training text, such as arguments or a tool result."""
         if feature is None or value is None or isinstance(value, str):
             return value
         types = _types_of(schema)
@@ -225,7 +232,7 @@ def _join(field: str, key: str) -> str:
 
 
 def _is_always_null(feature: Any) -> bool:
-    """Whether no row has a value here. The key then exists only because some row wrote null for it."""
+    """Whether Arrow typed this key as null in all rows. Such a key exists only because some row really wrote null."""
     return getattr(feature, "dtype", None) == "null"
 
 
@@ -251,7 +258,7 @@ def _unrounded(value: float, feature: Any) -> float:
 
 
 def _alternatives(schema: Any) -> list[dict[str, Any]]:
-    """The schema itself, or the members of its `anyOf` or `oneOf`. Its keywords may still hold Arrow's None."""
+    """Returns the members of a schema's `anyOf` or `oneOf`, or else the schema itself. Keywords may be None in them."""
     if not isinstance(schema, dict):
         return [{}]
     members = None if schema.get("type") else schema.get("anyOf") or schema.get("oneOf")

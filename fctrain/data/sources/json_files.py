@@ -44,7 +44,10 @@ def _spans_lines(start: str) -> bool:
 
 
 class _Stream:
-    """A buffer that moves through a file. It keeps the text from `start` on, unless that outgrows `MAX_ROW_BYTES`."""
+    """Reads a large file a chunk at a time. `find` advances to a delimiter, and `take` returns the text up to there.
+
+    A row's text is discarded once it exceeds `MAX_ROW_BYTES`, so that a broken file cannot fill the memory.
+    """
 
     def __init__(self, file: TextIO) -> None:
         self.file, self.text = file, file.read(CHUNK)
@@ -64,7 +67,7 @@ class _Stream:
         return match[0]
 
     def take(self) -> str | None:
-        """Returns the text that was passed since the last call, or None if it is too long for a row."""
+        """Returns the text that `find` has moved over since the last `take`, or None if it exceeds `MAX_ROW_BYTES`."""
         text, overflowed = self.text[self.start : self.position].removesuffix("\n"), self.overflowed
         self.start, self.overflowed = self.position, False
         # A character takes at most four bytes, so a short text need not be encoded to be measured.

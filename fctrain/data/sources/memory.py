@@ -1,4 +1,4 @@
-"""Turns the Python values of a row into the values that parsing it from a JSON file would give."""
+"""Converts rows that are passed from Python to plain JSON values, so that they are read as a file's would be."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from fctrain.errors import RowError
 
 
 def json_row(row: Any) -> Any:
-    """A copy of the row as JSON values. A row that a file could not hold gives a RowError in its place."""
+    """Returns a copy of the row that has only JSON's types, or returns a RowError if it is too large or is not JSON."""
     if isinstance(row, RowError):
         return row
     try:
@@ -26,10 +26,10 @@ def json_row(row: Any) -> Any:
 
 
 def json_value(value: Any, field: str = "", depth: int = 0) -> Any:
-    """A copy of `value` that is made of JSON's types only. Raises RowError, naming the field, if there is none.
+    """Returns a deep copy of `value` in JSON's types. Raises RowError, naming the field, if a part cannot be converted.
 
-    Tuples and numpy's arrays and scalars are converted. NaN and lone surrogates pass, as they do when a file is
-    parsed: the format readers refuse them in the fields that they use.
+    Tuples and numpy's arrays and scalars are converted. NaN and lone surrogates are let through, as when a file is
+    parsed, because the format readers refuse them in the fields that they use.
     """
     if value is None or type(value) in (str, int, float, bool):
         return value

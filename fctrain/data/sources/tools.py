@@ -25,7 +25,7 @@ ToolSource = _OneSource | Iterable[_OneSource]
 
 
 def load_tools(source: ToolSource) -> tuple[ToolSpec, ...]:
-    """The tools as a model is shown them."""
+    """Loads tool definitions from files, modules, functions or dicts, and converts them to OpenAI's format."""
     try:
         return read_tools(load_definitions(source), "tools")
     except RowError as error:
@@ -33,7 +33,7 @@ def load_tools(source: ToolSource) -> tuple[ToolSpec, ...]:
 
 
 def load_definitions(source: ToolSource) -> list[Any]:
-    """The tools' schemas as the source spells them, without any check. The linter needs them so."""
+    """Loads tool definitions exactly as they are written, unchecked and unconverted, which the linter needs."""
     definitions = []
     for index, part in enumerate(_parts(source)):
         if isinstance(part, Toolbox):
@@ -48,7 +48,7 @@ def load_definitions(source: ToolSource) -> list[Any]:
 
 
 def load_toolbox(source: ToolSource) -> Toolbox:
-    """The tools as functions that can be run. A source that holds only schemas is refused."""
+    """Loads `@tool` functions into a `Toolbox` that can run them. Raises FctrainError if a source has only schemas."""
     if isinstance(source, Toolbox):
         return source
     try:
@@ -70,7 +70,7 @@ def _parts(source: ToolSource) -> list[_OneSource]:
 
 
 def _prefix(source: ToolSource) -> str:
-    """The start of an error message: the source's name, if it has one."""
+    """Returns "PATH: " to begin an error message, or "" if the tools did not come from a file or module."""
     return f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
 
 
