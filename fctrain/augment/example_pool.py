@@ -1,4 +1,4 @@
-"""The pool that extra requests take their words and values from."""
+"""An index of the training rows' requests and argument values, from which augmentation builds extra requests."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ from fctrain.tools.similarity import content_words
 
 @dataclass(frozen=True)
 class ExamplePool:
-    """The distinct call examples in a set of rows, with an index of their words and the argument values they use."""
+    """The distinct pairs of a request and its tool call in a set of rows, which augmentation draws on for new rows.
+
+    It also indexes them by the words of their requests, and collects the argument values that they use.
+    """
 
     examples: list[CallExample]
     by_word: dict[str, list[CallExample]]  # The examples whose request has that word.

@@ -36,7 +36,7 @@ class CallExample:
         return User(self.request), Assistant("", (self.call,))
 
     def as_row(self, source: Conversation) -> Conversation:
-        """A row with the system prompt of `source`, which offers only this example's tool."""
+        """Returns this request and its call as a row that offers only that tool, with the system prompt of `source`."""
         return Conversation((*source.preamble, *self.messages()), (self.tool,))
 
 
@@ -53,15 +53,15 @@ def has_question(text: str) -> bool:
 
 
 def calls_again(rest: Sequence[Message]) -> bool:
-    """Whether the assistant's next turn in `rest` makes more calls, before the user has spoken again."""
+    """Whether the assistant calls more tools before the user speaks again, in the messages `rest` after a call."""
     following = next((message for message in rest if isinstance(message, User | Assistant)), None)
     return isinstance(following, Assistant) and bool(following.calls)
 
 
 def examples_in(row: Conversation) -> list[CallExample]:
-    """The call examples in the row's first round of calls.
+    """Returns each call in the row's first turn of tool calls, paired with the words of the request that ask for it.
 
-    If the assistant first asks for details, the user's answer is joined to the request. A round that starts a chain of
+    If the assistant first asks for details, the user's answer is joined to the request. A turn that starts a chain of
     calls gives no examples, because it answers only a part of the request.
     """
     match row.messages[len(row.preamble) :]:
@@ -81,10 +81,11 @@ def examples_in(row: Conversation) -> list[CallExample]:
 
 
 def _split_by_call(request: str, calls: Sequence[ToolCall], tools: Sequence[ToolSpec]) -> Iterator[CallExample]:
-    """Divides a request's sentences between its calls.
+    """Splits a request that needs several tool calls into a shorter request for each call, made of its sentences.
 
-    A call starts at the sentence that is most relevant to it. It takes the sentences up to the next call's start,
-    except those that are more relevant to another call. Two calls that start at the same sentence are both left out.
+    A call's part starts at the sentence that is most relevant to it. It takes the sentences up to the next call's
+    start, except those that are more relevant to another call. Two calls that start at the same sentence are both left
+    out.
     """
     sentences = [sentence for sentence in _SENTENCE_END.split(request) if sentence.strip()]
     scores = [_relevance(sentences, call, tool) for call, tool in zip(calls, tools, strict=True)]
@@ -103,7 +104,11 @@ def _split_by_call(request: str, calls: Sequence[ToolCall], tools: Sequence[Tool
 
 
 def _relevance(sentences: Sequence[str], call: ToolCall, tool: ToolSpec) -> list[int]:
-    """Counts the words that each sentence shares with the tool and, if it shares any, the call's values in it."""
+    """Scores how strongly each sentence of a request asks for `call`, so that sentences can be assigned to calls.
+
+    The score counts the words that the sentence shares with the tool. If there are any, it also counts the call's
+    argument values that the sentence mentions.
+    """
     tool_words, values = subject(tool), list(scalars(call.arguments))
     scores = []
     for sentence in sentences:
@@ -116,6 +121,6 @@ def _relevance(sentences: Sequence[str], call: ToolCall, tool: ToolSpec) -> list
 
 
 def _without_connective(sentence: str) -> str:
-    """Turns "Then, mow the lawn." into "Mow the lawn."."""
+    """Removes an opening word such as "Then" or "Also", so that a sentence can stand alone as a request."""
     rest = _CONNECTIVE.sub("", sentence.strip())
     return rest[:1].upper() + rest[1:] if rest != sentence.strip() else rest

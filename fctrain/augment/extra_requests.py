@@ -1,7 +1,8 @@
-"""Adds extra requests to a step. They reuse a tool list that is already in the step, so they cost few tokens.
+"""Augments an SFT step with new requests for tool lists that it already has, which therefore cost few tokens.
 
 In public data nearly every row has tools of its own, and most of a step's tokens are tool lists. An extra request
-shares that prefix. It also shows the model a call and a refusal for the very same tools.
+shares its tool list with another row in the prefix tree. It also shows the model a call and a refusal for the very same
+tools.
 """
 
 import random
@@ -22,7 +23,11 @@ from fctrain.tools.similarity import is_unrelated
 def with_extra_requests(
     rows: Sequence[Conversation], settings: AugmentConfig, pool: ExamplePool, rng: random.Random
 ) -> list[Conversation]:
-    """Returns the rows in the same order, followed by a new row for each extra request."""
+    """Returns one step's rows in the same order, followed by new rows that ask other things of the same tools.
+
+    A new row has other argument values, parallel calls, or an irrelevant request and its refusal. The given rows may
+    change too, through `augment.list_values` and `augment.merge_tool_lists`.
+    """
     rows = [_with_list_value(row, pool, rng) if rng.random() < settings.list_values else row for row in rows]
     rows = _merge_tool_lists(rows, settings.merge_tool_lists, rng)
     examples = [(row, example) for row in rows for example in examples_in(row)]
@@ -49,7 +54,10 @@ def with_extra_requests(
 
 
 def _with_list_value(row: Conversation, pool: ExamplePool, rng: random.Random) -> Conversation:
-    """Turns a parameter into an array. That changes the tool, so only a row with one tool and one call is rewritten."""
+    """Rewrites a row so that one argument of its call is a list of values, or returns the row as it is if it cannot.
+
+    The tool's schema has to change too, so only a row with one tool and one call is rewritten.
+    """
     if is_request_and_calls(row) and len(row.tools) == len(row.calls()) == 1:
         for example in examples_in(row):
             if changed := rewrites.with_list_value(example, pool.values, rng):
@@ -58,9 +66,10 @@ def _with_list_value(row: Conversation, pool: ExamplePool, rng: random.Random) -
 
 
 def _merge_tool_lists(rows: Sequence[Conversation], limit: int, rng: random.Random) -> list[Conversation]:
-    """Gives groups of up to `limit` rows one tool list, made of all their tools.
+    """Returns the rows with their tool lists merged in random groups of up to `limit` rows, whose tools are unrelated.
 
-    Each row's tools are then distractors for the others, and the step has no more tool definitions than before.
+    Each row's tools are then distractors for the others in its group, and the step has no more tool definitions than
+    before.
     """
     groups: list[list[int]] = []
     room = 0  # How many more rows the last group takes.
@@ -84,7 +93,10 @@ def _merge_tool_lists(rows: Sequence[Conversation], limit: int, rng: random.Rand
 
 
 def _can_offer(row: Conversation, other: Conversation) -> bool:
-    """Whether `row` can also be offered the tools of `other`, without getting a second right answer."""
+    """Whether the tools of the row `other` can be added to `row`'s tool list without giving it a second right answer.
+
+    The two rows must also have the same system prompt and language.
+    """
     languages = {language_of(request) for request in row.requests() + other.requests()}
     if row.preamble != other.preamble or len(languages) != 1:
         return False
@@ -94,7 +106,11 @@ def _can_offer(row: Conversation, other: Conversation) -> bool:
 def _parallel_request(
     example: CallExample, same_tool_list: list[CallExample], pool: ExamplePool, rng: random.Random
 ) -> tuple[str, tuple[ToolCall, ...]] | None:
-    """A request that needs several calls: with several sets of values if possible, or else for a second tool too."""
+    """Extends a request for one tool call into one that needs parallel calls, and returns its text and those calls.
+
+    It asks for the same tool with several sets of values if it can. Otherwise it appends a request for another tool
+    from `same_tool_list`, or returns None if there is none.
+    """
     if repeated := rewrites.with_several_values(example, pool.values, rng):
         return repeated
     language = language_of(example.request)

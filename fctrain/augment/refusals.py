@@ -17,7 +17,7 @@ HARD_NEGATIVE_SHARE = 0.6  # The share of irrelevant requests that are drawn fro
 
 
 def refusal_to(request: str) -> Assistant:
-    """The reply that refuses a request, in the request's language.
+    """Returns the assistant turn that augmentation uses to refuse a request, in the request's language.
 
     Its words are always the same. If refusals opened in three ways, each opening would get a third of their
     probability, and greedy decoding could choose a call even where a refusal is more likely.
@@ -28,9 +28,10 @@ def refusal_to(request: str) -> Assistant:
 def irrelevant_request(
     tool: ToolSpec, offered: Sequence[ToolSpec], pool: ExamplePool, rng: random.Random
 ) -> str | None:
-    """Another row's request that none of the offered tools serves, or None if none is found.
+    """Draws a request from the training rows that none of the `offered` tools can serve, to teach the model to refuse.
 
-    Most share a word with `tool`, because a request on a wholly different subject is too easy to refuse.
+    Most draws share a word with `tool`, because a request on a wholly different subject is too easy to refuse. Returns
+    None if no such request is found.
     """
     related = [pool.by_word[word] for word in sorted(subject(tool)) if word in pool.by_word]
     related_attempts = ATTEMPTS if related and rng.random() < HARD_NEGATIVE_SHARE else 0
@@ -44,7 +45,10 @@ def irrelevant_request(
 
 
 def _may_serve(tool: ToolSpec, example: CallExample) -> bool:
-    """Whether the tool might serve the example's request. One described in another language cannot be ruled out."""
+    """Whether `tool` might be able to serve the example's request, in which case a refusal would be a wrong label.
+
+    This is judged by shared words, so it is always true for a tool that is described in another language.
+    """
     name_words, request_words = content_words(tool.name), content_words(example.request)
     return (
         tool.name == example.tool.name
@@ -56,7 +60,10 @@ def _may_serve(tool: ToolSpec, example: CallExample) -> bool:
 
 
 def can_remove(tool: ToolSpec, rows: Sequence[Conversation]) -> bool:
-    """Whether refusing is the only right answer, in each of these rows that calls the tool, once it is removed."""
+    """Whether `tool` can be removed from the tool list that `rows` share, with each call to it turned into a refusal.
+
+    It cannot if another tool may do the same job, or if refusing would not be the only right answer in some row.
+    """
     if any(other is not tool and may_do_the_same(tool, other) for other in rows[0].tools):
         return False
     for row in rows:
@@ -72,7 +79,10 @@ def can_remove(tool: ToolSpec, rows: Sequence[Conversation]) -> bool:
 
 
 def refuse_removed(row: Conversation, removed: set[str], rng: random.Random) -> tuple[Message, ...]:
-    """The row's messages up to its first call to a removed tool, and then a refusal."""
+    """Returns the row's messages up to its first call to a tool in `removed`, with a refusal in that call's place.
+
+    A row that calls none of those tools keeps all its messages.
+    """
     first = _first_call(row, removed)
     if not first:
         return row.messages
@@ -82,7 +92,7 @@ def refuse_removed(row: Conversation, removed: set[str], rng: random.Random) -> 
 
 
 def _first_call(row: Conversation, names: set[str]) -> tuple[int, Assistant] | None:
-    """The first turn that calls one of these tools, and its index."""
+    """Returns the index and the message of the row's first turn that calls a tool in `names`, or None if none does."""
     for index, message in enumerate(row.messages):
         if isinstance(message, Assistant) and any(call.name in names for call in message.calls):
             return index, message
@@ -90,7 +100,10 @@ def _first_call(row: Conversation, names: set[str]) -> tuple[int, Assistant] | N
 
 
 def _has_open_question(row: Conversation, stop: int) -> bool:
-    """Whether the assistant answered the user with a question before index `stop`, and has made no call since."""
+    """Whether the assistant asked the user a question before the row's message `stop`, and has made no call since.
+
+    Such a question may be asking for a tool's arguments, and would make no sense if that tool were removed.
+    """
     for index in reversed(range(stop)):
         message = row.messages[index]
         if isinstance(message, Assistant):

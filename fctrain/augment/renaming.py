@@ -48,7 +48,10 @@ def restyle_names(rows: list[Conversation], rng: random.Random) -> list[Conversa
 
 
 def _renamed(rows: list[Conversation], names: Names, keys: dict[str, Names]) -> list[Conversation]:
-    """Applies the new tool names in `names`, and the new parameter names that `keys` has for each tool."""
+    """Returns rows that share a tool list, with the tools renamed in that list, in the calls and in the messages' text.
+
+    `names` maps old tool names to new ones. `keys` does the same for each tool's parameters, under the tool's old name.
+    """
     # An untrained call may be wrong on purpose. Its error result names the parameters in text that we cannot rewrite.
     turns = (message for row in rows for message in row.messages if isinstance(message, Assistant))
     if any(turn.calls and not turn.trained for turn in turns):
@@ -90,9 +93,9 @@ def _renamed(rows: list[Conversation], names: Names, keys: dict[str, Names]) -> 
 
 
 def _maskable(schema: dict[str, Any]) -> list[str]:
-    """The parameters that have a description, and so can be masked.
+    """Returns the parameters in a tool's schema that can be given random names, because a description explains them.
 
-    A schema with other keywords has none, because one such as `dependentRequired` may hold the names too.
+    None can if the schema has unusual keywords, because one such as `dependentRequired` may refer to their names.
     """
     if not schema.keys() <= {"type", "properties", "required", "additionalProperties", "description", "title"}:
         return []

@@ -1,6 +1,6 @@
-"""Rewrites a call example with other argument values, or with several sets of them.
+"""Makes new training examples from a request and its tool call, by changing the argument values in both.
 
-The request and the call must change together. So a value is changed only if the request spells it out exactly once.
+A value is changed only if the request spells it out exactly once, so that the new request and call still agree.
 """
 
 import random
@@ -37,7 +37,10 @@ _OPENING_SIGNS = "\"'“$"
 
 @dataclass(frozen=True, slots=True)
 class ValueSpan:
-    """Where a request spells out the argument `key`, with any quotes, currency sign or percent sign around it."""
+    """The characters `start:stop` of a user's request that spell out the value of the tool call's argument `key`.
+
+    They include any quotes, currency sign or percent sign around the value, which `prefix` and `suffix` hold.
+    """
 
     key: str
     start: int
@@ -50,7 +53,11 @@ class ValueSpan:
 
 
 def value_spans(example: CallExample) -> list[ValueSpan]:
-    """The arguments that the request spells out exactly once, and not inside a longer word or number, in order."""
+    """Finds where the example's request spells out its call's argument values, so that they can be replaced.
+
+    A value is found only if it appears exactly once, and not inside a longer word or number. The spans are returned
+    from left to right.
+    """
     spans = []
     for key, value in example.call.arguments.items():
         if type(value) in (str, int, float) and value != "":
@@ -65,10 +72,16 @@ def value_spans(example: CallExample) -> list[ValueSpan]:
 
 
 def _spans_of(key: str, text: str, request: str) -> Iterator[ValueSpan]:
-    """Each place where `text` stands alone in the request. Compiling a pattern for each value would be far slower."""
+    """Yields each place in `request` that has `text`, the value of the argument `key`, as a whole word or number.
+
+    It searches with `str.find`, because compiling a regular expression for each value would be far slower.
+    """
 
     def ending_at(start: int) -> re.Match[str] | None:
-        """If the text stands alone at `start`, this matches the sign that follows it, or else an empty string."""
+        """Returns a match if the argument's value begins at index `start` of the request, as a whole word or number.
+
+        The match holds the closing quote or percent sign after the value, and is empty if there is none.
+        """
         if request.startswith(text, start) and _VALUE_START.match(request, start):
             return _VALUE_END.match(request, start + len(text))
         return None
@@ -101,7 +114,7 @@ def known_values(examples: Iterable[CallExample]) -> KnownValues:
 
 
 def with_new_values(example: CallExample, known: KnownValues, rng: random.Random) -> CallExample | None:
-    """The same request with other argument values, or None if no value can be changed."""
+    """Returns the example with other argument values in its request and its call, or None if none can be changed."""
     alternatives = _alternatives_by_span(example, 1, known, rng)
     if not alternatives:
         return None
@@ -111,7 +124,10 @@ def with_new_values(example: CallExample, known: KnownValues, rng: random.Random
 
 
 def with_list_value(example: CallExample, known: KnownValues, rng: random.Random) -> CallExample | None:
-    """Turns one parameter into an array, in the tool's schema too, and lists its items in the request."""
+    """Returns the example with one argument turned into a list of values, or None if no other values are found for it.
+
+    The request then lists the values in words, and the tool's schema declares the parameter as an array.
+    """
     alternatives = _alternatives_by_span(example, rng.randint(1, 4), known, rng)
     if not alternatives:
         return None
@@ -131,7 +147,10 @@ def with_list_value(example: CallExample, known: KnownValues, rng: random.Random
 def with_several_values(
     example: CallExample, known: KnownValues, rng: random.Random
 ) -> tuple[str, tuple[ToolCall, ...]] | None:
-    """A request for the same tool with two to four sets of values, and the parallel calls that answer it."""
+    """Rewrites a request for one tool call so that it asks for two to four calls of that tool, with different values.
+
+    Returns the new request and its parallel calls, or None if no other values are found.
+    """
     [count] = rng.choices(CALL_COUNTS, CALL_COUNT_WEIGHTS)
     alternatives = _alternatives_by_span(example, count - 1, known, rng)
     if not alternatives:
@@ -148,20 +167,29 @@ def with_several_values(
 
 @lru_cache(maxsize=16384)
 def _lookup_keys(language: str, parameter: str) -> list[tuple[str, str]]:
-    """The keys into KnownValues, most exact first. `departure_city` may also take the values of any other city."""
+    """Returns the keys under which a parameter's values are filed in `KnownValues`: its name, and its name's last word.
+
+    The second key lets `departure_city` take the values of any other parameter that ends in `city`.
+    """
     return [(language, name) for name in (parameter, *split_words(parameter)[-1:])]
 
 
 def _alternatives_by_span(
     example: CallExample, count: int, known: KnownValues, rng: random.Random
 ) -> dict[ValueSpan, list[Any]]:
-    """`count` other values for each argument that the request spells out, where that many can be found."""
+    """Draws `count` replacements for each argument value that the example's request spells out, keyed by its span.
+
+    An argument for which fewer are found is left out.
+    """
     found = {span: _alternatives(example, span.key, count, known, rng) for span in value_spans(example)}
     return {span: values for span, values in found.items() if values}
 
 
 def _alternatives(example: CallExample, key: str, count: int, known: KnownValues, rng: random.Random) -> list[Any]:
-    """`count` valid values for the parameter that the request does not mention, or none if there are fewer."""
+    """Draws `count` replacement values for the argument `key` of the example's call, or returns [] if it finds fewer.
+
+    Each is valid under the tool's schema, and is not already mentioned in the request.
+    """
     old, schema = example.call.arguments[key], example.tool.parameters.get("properties", {}).get(key)
     if not isinstance(schema, dict):
         return []
@@ -184,7 +212,10 @@ def _alternatives(example: CallExample, key: str, count: int, known: KnownValues
 
 
 def _similar_number(number: float, rng: random.Random) -> float:
-    """A number of the same type, about the same size and the same precision. A fraction stays below 1."""
+    """Draws a number to replace an argument's value, of the same type and about the same size and precision.
+
+    A number between 0 and 1 stays below 1.
+    """
     new = rng.uniform(0, 0.94) if 0 < number < 1 else number * rng.uniform(0.2, 1.8) + rng.randint(0, 4)
     decimals = len(str(number).partition(".")[2])
     if not decimals and abs(number) >= 1000:
@@ -193,7 +224,7 @@ def _similar_number(number: float, rng: random.Random) -> float:
 
 
 def _replace_spans(text: str, replacements: Mapping[ValueSpan, str], start: int = 0, stop: int | None = None) -> str:
-    """Returns text[start:stop] with each span replaced."""
+    """Returns `text[start:stop]`, with each argument value's span in `replacements` replaced by its new text."""
     parts = []
     for span in sorted(replacements, key=lambda span: span.start):
         parts += [text[start : span.start], replacements[span]]
@@ -216,7 +247,10 @@ def _end_with_unit(text: str, span: ValueSpan) -> int:
 
 
 def _as_lists(text: str, spans: list[ValueSpan], value_sets: list[Arguments], rng: random.Random) -> str:
-    """Lists each argument's values in its place, as in "from Oslo and Rome to Lima and Bern respectively"."""
+    """Rewrites a request to ask for one call for each of `value_sets`, by listing each argument's values in its place.
+
+    "From Oslo to Lima" becomes "From Oslo and Rome to Lima and Bern respectively".
+    """
     words = SENTENCES[language_of(text)]
     lists = {span: _in_words([span.format(values[span.key]) for values in value_sets], words) for span in spans}
     stop = _end_with_unit(text, spans[-1])
@@ -224,7 +258,10 @@ def _as_lists(text: str, spans: list[ValueSpan], value_sets: list[Arguments], rn
 
 
 def _as_clauses(text: str, spans: list[ValueSpan], value_sets: list[Arguments], rng: random.Random) -> str:
-    """Repeats the clause that holds the values, as in "from Oslo to Lima and from Rome to Bern"."""
+    """Rewrites a request to ask for one call for each of `value_sets`, by repeating the clause that holds the values.
+
+    "Fly from Oslo to Lima" becomes "Fly from Oslo to Lima and from Rome to Bern".
+    """
     lead_in = _LEAD_IN.search(text, 0, spans[0].start)
     start = lead_in.start() if lead_in else spans[0].start
     stop = _end_with_unit(text, spans[-1])
@@ -238,7 +275,10 @@ def _as_clauses(text: str, spans: list[ValueSpan], value_sets: list[Arguments], 
 
 
 def _as_sentences(text: str, spans: list[ValueSpan], value_sets: list[Arguments], rng: random.Random) -> str:
-    """Repeats the whole request for each set of values. If only one value varies, adds "Do the same for Rome."."""
+    """Rewrites a request to ask for one call for each of `value_sets`, by repeating the whole request with each set.
+
+    If only one argument varies, it adds a short sentence such as "Do the same for Rome." in place of each repeat.
+    """
     words, request = SENTENCES[language_of(text)], text
     follow_up = rng.choice(words.follow_ups) if len(spans) == 1 else None
     for values in value_sets[1:]:

@@ -11,7 +11,7 @@ from fctrain.config.settings import AugmentConfig
 
 
 class StepAugmenter:
-    """Augments the steps of one SFT stage.
+    """Augments the rows of each optimizer step of an SFT stage, by adding requests and varying the tool lists.
 
     Extra requests take their words and values from `stage_rows`, which are all the rows that the stage trains on.
     Tools that are added to a tool list come from `distractors`.
@@ -25,7 +25,7 @@ class StepAugmenter:
         self.pool = ExamplePool.from_rows(stage_rows) if settings.adds_requests else None
 
     def augment(self, rows: Sequence[Conversation], rng: random.Random) -> list[Conversation]:
-        """Returns the step's rows, changed but in the same order, followed by the rows that were added."""
+        """Returns the augmented form of each of one step's rows, in the same order, followed by any newly made rows."""
         if self.pool is not None:
             rows = with_extra_requests(rows, self.settings, self.pool, rng)
         return vary_tool_lists(rows, self.settings, self.distractors, rng)

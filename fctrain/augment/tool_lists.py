@@ -18,7 +18,10 @@ from fctrain.tools.similarity import distractors, purpose
 def vary_tool_lists(
     rows: Sequence[Conversation], settings: AugmentConfig, candidates: Sequence[ToolSpec], rng: random.Random
 ) -> list[Conversation]:
-    """Returns the rows in the same order, with their tool lists changed. Distractors are drawn from `candidates`."""
+    """Returns one step's rows in the same order, with tools removed, added, shuffled and renamed as `settings` says.
+
+    The added tools are distractors, which are drawn from `candidates`.
+    """
     by_tool_list: dict[tuple[ToolSpec, ...], list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
         if row.tools:

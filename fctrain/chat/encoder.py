@@ -41,7 +41,10 @@ class Encoder:
 
     @property
     def stop_ids(self) -> list[int]:
-        """The tokens that end generation: the end-of-turn token first, then any other stops that the vocabulary has."""
+        """The ids of the tokens that end generation: the end-of-turn token first, and then the dialect's other stops.
+
+        A stop token that the model's vocabulary lacks is left out.
+        """
         others = map(self.tokenizer.token_to_id, self.dialect.other_stops)
         return [self.end_of_turn_id, *(token for token in others if token is not None)]
 
@@ -49,14 +52,14 @@ class Encoder:
         return self.tokenize(self.dialect.render(conversation))
 
     def encode_prompt(self, conversation: Conversation) -> TokenIds:
-        """The ids of the conversation and of the header that prompts the assistant's next turn."""
+        """Returns the token ids of a conversation, followed by the header that opens the assistant's next turn."""
         return self.tokenize(self.dialect.render(conversation, generation_prompt=True)).ids
 
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False)
 
     def spans(self, encoded: Encoded) -> list[tuple[str, bool]]:
-        """Decodes a sequence in pieces, each with whether it is in the loss mask."""
+        """Decodes a training sequence into stretches of text, each paired with whether the loss is computed on it."""
         bounds = [0, *(np.flatnonzero(np.diff(encoded.loss_mask)) + 1), len(encoded)]
         return [
             (self.decode(encoded.ids[start:stop].tolist()), bool(encoded.loss_mask[start]))
@@ -75,9 +78,9 @@ class Encoder:
         return Encoded(ids, loss_mask)
 
     def _pieces(self, text: str, cuts: list[int]) -> tuple[TokenIds, NDArray[np.int64]]:
-        """Tokenizes the text between the cuts separately.
+        """Tokenizes `text` in separate parts, split at the character offsets in `cuts`, so that no token spans a cut.
 
-        Returns the ids, and the character at which each token starts.
+        Returns the token ids, and the character offset at which each token starts.
         """
         ids: list[int] = []
         starts: list[int] = []

@@ -63,9 +63,10 @@ def read_spec(text: str) -> ModelSpec:
 
 
 def specs_named(names: Sequence[str], urls: Sequence[str], temperature: float) -> list[ModelSpec]:
-    """Parses model names, and gives each served model that has no URL of its own one of `urls`.
+    """Parses the model names of a command line, and gives each served model without a URL one of the `--base-url`s.
 
-    `urls` holds one URL for all such models, or one for each of them, in order.
+    `urls` holds one URL for all such models, or one for each of them, in order. `temperature` is only checked against
+    each provider's limit.
     """
     specs = [read_spec(name) for name in names]
     without_url = [index for index, spec in enumerate(specs) if spec.kind and not spec.url]
@@ -91,14 +92,14 @@ def open_chat_model(spec: ModelSpec, settings: ModelSettings) -> ChatModel:
 
 
 def served_model(spec: ModelSpec, service: Service, settings: ModelSettings) -> ChatModel:
-    """Returns the client for the API that `spec.kind` names."""
+    """Returns the client that chats with a model behind a server, in MiniMax's API or the OpenAI-compatible one."""
     if spec.kind == "minimax":
         return MiniMaxModel(spec.name, service, settings.max_new_tokens)
     return OpenAiModel(spec.name, service, settings.max_new_tokens, for_zhipu if spec.kind == "glm" else dict)
 
 
 def service_of(spec: ModelSpec, settings: ModelSettings) -> Service:
-    """Works out a served model's endpoint and key.
+    """Returns the URL, API key, timeout and retries with which requests are sent to a model behind a server.
 
     The URL is the spec's own, or else OPENAI_BASE_URL for `openai:`, or else the provider's default if a key is set.
     """

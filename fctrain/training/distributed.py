@@ -89,7 +89,10 @@ class DistributedContext:
         return result  # type: ignore[return-value]
 
     def broadcast(self, action: Callable[[], T]) -> T:
-        """Works like `on_main`, for a result that may be as large as a data set. It is sent in pieces."""
+        """Runs `action` in the main process only, and sends its result to every process in parts of a bounded size.
+
+        Use it in place of `on_main` for a result that may be as large as a data set.
+        """
         if self.world_size == 1:
             return action()
         if self.is_main:
@@ -180,10 +183,10 @@ def _training_environment() -> Iterator[None]:
 
 @contextmanager
 def _fresh_accelerate_state() -> Iterator[None]:
-    """Empties accelerate's three singletons, and puts their contents back afterwards.
+    """Clears accelerate's global state inside a `with` block, and restores it afterwards.
 
-    Every Accelerator in a process shares them, and creating TrainingArguments resets them. Without this, a caller's own
-    Accelerator or Trainer would be left with fctrain's device and precision.
+    Every Accelerator in a process shares that state, and creating TrainingArguments resets it. Without this, a caller's
+    own Accelerator or Trainer would be left with fctrain's device and precision.
     """
     singletons = [state._shared_state for state in (PartialState, AcceleratorState, GradientState)]
     saved = [dict(singleton) for singleton in singletons]
@@ -199,7 +202,7 @@ def _fresh_accelerate_state() -> Iterator[None]:
 
 @contextmanager
 def _restore_random_state(device: torch.device) -> Iterator[None]:
-    """Restores the global random generators of Python, NumPy and torch afterwards, because Trainer seeds them all."""
+    """Restores the global random generators of Python, NumPy and torch after a `with` block. Trainer seeds them."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):

@@ -43,7 +43,7 @@ class MemoryEstimator:
 
     @staticmethod
     def from_model(model: PeftModel, element_bytes: int, quantized: bool, device: str) -> "MemoryEstimator":
-        """Reads the dimensions of a model with its adapter. The model may be on the meta device, without weights."""
+        """Builds a memory estimator from the dimensions of a model with its adapter. No weights need be loaded."""
         layers = model.get_decoder().layers
         layer_parameters = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
         adapter_parameters, all_parameters = model.get_nb_trainable_parameters()
@@ -79,7 +79,10 @@ class MemoryEstimator:
         return norms + attention + mlp
 
     def kept_bytes(self, kept_tokens: int, *, checkpointing: bool) -> int:
-        """Returns the memory of the keys and values that are kept between passes, with their float32 gradients."""
+        """Returns the memory of the keys and values that are kept for `kept_tokens` tokens between a step's passes.
+
+        It includes their float32 gradients. `checkpointing` is whether activation checkpointing is on.
+        """
         per_layer = kept_tokens * 2 * self.key_size
         # A layer joins a copy of them to the pass's own keys and values, and saves it for the backward pass.
         copies = 1 if checkpointing else self.num_layers
@@ -90,7 +93,8 @@ class MemoryEstimator:
     ) -> float:
         """Returns the peak memory of a forward and backward pass over `tokens` tokens, all of which are trained.
 
-        `kept_tokens` is how many other tokens have their keys and values kept meanwhile.
+        It includes the weights and the optimizer's state. `kept_tokens` is how many tokens of the step's other passes
+        have their keys and values in memory meanwhile.
         """
         # These three count numbers for each token.
         in_layer_backward = 2 * self.intermediate_size + 3 * self.hidden_size

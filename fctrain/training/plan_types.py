@@ -21,7 +21,10 @@ class SftStagePlan:
 
 @dataclass(frozen=True)
 class DpoRoundPlan:
-    """Upper bounds, since the number of pairs depends on the mistakes that the model makes."""
+    """The planned size of one DPO round: how many replies it samples, and the most pairs and steps that it can have.
+
+    The last two are upper bounds, because the number of pairs depends on the mistakes that the model makes.
+    """
 
     name: str
     samples: int
@@ -31,7 +34,7 @@ class DpoRoundPlan:
 
 @dataclass(frozen=True)
 class DevicePlan:
-    """Whether the run fits on a GPU of this size as it is configured."""
+    """Whether a planned run fits on a GPU with `device_bytes` of memory, and the fastest settings that would fit."""
 
     device_bytes: int
     fits: bool
@@ -40,7 +43,7 @@ class DevicePlan:
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """The estimated peak memory of each process."""
+    """The estimated peak memory of each process of a planned run, in training and in generation."""
 
     device: str
     weight_bytes: int
@@ -58,7 +61,7 @@ class StageTime:
 
 @dataclass(frozen=True)
 class TimePlan:
-    """The estimated time of a run, without start-up, and the rate that the estimate rests on."""
+    """The estimated time of a planned run, without start-up, and the speed of the device that the estimate assumes."""
 
     seconds: float
     stages: tuple[StageTime, ...]  # the first is the base model, which is only evaluated

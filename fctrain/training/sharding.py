@@ -30,7 +30,10 @@ def shard_frozen_layers(model: PeftModel, distributed: DistributedContext) -> No
 
 
 class _NextPass(IntEnum):
-    """What a process wants to run next. When the processes differ, the lowest goes first."""
+    """The kind of pass through a sharded model that a process wants to run next.
+
+    If the processes want different kinds, they all run the one with the lowest value first.
+    """
 
     FORWARD_ONLY = 0
     FORWARD_AND_BACKWARD = 1
@@ -39,10 +42,11 @@ class _NextPass(IntEnum):
 
 @dataclass(frozen=True)
 class Lockstep:
-    """Makes all processes run the same kinds of pass in the same order, which sharded layers require.
+    """Makes all processes run the same kinds of pass in the same order, which a model sharded with FSDP requires.
 
-    Every process must take part whenever a layer is gathered, in the forward pass and again in the backward pass. So a
-    process that has to wait for another's pass runs a filler of the same kind, over one token and with zero weight.
+    Every process must take part whenever a layer's weights are gathered, in the forward pass and again in the backward
+    pass. So a process that has to wait for another's pass runs a dummy pass of the same kind, over one token and with
+    its loss multiplied by zero.
     """
 
     model: PeftModel
@@ -51,11 +55,14 @@ class Lockstep:
     enabled: bool  # Without sharding, the processes need not wait for each other.
 
     def before_pass(self, backward: bool) -> None:
-        """Returns when it is the turn of a pass that does, or does not, go backward."""
+        """Waits until all processes can run the kind of pass that this one needs: forward only, or also backward.
+
+        Meanwhile it runs dummy passes, because the other processes need this one's shards of the weights.
+        """
         self._run_fillers_until(_NextPass.FORWARD_AND_BACKWARD if backward else _NextPass.FORWARD_ONLY)
 
     def finish(self) -> None:
-        """Returns when no process has a pass left."""
+        """Runs dummy passes until the other processes have finished theirs, as they need this one's weight shards."""
         self._run_fillers_until(_NextPass.NONE)
 
     def _run_fillers_until(self, wanted: _NextPass) -> None:

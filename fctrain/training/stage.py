@@ -41,7 +41,11 @@ class _StepCallback(TrainerCallback):
 def train_stage(
     trainer: SftTrainer | DpoTrainer, store: StageStore, resume_from: str | None = None, on_step: OnStep | None = None
 ) -> None:
-    """Train to the stage's last step, and save its adapter and history. Every process must call it."""
+    """Trains an SFT stage or a DPO round to its end, and saves its adapter and its metrics for each step.
+
+    It continues from the checkpoint `resume_from`, or else from the latest one if there is any. Every process must call
+    it.
+    """
     job = trainer.job
     checkpoint = job.distributed.on_main(lambda: choose_checkpoint(store.folder.checkpoints, resume_from))
     steps_done = step_of(checkpoint) if checkpoint else 0
@@ -73,10 +77,11 @@ def _save_result(trainer: SftTrainer | DpoTrainer, store: StageStore) -> None:
 
 
 def _set_reference(trainer: DpoTrainer, store: StageStore) -> None:
-    """Give the trainer the reference log-probabilities, and check them against its first step.
+    """Gives a DPO trainer the reference model's log-probabilities of its pairs, computing them unless they are saved.
 
-    The reference model is the policy at the start of the round. So it scores the pairs once, before any checkpoint is
-    loaded. The scores are saved with a digest of the pairs' tokens, and are reused only for the same tokens.
+    The reference model is the policy at the start of the round, so the pairs are scored before any checkpoint is
+    loaded. Saved scores are reused only for the same tokens. As a check on them, the first step's sigmoid loss must be
+    ln 2.
     """
     job, path, digest = trainer.job, store.folder.reference, _digest_of(trainer.pairs)
 
@@ -109,7 +114,7 @@ def _digest_of(pairs: Sequence[EncodedPair]) -> str:
 
 
 def chosen_drop_warning(history: History, beta: float) -> str | None:
-    """A warning if the chosen turns became much less likely in the second half of a DPO round.
+    """Returns a warning if the pairs' chosen turns became much less likely in a DPO round's second half, or else None.
 
     DPO can widen its margin while both sides of a pair lose probability, and its preference accuracy hides that.
     """

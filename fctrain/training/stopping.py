@@ -12,7 +12,10 @@ SIGTERM_EXIT_CODE = 128 + signal.SIGTERM
 
 
 class Terminated(SystemExit):
-    """Ends the process with SIGTERM's usual exit code. `saved` tells the user what was kept."""
+    """Raised to stop a run that has received SIGTERM. It ends the process with that signal's usual exit code.
+
+    `saved` is a sentence that tells the user which work was saved.
+    """
 
     def __init__(self, saved: str) -> None:
         super().__init__(SIGTERM_EXIT_CODE)
@@ -28,7 +31,10 @@ def stop_now() -> None:
 
 @contextmanager
 def on_sigterm(action: Callable[[], None]) -> Iterator[None]:
-    """Python lets only the main thread handle signals, so on any other thread this does nothing."""
+    """Calls `action` if the process receives SIGTERM inside a `with` block, and then restores the earlier handler.
+
+    Python lets only the main thread handle signals, so on any other thread this does nothing.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

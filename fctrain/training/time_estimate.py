@@ -43,7 +43,7 @@ MEASURED_TOKENS = {"cpu": 256, "cuda": 8192}
 
 @dataclass(frozen=True)
 class DeviceRate:
-    """How fast a device multiplies large matrices, and how that is known."""
+    """How fast a device multiplies large matrices. `source` says whether that was stated, measured or recorded."""
 
     device: str  # Either "cpu" or "cuda".
     tflops: float
@@ -52,7 +52,11 @@ class DeviceRate:
 
 @dataclass(frozen=True)
 class TokenCounts:
-    """The size of some forward passes: T, K and P in this module's formula."""
+    """The token counts from which the time of some forward passes is estimated.
+
+    `tokens` go through the model, and attend to `attended_keys` keys in all. `predicted` of them also go through the
+    output head.
+    """
 
     tokens: float
     attended_keys: float
@@ -64,7 +68,7 @@ class TokenCounts:
 
 @dataclass(frozen=True)
 class AnsweredPrompt:
-    """A prompt, with the length that the model's reply is assumed to have."""
+    """A tokenized prompt and the length that its reply is assumed to have, for estimating the time of generation."""
 
     ids: TokenIds
     reply_tokens: int
@@ -79,14 +83,21 @@ class TimeEstimator:
     devices: int = 1
 
     def training_seconds(self, counts: TokenCounts, steps: int, extra_forward_passes: int = 0) -> float:
-        """Activation checkpointing and DPO's reference model each add a forward pass."""
+        """Estimates the seconds that `steps` optimizer steps take, if together they train on the tokens in `counts`.
+
+        `extra_forward_passes` is how many more times those tokens go forward. Activation checkpointing and DPO's
+        reference model each add one.
+        """
         linear, attention = self._forward_operations(counts)
         operations = 2 * linear + 3 * attention + extra_forward_passes * (linear + attention)
         least = steps * self.model.num_layers * MIN_STEP_SECONDS_PER_LAYER[self.rate.device]
         return max(self._seconds(operations) / self.devices, least)
 
     def generation_seconds(self, prompts: Sequence[AnsweredPrompt], batch_size: int) -> float:
-        """Each batch reads its prompts as one prefix tree, and then decodes until its longest reply ends."""
+        """Estimates the seconds that it takes to generate a reply to each prompt, in batches of at most `batch_size`.
+
+        A batch is taken to read its prompts as one prefix tree, and then to decode until its longest reply ends.
+        """
         batch_size = max(1, min(batch_size, math.ceil(len(prompts) / self.devices)))
         operations = 0.0
         for start in range(0, len(prompts), batch_size):
@@ -100,7 +111,7 @@ class TimeEstimator:
         return self._seconds(operations) / self.devices
 
     def _forward_operations(self, counts: TokenCounts) -> tuple[float, float]:
-        """Returns the operations of the linear layers, and those of attention."""
+        """Returns the FLOPs of a forward pass of the size `counts`: those of the linear layers, and of attention."""
         model = self.model
         linear = 2 * (model.layer_parameters * counts.tokens + model.vocab_size * model.hidden_size * counts.predicted)
         return linear, 4 * model.query_size * model.num_layers * counts.attended_keys
@@ -112,7 +123,10 @@ class TimeEstimator:
 def time_estimator(
     model: MemoryEstimator, config: Config, processes: int, gpu_gib: float | None, tflops: float | None
 ) -> TimeEstimator:
-    """Uses the stated rate, or else measures this machine's. A GPU that is not here is taken to be an H200.
+    """Builds the time estimator for a planned run, by choosing its device and finding that device's speed.
+
+    The speed is `tflops` if that is given, and is otherwise measured on this machine. If the run needs a GPU and this
+    machine has none, an H200's speed is used.
 
     With `runtime.device=auto` on a machine without a GPU, the estimate is for the CPU, unless a GPU's memory or
     several processes were asked for.
@@ -144,7 +158,10 @@ def estimate_time(
     mining_cases: Sequence[Case],
     preferences: Sequence[Preference],
 ) -> TimePlan:
-    """Adds up each stage's training, sampling and evaluation. `sampled_steps` are some of the SFT steps."""
+    """Estimates how long a planned run takes, by adding up each stage's training, sampling and evaluation.
+
+    `sampled_steps` are the tokenized rows of a few SFT steps, which show how many keys a token typically attends to.
+    """
     batch_size, mining = config.runtime.save_replies, config.dpo.mining
     recomputed = int(config.runtime.activation_checkpointing)
     evaluation = estimator.generation_seconds(_answered_prompts(held_out_cases, base, config), batch_size)
@@ -168,7 +185,10 @@ def estimate_time(
 
 
 def _answered_prompts(cases: Sequence[Case], base: BaseLM, config: Config) -> list[AnsweredPrompt]:
-    """Assumes that each reply is as long as the case's expected turn, or as `eval.max_new_tokens` if that is less."""
+    """Tokenizes each case's prompt, and guesses the length of the model's reply for the estimate of generation time.
+
+    A reply is taken to be as long as the case's expected turn, or as `eval.max_new_tokens` if that is less.
+    """
     prompts = []
     for case in cases:
         ids = fit_prompt(case.prompt, base.encoder, base.window)
@@ -180,7 +200,7 @@ def _answered_prompts(cases: Sequence[Case], base: BaseLM, config: Config) -> li
 
 
 def _keys_per_token(steps: Sequence[Sequence[Encoded]]) -> float:
-    """Returns how many keys a token of these steps' prefix trees attends to, on average."""
+    """Returns how many keys a token attends to on average, when each of these SFT steps forms a prefix tree."""
     positions = [build_tree([row.ids for row in step]).positions for step in steps]
     return float(np.concatenate(positions).mean()) + 1
 
@@ -188,7 +208,10 @@ def _keys_per_token(steps: Sequence[Sequence[Encoded]]) -> float:
 def _typical_dpo_step(
     mining_prompts: Sequence[AnsweredPrompt], preferences: Sequence[Preference], base: BaseLM, config: Config
 ) -> TokenCounts:
-    """Counts a step of randomly drawn pairs. A mined pair's two sides are taken to be as long as the expected turn."""
+    """Estimates the token counts of one DPO step, from a random draw of the mining prompts and the given pairs.
+
+    A mined pair does not exist yet, so each of its two completions is taken to be as long as the expected turn.
+    """
     rng = random.Random(0)
     pool: list[AnsweredPrompt | Preference] = [*mining_prompts, *preferences]
     prompts, keys, completion_tokens = [], 0, 0
@@ -207,7 +230,10 @@ def _typical_dpo_step(
 
 
 def _measure_tflops(model: MemoryEstimator, device: str, dtype: torch.dtype) -> float:
-    """Repeats the product of the model's MLP on random numbers for up to a second, and returns its best rate."""
+    """Measures how fast the device multiplies matrices of the size of the model's MLP, in TFLOP/s.
+
+    It repeats one product of random matrices for up to a second, and returns the best rate.
+    """
     tokens = MEASURED_TOKENS[device]
     generator = torch.Generator(device)  # The caller's random state stays as it is.
     inputs = torch.rand(tokens, model.hidden_size, generator=generator, device=device, dtype=dtype)

@@ -24,7 +24,10 @@ from fctrain.training.distributed import DistributedContext
 
 @dataclass
 class Tracker:
-    """Without callbacks it does nothing, as on every process but the main one."""
+    """Sends a run's metrics to experiment trackers such as TensorBoard, through transformers' callbacks for them.
+
+    With no callbacks it does nothing, which is the case in every process but the main one.
+    """
 
     callbacks: list[TrainerCallback] = field(default_factory=list)
     args: TrainingArguments | None = None
@@ -36,7 +39,10 @@ class Tracker:
             callback.on_log(self.args, self.state, TrainerControl(), logs=dict(values))
 
     def log_scores(self, step: int, stage: StageMetrics) -> None:
-        """The integrations file a name under eval/ or test/ by its prefix."""
+        """Logs a stage's validation and test accuracies to the experiment trackers, at the run's step number `step`.
+
+        The names start with `eval_` and `test_`, which transformers' callbacks turn into the groups eval/ and test/.
+        """
         values = {}
         for prefix, scores in (("eval", stage.validation), ("test", stage.test)):
             values[f"{prefix}_accuracy"] = scores.accuracy

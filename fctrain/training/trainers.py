@@ -4,8 +4,8 @@ A step is split into batches, and each batch's loss is weighted by its share of 
 need to be summed, over passes and over processes, however unevenly the rows are spread. A padded batch is one forward
 pass. With the prefix tree, a process has one batch, which runs in as many passes as the token budget requires.
 
-The losses and metrics are TRL's own: it is given a stand-in for the model, which returns the scores that the packing
-has already computed.
+The losses and metrics are TRL's own. TRL is given a stand-in for the model, which returns the per-token outputs that
+fctrain has already computed.
 
 This overrides private methods of TRL and transformers. Each is marked with `@override`, and tests/test_private_api.py
 checks it against the installed libraries.
@@ -70,7 +70,7 @@ class EncodedPair:
 
 
 class _WholeStepTrainer(Trainer):
-    """The part that the SFT and DPO trainers share: it runs a step's passes, and sums their gradients.
+    """The base class of the SFT and DPO trainers. It runs all the passes of a step, and sums their gradients.
 
     A subclass inherits from this class first and from a TRL trainer second, and implements `batch_loss`.
     """
@@ -103,21 +103,26 @@ class _WholeStepTrainer(Trainer):
         self.lockstep = Lockstep(model, job.packing, job.distributed, enabled=sharded)
 
     def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
-        """Computes the loss of the rows whose indices are `batch`, which are some of the rows of `step`.
+        """Computes what one batch of rows adds to the loss of an optimizer step, from the model's per-token `scores`.
 
-        Returns the batch's term of the step's loss, and the weight of the batch's metrics in the step's metrics.
+        `batch` and `step` are row indices, and `batch` is a part of `step`. Returns the batch's term of the step's
+        loss, and the weight that the batch's metrics have in the step's averages.
         """
         raise NotImplementedError
 
     def own_batches(self, indices: Sequence[int]) -> list[list[int]]:
-        """Returns the row indices of each batch that this process runs."""
+        """Divides the rows at `indices` between the processes, and returns this one's share as batches of indices."""
         job = self.job
         rows = [self.rows[index] for index in indices]
         by_rank = job.packing.batches(rows, job.runtime.tokens_per_pass, job.distributed.world_size)
         return [[indices[position] for position in positions] for positions in by_rank[job.distributed.rank]]
 
     def run_batch(self, batch: list[int], backward: Callable[[TokenScores], None] | None = None) -> TokenScores:
-        """Scores a batch's rows. `backward` is called after each pass that builds a graph: see `run_passes`."""
+        """Runs the rows whose indices are `batch` through the model, and returns its per-token outputs.
+
+        To train, give a `backward` function that computes the loss from such outputs and backpropagates it. It is
+        called after each forward pass that builds an autograd graph.
+        """
         rows = [self.rows[index] for index in batch]
         if self.job.packing.cuts_batches:
             plan_passes = training_schedule if backward else scoring_schedule
@@ -130,7 +135,10 @@ class _WholeStepTrainer(Trainer):
         return scores
 
     def train_on_batch(self, batch: list[int], step: list[int]) -> dict[str, float]:
-        """Adds a batch's gradients to the adapter's, and returns its terms of the step's loss and metrics."""
+        """Runs one batch of an optimizer step forward and backward, which adds to the adapter's gradients.
+
+        `batch` and `step` are row indices. Returns what the batch adds to the step's loss and to each metric, by name.
+        """
         terms: dict[str, float] = {}
 
         def backward(scores: TokenScores) -> None:
@@ -166,9 +174,10 @@ class _WholeStepTrainer(Trainer):
 
     @contextmanager
     def _as_single_process(self) -> Iterator[dict[str, list[float]]]:
-        """Hides the other processes from TRL, and yields the metrics that it records meanwhile.
+        """Makes TRL's loss code act as if this were the only process, and yields the metrics that it records meanwhile.
 
-        TRL gathers its metrics in every pass, which would hang when the processes run different numbers of passes.
+        TRL otherwise gathers its metrics from all processes in every forward pass, which would hang when they run
+        different numbers of passes.
         """
         saved: tuple[Any, Any] = self.accelerator, self._metrics  # type: ignore[has-type]
         self.accelerator = SimpleNamespace(
@@ -206,20 +215,24 @@ class _WholeStepTrainer(Trainer):
 
     @override
     def _wrap_model(self, model: Any, *_: Any, **__: Any) -> torch.nn.Module:
-        """Keeps Trainer from wrapping the model in DDP, because `training_step` sums the gradients itself.
+        """Returns only the adapter's parameters, where Trainer would wrap the model in DDP.
 
-        Trainer zeroes and clips the gradients of the module that this returns.
+        DDP is not needed, because `training_step` sums the gradients over the processes itself. Trainer zeroes and
+        clips the gradients of the module that this returns.
         """
         return self.adapter_parameters
 
     @override
     def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
-        """Stops the run, before the optimizer changes any weight, if the gradient norm is not finite."""
+        """Returns the gradient norm, or stops the run before the optimizer changes any weight if it is not finite."""
         return self._require_finite("gradient norm", float(super()._get_grad_norm(model, grad_norm)))
 
     @override
     def _maybe_log_save_evaluate(self, *arguments: Any, **options: Any) -> None:
-        """Saves a checkpoint and raises `Terminated` if the run was asked to stop, unless this step was the last."""
+        """Logs and saves after a step as Trainer does. If the run has received SIGTERM, it also checkpoints and stops.
+
+        It stops by raising `Terminated`, except after the stage's last step, whose adapter has yet to be saved.
+        """
         stop = self.stopping and self.state.global_step < self.state.max_steps
         self.control.should_save |= stop
         super()._maybe_log_save_evaluate(*arguments, **options)
@@ -268,7 +281,10 @@ class SftTrainer(_WholeStepTrainer, SFTTrainer):
 
 
 class LazySftTrainer(SftTrainer):
-    """An SFT trainer that holds only the current step's rows. `encode_step` gives them for a step's number, from 0."""
+    """An SFT trainer that tokenizes each step's rows only when it reaches that step, so that training starts at once.
+
+    `encode_step` takes a step's number, counted from 0, and returns that step's tokenized rows.
+    """
 
     def __init__(
         self,
@@ -287,7 +303,7 @@ class LazySftTrainer(SftTrainer):
 
 
 class DpoTrainer(_WholeStepTrainer, DPOTrainer):
-    """DPO. The loss is the mean sigmoid loss of a step's pairs, plus `nll_weight` times an SFT loss on the chosen side.
+    """Trains on preference pairs with DPO's mean sigmoid loss, plus `nll_weight` times an SFT loss on the chosen sides.
 
     Before training, set `reference` to what `log_probs()` returns for the policy at the start of the round.
     """

@@ -1,8 +1,8 @@
-"""Tree attention, in which each node attends to its ancestors and itself, and the choice of its back end.
+"""Attention over a prefix tree, in which each node attends to its ancestors and itself, and the choice of a back end.
 
-No back end builds a mask over the whole tree. They all take and return tensors of the shape [1, heads, nodes, head
-size], as transformers passes them. The keys and values may have fewer heads than the queries. They also cover the
-tree's kept nodes, which come first and have no queries.
+No back end builds a mask over the whole tree. They all take and return tensors of the shape
+[1, heads, nodes, head size], as transformers passes them. The keys and values may have fewer heads than the queries.
+They may also have more nodes, because those that an earlier forward pass computed come first and have no queries.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,10 @@ LayerAttentionFunction = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
 
 def why_unsupported(config: PreTrainedConfig, window: int) -> str | None:
-    """Names the feature that keeps this model from using the prefix tree, or returns None if it can use it."""
+    """Names the feature that keeps a model from using the prefix tree, or returns None if the model can use it.
+
+    `window` is the most tokens that a sequence may have.
+    """
     if config.model_type not in SUPPORTED_ARCHITECTURES:
         return f"the {config.model_type} architecture"
     sliding_window = getattr(config, "sliding_window", None)
@@ -57,9 +60,10 @@ def tree_attention(tree: PrefixTree, device: torch.device, dtype: torch.dtype) -
 
 @cache
 def _flash_works(device: torch.device, dtype: torch.dtype) -> bool:
-    """Checks on a small tree that flash attention gives the outputs and gradients of tiled attention.
+    """Returns whether the GPU's flash attention gives the same outputs and gradients as the slower tiled attention.
 
-    It is checked with and without kept nodes. A failure is logged as a warning.
+    The two are compared once on a small prefix tree, both whole and with its first nodes left to an earlier forward
+    pass. A failure is logged as a warning.
     """
     whole = build_tree([np.array([0] * shared + [shared] * 9, dtype=np.int32) for shared in (3, 20, 21, 40)])
     with_kept = whole.subtree(kept=np.arange(30), computed=np.arange(30, len(whole.tokens)))
@@ -75,7 +79,10 @@ def _flash_works(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def _flash_error(tree: PrefixTree, device: torch.device, dtype: torch.dtype) -> float:
-    """Returns the larger relative error of flash attention's two forms, with one kernel call and with two."""
+    """Measures flash attention's relative error against float32 tiled attention, on random inputs for a prefix tree.
+
+    Flash attention may cover a tree with one kernel call or with two. Both are tried, and the larger error is returned.
+    """
     generator = torch.Generator().manual_seed(0)
     inputs = [torch.randn(1, heads, len(tree.tokens), 64, generator=generator) for heads in (4, 2, 2)]
     inputs[0] = inputs[0][:, :, tree.num_kept :]

@@ -1,11 +1,13 @@
-"""The KV cache of the batch that is being decoded, with the attention functions that fill it and read it.
+"""The KV cache for one batch of prompts during generation, with the attention functions that fill it and read it.
 
-The prefix that all the prompts have in common is stored once. The rest of each sequence, its suffix, has a row of its
-own. Suffixes are padded on the left, so that all rows write their next token to the same slot. Unused slots are masked
-and not sliced off, because a product with a slice is four times slower on a CPU in bfloat16.
+The prefix that all the prompts have in common is stored once. The rest of each sequence, its suffix, has a row of the
+cache to itself, with one slot for each token. Suffixes are padded on the left, so that all rows write their next token
+to the same slot. Unused slots are masked and not sliced off, because a product with a slice is four times slower on a
+CPU in bfloat16.
 
-There is a row for each request, but only the first `active` rows are decoded. Finished rows wait at the other end until
-the batch is over. So a row that forks or finishes costs a copy of that row, and not of the whole cache.
+There is a row for each request, but only the first `active` rows are decoded. Finished rows are moved to the other end
+until the batch is over. So when a reply ends, or two samples of one prompt begin to differ, only that row is copied,
+and not the whole cache.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,14 +30,21 @@ QUERIES_PER_TILE = {"cpu": 128, "cuda": 1024}
 
 @dataclass
 class _LayerCache:
-    """One layer's keys and values. The first dimension of each tensor holds the keys and then the values."""
+    """One decoder layer's part of a batch's KV cache, for the prompts' common prefix and for each sequence's rest.
+
+    The first dimension of each tensor holds the keys and then the values.
+    """
 
     prefix: Tensor  # [2, key heads, prefix length, head size]
     suffixes: Tensor  # [2, rows, key heads, slots, head size]
 
 
 class BatchCache:
-    """The keys and values of one batch. `paths` has the tree's nodes for each distinct prompt, one to a row."""
+    """The KV cache for one batch of prompts during generation, which stores their common prefix only once.
+
+    `paths` lists each distinct prompt's nodes in the prompts' prefix tree, and each such prompt starts in one row of
+    the cache. `rows` is the most rows that can be needed, once all the samples of a prompt differ.
+    """
 
     def __init__(self, paths: Sequence[Indices], rows: int, device: torch.device) -> None:
         self.prefix_length = min(shared_length(paths[0], path) for path in paths)
@@ -51,16 +60,20 @@ class BatchCache:
         self.layers: list[_LayerCache] = []
 
     def fill_layer(self, states: Tensor) -> None:
-        """Stores the next layer's keys and values of the prompts' tree, [nodes, 2, key heads, head size]."""
+        """Adds one more decoder layer to the cache, filled with the keys and values that it computed for the prompts.
+
+        `states` is [nodes, 2, key heads, head size], with an entry for each node of the prompts' prefix tree.
+        """
         filled = states[self.suffix_nodes].permute(2, 0, 3, 1, 4)
         suffixes = states.new_empty(2, self.rows, *filled.shape[2:])
         suffixes[:, : self.active] = filled
         self.layers.append(_LayerCache(states[: self.prefix_length].permute(1, 2, 0, 3).contiguous(), suffixes))
 
     def rearrange(self, sources: Sequence[int], finished: Sequence[int]) -> None:
-        """Makes active row i a copy of the present row `sources[i]`, and sets the `finished` rows aside.
+        """Reorders the KV cache's rows between decoding steps, as replies end and samples of a prompt diverge.
 
-        The nth row ever to be set aside becomes the nth row from the end.
+        Row i becomes a copy of the present row `sources[i]`, and only those rows are decoded further. The `finished`
+        rows are moved to the cache's far end: the nth row ever to finish becomes the nth row from the end.
         """
         moves = [(target, source) for target, source in enumerate(sources) if target != source]
         moves += [(self.rows - 1 - self.finished - offset, source) for offset, source in enumerate(finished)]
@@ -74,7 +87,10 @@ class BatchCache:
                 cache.suffixes.index_copy_(1, to_index, cache.suffixes.index_select(1, from_index))
 
     def advance(self) -> Tensor:
-        """Moves on to the next slot, and returns the position [active] that each row's token has there."""
+        """Prepares the KV cache and its attention mask for the next decoding step, which adds one token to each reply.
+
+        Returns the position ids of those tokens, one for each row that is still being decoded.
+        """
         self.slot += 1
         if self.slot == self.layers[0].suffixes.size(3):
             self._grow()
@@ -85,7 +101,11 @@ class BatchCache:
         return self._on_device(prompt_lengths + self.slot - self.reply_start)
 
     def decode(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        """Stores each active row's one new key and value, and attends to the prefix and to that row's suffix."""
+        """Computes one layer's attention in a decoding step, in which each unfinished sequence has one new token.
+
+        The token's key and value are added to the KV cache. Its query then attends to the batch's common prefix and to
+        the rest of its own sequence.
+        """
         cache = self.layers[layer]
         prefix_keys, prefix_values = cache.prefix
         suffix_keys, suffix_values = cache.suffixes[:, : self.active]
@@ -101,9 +121,11 @@ class BatchCache:
         return (prefix_output + suffix_output).reshape(query.shape)
 
     def drain(self, finish_order: Indices, positions: Indices) -> Iterator[Tensor]:
-        """Yields each layer's keys and values [n, 2, key heads, head size] of n tokens, and frees that layer.
+        """Empties a finished batch's KV cache layer by layer, and yields the keys and values to keep for reuse.
 
-        A token is given by its row's place in the order of finishing, and by its position. The prefix's come first.
+        Token i of the n wanted is at `positions[i]` of a sequence, and `finish_order[i]` says how many sequences
+        finished before that one. The tokens of the batch's common prefix must be listed first. Each layer's result is
+        [n, 2, key heads, head size].
         """
         in_prefix = positions < self.prefix_length
         rows = self.rows - 1 - finish_order[~in_prefix]
@@ -115,7 +137,10 @@ class BatchCache:
             yield torch.cat([from_prefix, cache.suffixes[:, row_index, :, slot_index]])
 
     def _grow(self) -> None:
-        """Adds slots to every row. Rows that are not in use are left unwritten, and so take no memory on a CPU."""
+        """Makes room for `CACHE_GROWTH` more tokens in every row of the KV cache.
+
+        Rows that are not in use are left unwritten, and so take no memory on a CPU.
+        """
         for cache in self.layers:
             *outer, slots, head_size = cache.suffixes.shape
             grown = cache.suffixes.new_empty(*outer, slots + CACHE_GROWTH, head_size)
@@ -129,9 +154,11 @@ class BatchCache:
 
 
 class Prefill:
-    """The attention function that reads the prompts. It fills `batch`, and computes only the tree's `new_nodes`.
+    """The attention function for the forward pass that reads a batch's prompts, before any token is generated.
 
-    `stored` has each layer's keys and values of the other nodes, in order, as [nodes, 2, key heads, head size].
+    It copies each layer's keys and values into the KV cache `batch`. Only the `new_nodes` of the prompts' prefix tree
+    go through the model. For the other nodes, in order, `stored` has each layer's keys and values from earlier batches,
+    as [nodes, 2, key heads, head size].
     """
 
     def __init__(
@@ -160,9 +187,10 @@ class Prefill:
 
 
 class _PartialTreeAttention:
-    """Tree attention for the queries of only some nodes, given the keys and values of all of them.
+    """Attention over a prefix tree in which only `query_nodes` have queries, because the other nodes were cached.
 
-    The queries are split into tiles. A tile attends to the ancestors of any of its queries, under a mask.
+    It is given the keys and values of all the nodes. The queries are split into tiles, and each tile attends to the
+    ancestors of any of its queries, under a mask.
     """
 
     def __init__(self, tree: PrefixTree, query_nodes: Indices, device: torch.device) -> None:

@@ -1,6 +1,6 @@
-"""Tree attention on a CPU, with one call of torch's fused attention kernel for each tile.
+"""Attention over a prefix tree on a CPU, with one call of torch's fused attention kernel for each tile of queries.
 
-The tiles are planned as in `tiled`. The kernel works on blocks of scores that stay in the processor's cache, and takes
+The tiles are planned as in tiled.py. The kernel works on blocks of scores that stay in the processor's cache, and takes
 all the heads at once. It is the private operator behind `scaled_dot_product_attention`. Calling it directly lets the
 backward pass gather each tile's keys and values again, where autograd would save a copy for every tile.
 """
@@ -20,7 +20,10 @@ KEY_MULTIPLE = 16  # A tile's keys are padded to a whole number of the processor
 
 
 class CpuFlashAttention:
-    """The attention function for one tree. It computes in float32."""
+    """Computes attention over one prefix tree on a CPU, in float32, with torch's fused attention kernel.
+
+    One instance is made for a forward pass, and every layer calls it with its query, key and value.
+    """
 
     def __init__(self, tree: PrefixTree) -> None:
         self.tiles = list(plan_tiles(tree, torch.device("cpu"), NODES_PER_TILE, KEY_MULTIPLE))
@@ -34,13 +37,17 @@ class CpuFlashAttention:
 def _grouped(tensor: Tensor, key_heads: int) -> Tensor:
     """Views [nodes, heads, head size] as [key heads, query heads per key head, nodes, head size].
 
-    The kernel takes the first two as its batch and its heads, and divides their product between the threads.
+    torch's fused CPU attention takes the first two dimensions as its batch and its heads, and divides their product
+    between the threads.
     """
     return tensor.unflatten(1, (key_heads, -1)).permute(1, 2, 0, 3)
 
 
 def _tile_inputs(query: Tensor, key: Tensor, value: Tensor, tile: Tile) -> tuple[list[Tensor], Tensor]:
-    """Returns a tile's queries, keys and values in the kernel's shape, and its mask as [queries, keys]."""
+    """Selects what torch's fused CPU attention needs for one tile of a prefix tree's queries.
+
+    Returns a list of the tile's queries and the keys and values that they may attend to, and a mask [queries, keys].
+    """
     tile_query = _grouped(query[tile.query_nodes], key.size(1))
     gathered = (_grouped(tensor.index_select(0, tile.key_nodes), key.size(1)) for tensor in (key, value))
     expanded = (tensor.expand(-1, tile_query.size(1), -1, -1) for tensor in gathered)
@@ -48,7 +55,10 @@ def _tile_inputs(query: Tensor, key: Tensor, value: Tensor, tile: Tile) -> tuple
 
 
 class _CpuFlashFunction(torch.autograd.Function):
-    """Attention, one tile at a time. The query, the key, the value and the output are [nodes, heads, head size]."""
+    """The forward and backward pass of attention over a prefix tree, with one fused CPU kernel call for each tile.
+
+    The query, the key, the value and the output are [nodes, heads, head size].
+    """
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, tiles: list[Tile], scale: float) -> Tensor:

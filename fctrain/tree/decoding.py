@@ -1,7 +1,8 @@
-"""Batched generation that computes each distinct prefix once.
+"""Batched generation that computes each distinct prefix of the prompts only once.
 
-The prompts are prefilled together, as one prefix tree, apart from the nodes that an earlier batch left in the
-`PrefixCache`. Requests with the same prompt are then decoded as one row, which forks when they sample different tokens.
+The prompts go through the model together, as one prefix tree, apart from the tokens whose keys and values an earlier
+batch left in the `PrefixCache`. Requests with the same prompt are then decoded as one row of the batch. That row forks
+into several when they sample different tokens.
 """
 
 from collections import defaultdict
@@ -25,7 +26,11 @@ MIN_STORED_SHARE = 0.1
 
 
 class _Fork(NamedTuple):
-    """The prompts that were in one row, and have sampled the same token."""
+    """A group of requests whose prompts and replies are identical so far, and which are therefore decoded as one.
+
+    `row` is the batch row that they were in during this decoding step, `token` is what all of them have just sampled,
+    and `indices` are their places in the list of prompts.
+    """
 
     row: int
     token: int
@@ -33,10 +38,11 @@ class _Fork(NamedTuple):
 
 
 def batches(prompts: Sequence[TokenIds], max_new_tokens: int, budget: int, *, shared: bool) -> Iterator[list[int]]:
-    """Yields the indices of the prompts in each batch, so that a batch's KV cache holds at most `budget` tokens.
+    """Divides prompts into batches for generation, and yields the indices of the prompts in each batch.
 
-    With `shared`, prompts with a common prefix go together and that prefix counts once. Without it, prompts of similar
-    length go together. A prompt that is over the budget gets a batch to itself.
+    A batch's KV cache holds at most `budget` tokens, but a prompt that is over the budget gets a batch to itself. With
+    `shared`, prompts with a common prefix go together and that prefix counts once. Without it, prompts of similar
+    length go together.
     """
     order = sorted(range(len(prompts)), key=lambda index: sort_key(prompts[index]) if shared else len(prompts[index]))
     batch: list[int] = []
@@ -54,7 +60,10 @@ def batches(prompts: Sequence[TokenIds], max_new_tokens: int, budget: int, *, sh
 
 
 def _cache_tokens(sequences: int, prefix_length: int, longest: int) -> int:
-    """Returns the most tokens that a batch's KV cache can hold, which it does if every sequence has its own row."""
+    """Returns the most tokens that the KV cache needs for a batch of sequences of at most `longest` tokens each.
+
+    Their common prefix of `prefix_length` tokens is stored once, and the rest of each sequence separately.
+    """
     return prefix_length + sequences * (longest - prefix_length)
 
 
@@ -67,9 +76,10 @@ def generate(
     max_new_tokens: int,
     cache: PrefixCache,
 ) -> list[list[int]]:
-    """Returns the tokens generated after each prompt. A reply ends with `stop_id`, unless it ran into the limit.
+    """Generates a reply to each prompt of one batch, and returns the replies' token ids.
 
-    It reuses what `cache` holds of the prompts, and leaves the prompts and their replies there.
+    A reply ends with `stop_id`, unless it reached `max_new_tokens`. Prompt tokens whose keys and values are in `cache`
+    are not computed again, and this batch's prompts and replies are added to `cache` for later calls.
     """
     indices_by_prompt = defaultdict(list)
     for index, prompt in enumerate(prompts):
@@ -106,7 +116,10 @@ def generate(
 def _prefill(
     model: torch.nn.Module, prompts: Sequence[TokenIds], rows: int, max_new_tokens: int, cache: PrefixCache
 ) -> tuple[Tensor, BatchCache]:
-    """Reads the distinct prompts. Returns their next tokens' logits, and a cache that can fork into `rows` rows."""
+    """Runs a batch's distinct prompts through the model as one prefix tree, reusing the tokens that `cache` holds.
+
+    Returns the logits for the first token of each reply, and the batch's KV cache, with room for `rows` sequences.
+    """
     weight = next(model.parameters())
     tree = build_tree(prompts)
     batch = BatchCache(tree.paths, rows, weight.device)
@@ -129,7 +142,10 @@ def _prefill(
 
 
 def _sample_forks(sample: Sampler, logits: Tensor, rows: list[list[int]]) -> list[_Fork]:
-    """Samples a token for each prompt in the rows, and groups each row's prompts by their token."""
+    """Samples the next token of every unfinished reply, and returns the groups of replies that are still identical.
+
+    `rows[i]` lists the indices of the requests that have been decoded as one so far, and that share `logits[i]`.
+    """
     indices = [index for row in rows for index in row]
     row_of_index = [number for number, row in enumerate(rows) for _ in row]
     tokens = sample(logits, indices, row_of_index).tolist()
@@ -140,7 +156,10 @@ def _sample_forks(sample: Sampler, logits: Tensor, rows: list[list[int]]) -> lis
 
 
 def _assign_rows(forks: list[_Fork]) -> list[_Fork]:
-    """Orders the forks as the next step's rows, so that as many as possible stay in the row that they are in."""
+    """Chooses the batch row in which each group of identical replies is decoded next, and returns them in that order.
+
+    As many as possible keep their present row, because moving a row means copying its KV cache.
+    """
     staying = {fork.row: fork for fork in forks}
     moving = (fork for fork in forks if fork.row >= len(forks) or staying[fork.row] is not fork)
     return [staying[row] if row in staying else next(moving) for row in range(len(forks))]

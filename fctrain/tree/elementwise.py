@@ -45,7 +45,10 @@ def _has_cpu_version(tensor: Tensor) -> bool:
 
 @compile_on_gpu
 def _rotary_by_rolling(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
-    """Moves the sign of `rotate_half` into the much smaller `sin`, which leaves only a roll of `x`."""
+    """Applies the rotary position embeddings to the query and the key, on a GPU or in 16 bits.
+
+    The sign flip of `rotate_half(x)` is moved into the much smaller `sin`, which leaves only a roll of `x`.
+    """
     half = query.size(-1) // 2
     cos = cos[:, :, None]
     signed_sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)[:, :, None]
@@ -58,7 +61,10 @@ def _plain_swiglu(gate: Tensor, up: Tensor) -> Tensor:
 
 
 class _RmsNormFunction(torch.autograd.Function):
-    """RMSNorm with a frozen weight. It saves its input, and one number for each token."""
+    """The forward and backward pass of RMSNorm with a frozen weight, written to allocate little memory on a CPU.
+
+    It saves only its input and each token's inverse root mean square.
+    """
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, epsilon: float) -> Tensor:
@@ -89,7 +95,10 @@ def _rotate(tensor: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
 
 
 class _RotaryFunction(torch.autograd.Function):
-    """The rotary embeddings of one tensor [batch, tokens, heads, head size]."""
+    """The forward and backward pass of the rotary position embeddings, written to allocate little memory on a CPU.
+
+    It rotates either the queries or the keys, as [batch, tokens, heads, head size].
+    """
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -105,7 +114,10 @@ class _RotaryFunction(torch.autograd.Function):
 
 
 class _SwigluFunction(torch.autograd.Function):
-    """SwiGLU, which saves its two derivatives. Autograd would save three tensors of their size."""
+    """The forward and backward pass of `silu(gate) * up` on a CPU, which overwrites its inputs to save memory.
+
+    It saves the two partial derivatives for the backward pass, where autograd would save three tensors of that size.
+    """
 
     @staticmethod
     def forward(ctx: Any, gate: Tensor, up: Tensor) -> Tensor:

@@ -27,10 +27,11 @@ flash_backward = torch.ops.aten._flash_attention_backward
 
 @dataclass(frozen=True)
 class KernelCall:
-    """The layout of one call of the flash kernel, whose fields are named as in `flash_attn_varlen_func`.
+    """Describes which queries attend to which keys in one call of the variable-length flash attention kernel.
 
-    The queries are the nodes of all the branches, in order, split into sequences. Each sequence has its own keys. If
-    the call is causal, the mask is aligned so that a sequence's last query sees all of its keys.
+    The queries are the nodes of a prefix tree, in order, split into sequences, and each sequence has its own list of
+    keys. If the call is causal, the mask is aligned so that a sequence's last query sees all of its keys. The fields
+    are named as in `flash_attn_varlen_func`.
     """
 
     key_nodes: Tensor  # The node that each key and value is copied from, for one sequence after another.
@@ -42,7 +43,7 @@ class KernelCall:
 
     @staticmethod
     def from_sequences(sequences: list[tuple[int, NodeIndices]], device: torch.device, *, causal: bool) -> "KernelCall":
-        """Builds the layout from each sequence's number of queries and the nodes that they attend to."""
+        """Describes a flash attention call over `sequences`, each a number of queries and the nodes they attend to."""
         query_lengths = [num_queries for num_queries, _ in sequences]
         key_lengths = [len(nodes) for _, nodes in sequences]
         return KernelCall(
@@ -55,17 +56,24 @@ class KernelCall:
         )
 
     def gather(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """Copies the tree's keys and values into the order in which this call reads them."""
+        """Copies a prefix tree's keys and values into one run for each sequence, as the flash kernel reads them.
+
+        A node that several sequences attend to is copied once for each.
+        """
         return key.index_select(0, self.key_nodes), value.index_select(0, self.key_nodes)
 
     def options(self) -> tuple[Tensor, Tensor, int, int, float, bool]:
-        """Returns the positional arguments that follow the tensors, in both the forward and the backward operator."""
+        """Returns the arguments that torch's forward and backward flash operators both take after their tensors."""
         dropout = 0.0
         return self.cu_seqlens_q, self.cu_seqlens_k, self.max_seqlen_q, self.max_seqlen_k, dropout, self.causal
 
 
 class FlashAttention:
-    """The attention function for one tree. It plans the kernel calls once, and every layer then uses them."""
+    """Computes attention over one prefix tree on a GPU, with torch's variable-length flash attention kernel.
+
+    One instance is made for a forward pass, and every layer calls it. It uses a second kernel call for the shared
+    prefixes if that avoids copying more than `min_keys_saved` keys.
+    """
 
     def __init__(self, tree: PrefixTree, device: torch.device, min_keys_saved: int = MIN_KEYS_SAVED) -> None:
         groups = [(group, _trunk(group)) for group in _group_branches(tree.branches)]
@@ -90,7 +98,11 @@ class FlashAttention:
 
 
 def _group_branches(branches: list[Branch]) -> list[list[Branch]]:
-    """Splits the branches into groups of neighbours that fork at about the same depth. A root branch stays alone."""
+    """Groups neighbouring branches of a prefix tree that fork at about the same depth, and so share most ancestors.
+
+    Flash attention then needs only one copy of those ancestors' keys for a group. A branch with no ancestors stays
+    alone.
+    """
     groups = [branches[:1]]
     for branch in branches[1:]:
         group_depth = len(groups[-1][0].ancestors)
@@ -101,12 +113,18 @@ def _group_branches(branches: list[Branch]) -> list[list[Branch]]:
 
 
 def _trunk(group: list[Branch]) -> NodeIndices:
-    """Returns the ancestors that a group's branches share. In depth-first order, that is the shortest list of them."""
+    """Returns the nodes that are ancestors of every branch in a group of neighbouring branches.
+
+    Because the tree is in depth-first order, these are the ancestors of the branch that has the fewest.
+    """
     return min((branch.ancestors for branch in group), key=len)
 
 
 class _FlashFunction(torch.autograd.Function):
-    """Attention from one or two kernel calls. Tensors are [nodes, heads, head size]; log-sum-exps [heads, nodes]."""
+    """The forward and backward pass of attention over a prefix tree, from one or two flash kernel calls on a GPU.
+
+    The query, the key, the value and the output are [nodes, heads, head size]. The log-sum-exps are [heads, nodes].
+    """
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, calls: list[KernelCall], scale: float) -> Tensor:

@@ -41,7 +41,11 @@ def score_targets(head: torch.nn.Module, hidden: Tensor, targets: Tensor) -> tup
 
 @compile_on_gpu
 def _softmax_and_scores(logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
-    """Returns the probabilities [n, vocabulary], followed by the four scores of `score_targets`. Targets are [n, 1]."""
+    """Takes the softmax of `logits` [n, vocabulary], and scores it against the token ids in `targets` [n, 1].
+
+    Returns the probabilities, and then for each position the target's log-probability, the entropy, whether the target
+    is the likeliest token, and the mean logit.
+    """
     log_probs = logits.log_softmax(-1, dtype=torch.float32)
     probs = log_probs.exp()
     target_log_probs = log_probs.gather(1, targets)[:, 0]
@@ -51,7 +55,10 @@ def _softmax_and_scores(logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
 
 
 class _HeadFunction(torch.autograd.Function):
-    """The head and its softmax, computed for one chunk of positions at a time."""
+    """The forward and backward pass from the last hidden states to the target tokens' log-probabilities.
+
+    The logits are computed for one chunk of positions at a time and are never saved, which keeps their memory small.
+    """
 
     @staticmethod
     def forward(

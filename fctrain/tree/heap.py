@@ -1,7 +1,7 @@
-"""Backing the C heap, in which torch keeps a CPU's tensors, with huge pages on Linux.
+"""Speeds up training on a CPU by asking Linux to back the C heap, where torch keeps its tensors, with huge pages.
 
-A pass allocates its activations afresh, and the kernel hands that memory over in pages of 4 KB, with one fault for
-each. Those faults can take a tenth of a step. A huge page is 2 MB, but most systems give one only when asked to.
+A forward pass allocates its activations afresh, and Linux hands that memory over in pages of 4 KB, with one page fault
+for each. Those faults can take a tenth of a step. A huge page is 2 MB, but most systems give one only when asked to.
 
 This changes how the whole process's `malloc` grows its heap, and never a result. It does nothing without glibc.
 """
@@ -25,7 +25,11 @@ MALLOC_OPTIONS = {
 
 
 def use_huge_pages(hidden_bytes: int) -> None:
-    """Asks for huge pages in the heap as it is now. Call this before each layer, because the heap keeps growing."""
+    """Asks Linux to back the C heap with huge pages, so that allocating tensors on a CPU causes fewer page faults.
+
+    Call it before each decoder layer, because the request covers only the heap's present size. `hidden_bytes` is the
+    size of the layer's input, and a small one makes this do nothing.
+    """
     if hidden_bytes < MIN_HIDDEN_BYTES or not (heap := _configure_heap()):
         return
     libc, start = heap
@@ -35,7 +39,10 @@ def use_huge_pages(hidden_bytes: int) -> None:
 
 @cache
 def _configure_heap() -> tuple[ctypes.CDLL, int] | None:
-    """Sets `MALLOC_OPTIONS`, and returns glibc with the address at which its heap starts, or None if there is none."""
+    """Tells glibc's `malloc` to grow and shrink its heap in large steps, once and for the whole process.
+
+    Returns the C library and the address at which the heap starts, or None if this system cannot use huge pages.
+    """
     if platform.libc_ver()[0] != "glibc" or not hasattr(mmap, "MADV_HUGEPAGE"):
         return None
     try:

@@ -29,7 +29,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
 
 
 def add_matmul(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """Returns `total + left @ right` in one pass over memory. It may overwrite `total`, and has no autograd support."""
+    """Returns `total + left @ right` as one fused operation. It may overwrite `total`, and has no autograd support."""
     if not _should_use_onednn(left, right):
         return total.addmm_(left, right)
     return torch.ops.mkldnn._linear_pointwise.binary(left, total, _without_gaps(right).T, None, "add")

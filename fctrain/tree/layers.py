@@ -20,7 +20,7 @@ MLP_CHUNK_TOKENS = 8192  # Without gradients, the MLP takes at most this many to
 
 
 def use_tree(model: PreTrainedModel) -> None:
-    """Patches the model's layers to use tree attention.
+    """Patches the model's decoder layers so that they read a prefix tree in place of ordinary sequences.
 
     Every later call of the model must pass an attention function as `attend=`. A call without one fails, which is safer
     than treating a tree as an ordinary sequence.

@@ -19,7 +19,10 @@ NodeIndices = NDArray[np.int64]
 
 @dataclass(frozen=True, slots=True)
 class Branch:
-    """The consecutive nodes `start:stop` that one sequence adds to the tree."""
+    """The tokens that one sequence adds to a prefix tree, after the prefix that it shares with earlier sequences.
+
+    They are the consecutive nodes `start:stop`.
+    """
 
     start: int
     stop: int
@@ -32,7 +35,10 @@ class Branch:
 
 @dataclass(frozen=True, slots=True)
 class PrefixTree:
-    """A tree of tokens in depth-first order. The first three arrays have one entry for each node."""
+    """Token sequences merged into a tree, so that a prefix which several of them share appears only once.
+
+    The nodes are numbered in depth-first order. `tokens`, `positions` and `subtree_end` have one entry for each node.
+    """
 
     tokens: NDArray[np.int64]
     positions: NDArray[np.int64]  # The token's position in its sequences, which is the node's depth.
@@ -42,19 +48,22 @@ class PrefixTree:
 
     @property
     def num_kept(self) -> int:
-        """How many of the first nodes are in no branch. They have keys and values from another pass, and no queries."""
+        """How many nodes at the start of this tree were computed by an earlier forward pass, which kept their keys.
+
+        Other nodes attend to them, but they have no queries and are in no branch. It is 0 except after `subtree`.
+        """
         return self.branches[0].start
 
     def ancestors_of(self, node: int) -> NodeIndices:
-        """Returns the path from the root to the node, without the node itself."""
+        """Returns the nodes on the path from the tree's root to `node`, without `node` itself."""
         branch = self.branches[bisect_right(self.branches, node, key=lambda branch: branch.stop)]
         return branch.path[: self.positions[node]]
 
     def subtree(self, kept: NodeIndices, computed: NodeIndices) -> "PrefixTree":
-        """Returns the part of the tree that one pass sees, with its nodes numbered from 0.
+        """Returns the part of this tree that one forward pass needs for its attention, with the nodes numbered from 0.
 
-        `kept` is a path from the root, and `computed` are later nodes, in order. Together they must hold every ancestor
-        of the computed nodes. Only those are put into branches.
+        `computed` are the nodes that go through the model in that pass, in order. `kept` are their other ancestors, a
+        path from the root whose keys and values come from an earlier pass. Only computed nodes are put in branches.
         """
         nodes = np.concatenate([kept, computed])
         branches = []

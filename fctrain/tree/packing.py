@@ -26,7 +26,10 @@ IGNORE_INDEX = -100
 
 @dataclass(frozen=True)
 class Packing:
-    """One way to run rows through a model, with what is needed to plan its passes. The two are `TREE` and `PLAIN`."""
+    """A way to lay rows out for the model: as a prefix tree (`TREE`) or as a padded batch (`PLAIN`).
+
+    It holds the function that runs a forward pass, and those that decide which rows go through the model together.
+    """
 
     # Runs one forward pass over whole sequences.
     score: Callable[[PeftModel, Sequence[Encoded]], TokenScores]
@@ -38,7 +41,7 @@ class Packing:
     cuts_batches: bool = False
 
     def batches(self, rows: Sequence[SequenceGroup], budget: int, world_size: int = 1) -> list[list[list[int]]]:
-        """Splits the rows between the processes, and then into the batches that are scored together.
+        """Divides a step's rows between the processes, and each process's rows into batches that get one loss each.
 
         `result[rank][n]` holds the indices of the rows in that process's nth batch. With the prefix tree, all of a
         process's rows are one batch. A padded batch is one pass of at most `budget` tokens, or a single longer row.
@@ -52,9 +55,10 @@ class Packing:
     def _split_between_processes(
         self, rows: Sequence[SequenceGroup], order: list[int], world_size: int
     ) -> list[list[int]]:
-        """Cuts the sorted rows into one share for each process, so that the largest share has the fewest tokens.
+        """Divides the row indices in `order` into one consecutive share for each process, to balance their work.
 
-        The first row of a share counts in full, because each process has to compute the shared prefix for itself.
+        The largest share gets as few tokens as possible. The first row of a share counts in full, because each process
+        has to compute the shared prefix for itself.
         """
         if world_size == 1:
             return [order]
@@ -127,7 +131,10 @@ def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
 
 
 def _tokens_added_to_tree(pass_rows: Sequence[SequenceGroup], row: SequenceGroup) -> int:
-    """Counts the row's tokens that are shared neither with the previous row nor between the row's own sequences."""
+    """Counts the new nodes that `row` adds to the prefix tree of `pass_rows`, which come before it in sorted order.
+
+    A prefix that it shares with the last of those rows adds nothing, and one that a DPO pair's sides share counts once.
+    """
     neighbours = list(pass_rows[-1]) if pass_rows else []
     added = 0
     for sequence in row:
@@ -137,7 +144,10 @@ def _tokens_added_to_tree(pass_rows: Sequence[SequenceGroup], row: SequenceGroup
 
 
 def _tokens_added_to_padded(pass_rows: Sequence[SequenceGroup], row: SequenceGroup) -> int:
-    """Counts the row's tokens with their padding. The longest rows come first, so a pass's first row sets its width."""
+    """Counts the tokens, padding included, that `row` adds to a padded batch that already holds `pass_rows`.
+
+    Rows are added from the longest to the shortest, so the batch's first row sets its width.
+    """
     return len(row) * _longest_length(pass_rows[0] if pass_rows else row)
 
 
@@ -152,5 +162,5 @@ PLAIN = Packing(_score_padded, order=lambda row: -_longest_length(row), added_to
 
 
 def packing_of(tree: bool) -> Packing:
-    """Returns the packing for a model that does, or does not, use the prefix tree."""
+    """Returns how rows are laid out for a model: as a prefix tree if `tree` is true, or else as padded batches."""
     return TREE if tree else PLAIN

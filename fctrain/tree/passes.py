@@ -1,8 +1,10 @@
-"""Running a schedule's passes through the model, with the keys and values that are kept between them.
+"""Running a prefix tree through the model in several forward passes, as schedule.py has planned them.
 
-A pass without a graph stores each layer's keys and values for the nodes that later pieces attend to. Those pieces add
-their gradients to the store, in float32. When the nodes are computed again with a graph, the sums join the backward
-pass at the keys and values. By the chain rule, the adapter's gradient is then that of one pass over the whole tree.
+The tree is cut into pieces, and a piece attends to ancestors that lie in earlier pieces. So those ancestors first go
+through the model without an autograd graph, and each layer's keys and values for them are kept. The pieces that attend
+to them add up the gradients of those keys and values, in float32. When the ancestors are computed again with a graph,
+the sums are added to their backward pass. By the chain rule, the adapter's gradient is then that of one pass over the
+whole tree.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,7 +26,7 @@ from fctrain.tree.schedule import PackedTree, PassSchedule, TreePass
 
 @dataclass(frozen=True)
 class TokenScores:
-    """The model's per-token outputs, under the names that TRL's losses read.
+    """The model's outputs for each token of a batch of sequences, under the names that TRL's losses read.
 
     Each is [sequences, longest length - 1]. Column t describes the prediction of token t + 1, and is zero where that
     token is not trained.
@@ -39,13 +41,19 @@ class TokenScores:
 
 @dataclass
 class _KeptStates:
-    """One layer's keys, or its values, for the kept nodes of one piece."""
+    """One layer's keys, or its values, that are kept after a forward pass so that later passes can attend to them.
+
+    They belong to those nodes of one piece of the prefix tree that are ancestors of later pieces.
+    """
 
     states: Tensor  # [1, key heads, kept nodes, head size]
 
     @cached_property
     def grad(self) -> Tensor:
-        """The sum of the gradients from the passes so far. Scoring alone never allocates it."""
+        """The gradient of these kept keys or values, summed in float32 over the passes that have attended to them.
+
+        It is allocated on first use, so that scoring without gradients takes no memory for it.
+        """
         return torch.zeros_like(self.states, dtype=torch.float32)
 
 
@@ -59,11 +67,13 @@ def run_passes(
     backward: Callable[[TokenScores], None] | None = None,
     before_pass: Callable[[bool], None] = lambda _: None,
 ) -> TokenScores:
-    """Runs the schedule, and returns the scores of its sequences.
+    """Runs the forward passes that `schedule` lists for a prefix tree, and returns its sequences' per-token outputs.
 
-    After each pass that builds a graph, `backward` must compute the loss from the scores that it is given, and go
-    backward from it. Only that pass's scores have a gradient, and those that no pass has reached yet are zero. The last
-    call has all the scores. `before_pass` is told, before every pass, whether that pass will go backward.
+    To train, give a `backward` function that computes the loss from such outputs and backpropagates it. It is called
+    after each pass that builds an autograd graph. Only the outputs of that pass have a gradient, and those that no pass
+    has computed yet are zero, so only the last call sees the whole loss.
+
+    `before_pass` is called before every pass, with whether that pass will go backward.
     """
     packed, device = schedule.packed, model.device
     # A copy to a GPU waits until the GPU is idle, so all the copies are made before the model's work is queued.
@@ -101,7 +111,11 @@ def run_passes(
 
 
 def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: _Store) -> list[Tensor]:
-    """Runs one forward pass, and returns the four scores of its predictions."""
+    """Runs the model on the part of a prefix tree that `tree_pass` names, and scores the trained tokens in that part.
+
+    It reads the keys and values of earlier passes from `store`, and adds those that later passes need. Returns four
+    tensors: each target's log-probability, the entropy, whether the target is the likeliest, and the mean logit.
+    """
     predictions = tree_pass.predictions
     if predictions:
         predicting = np.searchsorted(tree_pass.nodes, packed.nodes[predictions.start : predictions.stop])
@@ -118,7 +132,10 @@ def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: 
     attend_in_tree = tree_attention(subtree, model.device, model.dtype)
 
     def with_kept(states: Tensor, name: tuple[int, str]) -> Tensor:
-        """Puts the kept ancestors before the pass's own keys or values, and stores those that later pieces need."""
+        """Returns one layer's keys or values, preceded by those of the ancestors that earlier forward passes computed.
+
+        It also stores the ones that later passes will attend to. `name` is the layer's index, and "key" or "value".
+        """
         ancestors = [(store[piece][name], count) for piece, count in tree_pass.kept_by_piece.items()]
         own = None
         if len(rows_to_keep):
@@ -144,10 +161,12 @@ def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: 
 
 
 class _KeptFunction(torch.autograd.Function):
-    """Joins kept keys to a pass's own, and carries their gradients from pass to pass. It does the same for values.
+    """Prepends the keys of earlier forward passes to those of the current one, and carries gradients between passes.
 
-    `states` is [1, key heads, nodes, head size]. `ancestors` names the first so many kept nodes of each earlier piece.
-    `own` is what was kept of this very piece, at the rows `rows_to_keep` of `states`, or None.
+    It does the same for values. `states` holds the current pass's, as [1, key heads, nodes, head size]. `ancestors` has
+    what was kept of each earlier piece of the prefix tree, with how many of its first nodes to use. `own` is the kept
+    copy of `states` at the nodes `rows_to_keep`, or None. The gradient that other passes have summed for that copy is
+    added to the gradient of `states`.
     """
 
     @staticmethod
@@ -179,10 +198,11 @@ class _KeptFunction(torch.autograd.Function):
 
 
 class _RepeatableDropout:
-    """Gives a node the same LoRA dropout masks in both of the passes that compute it.
+    """Makes LoRA dropout repeat its masks for a token that is computed twice, first without gradients and then with.
 
-    The two passes have different shapes, so restoring the random state would not be enough. Instead, each dropout
-    module draws a mask for the whole piece from a seed of its own, and a pass takes the rows of its nodes.
+    The two forward passes have different shapes, so restoring the random state would not be enough. Instead, each
+    dropout module draws a mask for a whole piece of the prefix tree from a seed of its own, and a pass takes the mask's
+    rows for the nodes that it computes.
     """
 
     def __init__(self, model: PeftModel, schedule: PassSchedule) -> None:
@@ -196,7 +216,10 @@ class _RepeatableDropout:
 
     @contextmanager
     def applied_to(self, tree_pass: TreePass) -> Iterator[None]:
-        """Replaces the modules' masks. The block must include the backward pass, for activation checkpointing."""
+        """Makes the model's dropout modules use repeatable masks for one forward pass, within a `with` block.
+
+        The block must include the backward pass, in which activation checkpointing runs the layers again.
+        """
         if not self.modules:
             yield
             return

@@ -1,4 +1,4 @@
-"""The keys and values that a model keeps between batches, so that it does not read the same tokens again.
+"""The keys and values that generation keeps from one batch to the next, so that a prefix is not computed again.
 
 A token's key and value depend only on the weights and on the tokens before it. So a prompt reuses the longest prefix
 that it has in common with any stored sequence, and nothing has to be invalidated when a conversation is cut or its
@@ -30,7 +30,7 @@ POOL_GROWTH = 1.25  # A pool that is too small grows to this multiple of the slo
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Entry:
-    """A stored sequence, with the slot of each of its tokens."""
+    """A token sequence whose keys and values are cached. `slots` has each token's index in the cache's tensors."""
 
     ids: TokenIds
     slots: Indices
@@ -40,7 +40,10 @@ _NO_MATCH = _Entry(np.empty(0, dtype=np.int32), np.empty(0, dtype=np.int64))
 
 
 class PrefixCache:
-    """Stores the keys and values of recent sequences. Together with the running batch, it holds `budget` tokens."""
+    """Holds the keys and values of recent prompts and replies, so that a prompt that starts the same way reuses them.
+
+    This cache and the KV cache of the batch that is being generated together hold at most `budget` tokens.
+    """
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
@@ -52,26 +55,33 @@ class PrefixCache:
 
     @property
     def capacity(self) -> int:
-        """The number of tokens that memory is allocated for."""
+        """The number of tokens whose keys and values fit in the memory that the cache has allocated so far."""
         return len(self._pools[0]) if self._pools else 0
 
     def expect(self, prompts: Sequence[TokenIds]) -> None:
-        """Marks the sequences that these prompts continue as recently used, and drops the oldest of the others."""
+        """Tells the cache which prompts come next, so that it keeps the stored sequences that best match their starts.
+
+        Of the other stored sequences, it keeps only the most recently used, up to `IDLE_TOKENS` tokens.
+        """
         matched = {entry for entry, _ in self._longest_matches(prompts)}
         self._entries.sort(key=lambda entry: entry not in matched)
         self._keep_first(int(self._used_slots(matched).sum()) + IDLE_TOKENS)
 
     def lookup(self, tree: PrefixTree, sequences: Sequence[TokenIds]) -> Indices:
-        """Returns the slot of each node of the sequences' tree, or -1 for a node that is not stored."""
+        """Returns the cache's index for each node of `tree`, or -1 for a node whose key and value it does not hold.
+
+        `tree` is the prefix tree of `sequences`.
+        """
         slots = np.full(len(tree.tokens), -1)
         for path, (entry, length) in zip(tree.paths, self._longest_matches(sequences), strict=True):
             slots[path[:length]] = entry.slots[:length]
         return slots
 
     def take(self, slots: Indices, batch_tokens: int) -> list[Tensor]:
-        """Copies out each layer's keys and values at `slots`, and makes room for a batch that holds `batch_tokens`.
+        """Returns a copy of each layer's cached keys and values at the indices `slots`, for a new batch to start from.
 
-        The pools shrink one layer at a time, so the budget also holds while both copies exist.
+        It also evicts sequences until that batch's `batch_tokens` tokens fit in the budget beside this cache. The cache
+        shrinks one layer at a time, so the budget also holds while both copies exist.
         """
         room = max(0, self.budget - batch_tokens)
         kept = None
@@ -92,7 +102,11 @@ class PrefixCache:
         return copies
 
     def store(self, sequences: Sequence[TokenIds], read: ReadTokens) -> None:
-        """Stores the sequences of the batch that `take` made room for. Only tokens that are not yet stored are read."""
+        """Adds a finished batch's sequences to the cache, so that later prompts can reuse their keys and values.
+
+        `read` fetches the keys and values from the batch, and is asked only for tokens that are not cached yet. `take`
+        must have been called before the batch ran, to make room.
+        """
         sequences = [ids[: self.budget] for ids in sequences]  # A batch of one sequence may be over the budget.
         tree = build_tree(sequences)
         slots = self.lookup(tree, sequences)
@@ -116,7 +130,10 @@ class PrefixCache:
         self._entries = [*distinct.values(), *(entry for entry in self._entries if entry not in extended)]
 
     def _write(self, layer: int, capacity: int, slots: Tensor, tokens: Tensor) -> None:
-        """Writes the tokens into one layer's pool, which first grows to `capacity` slots if it is smaller."""
+        """Writes some tokens' keys and values at the indices `slots` of one layer's cache tensor.
+
+        That tensor is first created, or enlarged, if it has room for fewer than `capacity` tokens.
+        """
         if layer == len(self._pools):
             self._pools.append(tokens.new_empty(capacity, *tokens.shape[1:]))
         elif len(old := self._pools[layer]) < capacity:
@@ -125,7 +142,7 @@ class PrefixCache:
         self._pools[layer].index_copy_(0, slots, tokens)
 
     def _longest_matches(self, sequences: Sequence[TokenIds]) -> list[tuple[_Entry, int]]:
-        """Returns, for each sequence, the entry that has the longest prefix in common with it, and that length."""
+        """For each of `sequences`, returns the cached one with the longest common prefix, and that prefix's length."""
         entries = sorted([_NO_MATCH, *self._entries], key=lambda entry: sort_key(entry.ids))
         keys = [sort_key(entry.ids) for entry in entries]
         matches = []
@@ -142,7 +159,7 @@ class PrefixCache:
         return is_used
 
     def _keep_first(self, limit: int) -> None:
-        """Goes through the entries in order, and drops each one that would take the stored tokens over `limit`."""
+        """Evicts cached sequences until at most `limit` tokens are stored, and favours those that are listed first."""
         is_used = np.zeros(self.capacity, dtype=np.bool_)
         kept = []
         for entry in self._entries:

@@ -25,7 +25,10 @@ class _PlainLora(NamedTuple):
 
 
 def project(inputs: Tensor, *layers: Any) -> Sequence[Tensor]:
-    """Returns what `layer(inputs)` would for each of the linear layers. `inputs` is [tokens, input size]."""
+    """Applies several linear layers to the same `inputs` [tokens, input size], and returns each layer's output.
+
+    The result equals `layer(inputs)`, but LoRA layers with the same settings are computed together, which is faster.
+    """
     distinct_settings = {_plain_lora(layer) for layer in layers}
     if len(distinct_settings) > 1:
         return [project(inputs, layer)[0] for layer in layers]
@@ -45,7 +48,10 @@ def project(inputs: Tensor, *layers: Any) -> Sequence[Tensor]:
 
 
 def _plain_lora(layer: Any) -> _PlainLora | None:
-    """Returns the layer's LoRA settings, or None if it has no active adapter or needs more than a plain update."""
+    """Returns a layer's LoRA settings if the fused LoRA code can compute it, or None if PEFT's own code must run.
+
+    The fused code needs an active adapter with no dropout, no LoRA bias and no variant such as DoRA.
+    """
     if not isinstance(layer, LoraLayer) or layer.disable_adapters or layer.merged or layer.lora_variant:
         return None
     [name] = layer.active_adapters
@@ -57,14 +63,17 @@ def _plain_lora(layer: Any) -> _PlainLora | None:
 
 
 def _call_unfused(inputs: Tensor, layer: Any) -> Tensor:
-    """Calls the layer itself, except that a bare product without gradients goes through the faster `matmul`."""
+    """Returns `layer(inputs)` for a linear layer that the fused LoRA code cannot compute.
+
+    When no gradient is needed, a plain `Linear` without a bias is computed with the faster `kernels.matmul`.
+    """
     if type(layer) is torch.nn.Linear and layer.bias is None and not torch.is_grad_enabled():
         return matmul(inputs, layer.weight.T)
     return layer(inputs)
 
 
 def _concatenate(matrices: list[Tensor], dtype: torch.dtype) -> Tensor:
-    """Stacks the matrices' rows, without copying a single matrix that already has the dtype."""
+    """Concatenates matrices along their rows, in `dtype`. A single matrix that already has that dtype is not copied."""
     return (torch.cat(matrices) if len(matrices) > 1 else matrices[0]).to(dtype)
 
 
@@ -79,10 +88,10 @@ def _frozen_weight(base_layer: Any, dtype: torch.dtype) -> Tensor:
 
 
 class _LoraFunction(torch.autograd.Function):
-    """The LoRA updates of several layers, for `project`.
+    """The forward and backward pass of several LoRA layers that read the same input, computed together for speed.
 
-    The forward pass returns only each layer's update and bias, to which `project` adds the frozen product. The backward
-    pass is that of the whole layers, frozen products included.
+    The forward pass returns only each layer's LoRA update and bias, and its caller `project` adds the product with the
+    frozen weight. The backward pass is that of the whole layers, frozen weights included.
 
     `lora_a` is [layers * rank, input size], and `lora_b` is [the sum of the output sizes, rank].
     """

@@ -3,12 +3,12 @@
 The tree's nodes, in depth-first order, are cut into consecutive pieces that each fit the token budget. Outside itself,
 a piece attends only to the ancestors of its first node. Their keys and values are kept from an earlier pass.
 
-Training takes the pieces from the last to the first, so that a node's descendants go backward before it does. The kept
-ancestors that a piece needs are first computed without a graph, and are computed once more, with one, when their own
-piece's turn comes. So a node is computed once or twice, whatever the budget. The exception is a few ancestors that are
-not worth a pass of their own: a piece simply repeats those.
+Training takes the pieces from the last to the first, so that a node's descendants go backward before it does. The
+ancestors that a piece needs are first computed without an autograd graph, and are computed once more, with one, when
+their own piece's turn comes. So a node is computed once or twice, whatever the budget. The exception is a short run of
+ancestors that is not worth a pass of its own: each piece that needs it computes it again.
 
-This module only counts and indexes. `passes` runs a schedule, and `fctrain plan` reads its figures from one.
+This module runs no model. passes.py runs a schedule, and `fctrain plan` counts tokens from one.
 """
 
 from collections import Counter, defaultdict
@@ -32,7 +32,7 @@ MAX_REPEATED_SHARE = 1 / 16  # Of the budget.
 
 @dataclass(frozen=True)
 class PackedTree:
-    """The prefix tree of some sequences, with the predictions that are trained in it.
+    """The prefix tree of some training sequences, with the next-token predictions that their loss is computed on.
 
     A prediction is a node together with the token that should follow it. One that several sequences make is listed, and
     computed, only once. The predictions are in the order of their nodes.
@@ -65,7 +65,10 @@ def sequences_of(rows: Sequence[SequenceGroup]) -> list[Encoded]:
 
 @dataclass(frozen=True)
 class TreePass:
-    """One run of the model, over a piece of the tree or over only the nodes of that piece that others attend to."""
+    """The plan for one forward pass over a part of a prefix tree: which nodes it computes, attends to and scores.
+
+    It computes either a whole piece of the tree, or only those nodes of a piece that later pieces attend to.
+    """
 
     piece: int  # The piece's number, in depth-first order.
     nodes: NodeIndices  # The nodes that the pass computes.
@@ -79,7 +82,7 @@ class TreePass:
 
 @dataclass(frozen=True)
 class PassSchedule:
-    """The passes that score some sequences, in the order in which they run."""
+    """The plan for running some sequences through the model: their prefix tree, and its forward passes in order."""
 
     sequences: Sequence[Encoded]
     packed: PackedTree
@@ -87,16 +90,16 @@ class PassSchedule:
 
     @property
     def computed_tokens(self) -> int:
-        """How many tokens go through the model. One that two passes compute counts twice."""
+        """How many tokens go through the model in all the passes. A token that two passes compute counts twice."""
         return sum(len(tree_pass.nodes) for tree_pass in self.passes)
 
     @property
     def backward_tokens(self) -> int:
-        """How many of the computed tokens also go backward."""
+        """How many tokens go through a backward pass. The passes that run without gradients are not counted."""
         return sum(len(tree_pass.nodes) for tree_pass in self.passes if tree_pass.backward)
 
     def released_pieces(self) -> list[list[int]]:
-        """Lists, for each pass, the pieces whose kept keys and values are not needed after it."""
+        """Lists, for each forward pass, the pieces of the tree whose kept keys and values can be freed after it."""
         last_use = {
             piece: number
             for number, tree_pass in enumerate(self.passes)
@@ -108,7 +111,7 @@ class PassSchedule:
         return released
 
     def peak_kept_tokens(self) -> int:
-        """Returns the most tokens whose keys and values are kept at one time."""
+        """Returns the most tokens whose keys and values are held between passes at once, for the memory estimate."""
         kept: dict[int, int] = {}
         peak = 0
         for tree_pass, released in zip(self.passes, self.released_pieces(), strict=True):
@@ -121,7 +124,11 @@ class PassSchedule:
 
 @dataclass(frozen=True)
 class _Piece:
-    """The nodes `start:stop`. The first `num_kept` of their ancestors are kept, and the piece repeats the others."""
+    """A part of a prefix tree that is small enough for one forward pass: the consecutive nodes `start:stop`.
+
+    `ancestors` are those of node `start`. The first `num_kept` of them have their keys and values kept from an earlier
+    pass, and the rest are computed again together with the piece.
+    """
 
     start: int
     stop: int
@@ -130,7 +137,10 @@ class _Piece:
 
 
 def scoring_schedule(rows: Sequence[SequenceGroup], budget: int) -> PassSchedule:
-    """Plans passes of at most `budget` tokens that score the rows without gradients. Each node is computed once."""
+    """Plans the forward passes that give the rows' log-probabilities without gradients, as DPO's reference needs.
+
+    Each pass computes at most `budget` tokens of the rows' prefix tree, and each token is computed once.
+    """
     sequences = sequences_of(rows)
     packed = pack(sequences)
     size = len(packed.tree.tokens)
@@ -142,11 +152,11 @@ def scoring_schedule(rows: Sequence[SequenceGroup], budget: int) -> PassSchedule
 
 
 def training_schedule(rows: Sequence[SequenceGroup], budget: int) -> PassSchedule:
-    """Plans passes of at most `budget` tokens that give the gradient of the rows' loss.
+    """Plans the forward and backward passes, of at most `budget` tokens each, that give the gradient of the rows' loss.
 
-    A DPO pair's gradient depends on the whole log-probabilities of both its sides. So the cuts avoid a pair's
-    completions where they can. Where they cannot, the pair's earlier pieces are scored without a graph before its last
-    piece goes backward. The same passes also give those pieces' kept keys and values.
+    A DPO pair's gradient depends on the whole log-probabilities of both its sides. So the rows' prefix tree is cut
+    outside a pair's completions where that is possible. Where it is not, the pieces with the pair's earlier tokens are
+    scored without gradients before the piece with its last tokens goes backward.
     """
     sequences = sequences_of(rows)
     packed = pack(sequences)
@@ -197,7 +207,11 @@ def _predicting_nodes_of_pairs(tree: PrefixTree, rows: Sequence[SequenceGroup]) 
 
 
 def _cut(tree: PrefixTree, budget: int, pairs: list[NodeIndices]) -> list[_Piece]:
-    """Cuts the tree into pieces for training. It works from the end, because the last piece is computed only once."""
+    """Cuts a prefix tree into pieces of at most `budget` tokens for training, and returns them in depth-first order.
+
+    `pairs` has the nodes of each DPO pair's completions, which stay in one piece if they can. The cuts are chosen from
+    the tree's end, so that the last piece, which is never computed twice, is a full one.
+    """
     splits_pair = np.zeros(len(tree.tokens), dtype=bool)  # Whether a cut before this node would split a pair.
     for nodes in pairs:
         splits_pair[nodes.min() + 1 : nodes.max() + 1] = True
@@ -218,10 +232,11 @@ def _cut(tree: PrefixTree, budget: int, pairs: list[NodeIndices]) -> list[_Piece
 
 
 def _cheapest_start(tree: PrefixTree, starts: NodeIndices, kept: NodeIndices, splits_pair: NDArray[np.bool_]) -> int:
-    """Chooses where a piece begins, among `starts`, which are the last nodes before its end.
+    """Chooses the first node of a piece that is being cut off a prefix tree, among the nodes `starts` before its end.
 
-    A cut costs a pass, and the ancestors that have to be computed a second time because of it. The choice is the cut
-    with the least cost for each node of the piece, which is usually the start of a branch.
+    A cut costs one more forward pass, and computing the ancestors of its node twice, unless they are in `kept` and so
+    are computed twice anyway. The choice is the cut with the least cost for each node of the piece, which is usually
+    the start of a branch. A node where `splits_pair` is true lies inside a DPO pair, and is a last resort.
     """
     stop = starts[-1] + 1
     if not splits_pair[starts].all():
@@ -233,7 +248,7 @@ def _cheapest_start(tree: PrefixTree, starts: NodeIndices, kept: NodeIndices, sp
 
 
 def _whole_passes(packed: PackedTree, pieces: list[_Piece]) -> list[TreePass]:
-    """Returns, for each piece, the pass that computes and scores all of it without a graph."""
+    """Returns, for each piece of a prefix tree, a forward pass that computes and scores all of it without gradients."""
     starts = [piece.start for piece in pieces]
     is_kept = np.zeros(len(packed.tree.tokens), dtype=bool)
     for piece in pieces:
@@ -256,5 +271,8 @@ def _whole_passes(packed: PackedTree, pieces: list[_Piece]) -> list[TreePass]:
 
 
 def _count_by_piece(nodes: NodeIndices, starts: list[int]) -> dict[int, int]:
-    """Counts how many of the sorted nodes lie in each piece, in the order of the pieces, given where those start."""
+    """Counts how many of the sorted `nodes` lie in each piece of a prefix tree, where `starts` has each piece's start.
+
+    The result is keyed by the piece's number, in order, and leaves out the pieces that hold none of them.
+    """
     return dict(Counter((np.searchsorted(starts, nodes, side="right") - 1).tolist()))

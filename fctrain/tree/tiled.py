@@ -23,7 +23,7 @@ KEY_MULTIPLE = 64
 
 @dataclass(frozen=True)
 class Tile:
-    """A range of consecutive query nodes, with the keys that they may attend to."""
+    """A block of consecutive nodes of a prefix tree whose attention is computed together, with the keys it may need."""
 
     query_nodes: slice  # Counted from the first node that has a query.
     key_nodes: Tensor  # The ancestors of the tile's first node, then the tile's own nodes, then padding.
@@ -31,7 +31,10 @@ class Tile:
 
 
 class TiledAttention:
-    """The attention function for one tree. It plans the tiles once, and every layer then uses them."""
+    """Computes attention over one prefix tree with ordinary matrix products in float32, which work on any device.
+
+    One instance is made for a forward pass. It splits the tree's queries into tiles once, and every layer calls it.
+    """
 
     def __init__(self, tree: PrefixTree, device: torch.device) -> None:
         self.tiles = list(plan_tiles(tree, device, NODES_PER_TILE[device.type], KEY_MULTIPLE))
@@ -45,7 +48,10 @@ class TiledAttention:
 
 
 def plan_tiles(tree: PrefixTree, device: torch.device, tile_size: int, key_multiple: int) -> Iterator[Tile]:
-    """Splits the queries into tiles of `tile_size`, and pads each tile's keys to a multiple of `key_multiple`."""
+    """Splits a prefix tree's queries into tiles of `tile_size` nodes, and yields each with its keys and attention mask.
+
+    A tile's keys are its first node's ancestors and its own nodes, padded to a multiple of `key_multiple`.
+    """
     branches = iter(tree.branches)
     branch = next(branches)
     for start in range(tree.num_kept, len(tree.tokens), tile_size):
@@ -74,7 +80,10 @@ def _attention_weights(tile_query: Tensor, tile_key: Tensor, tile: Tile) -> Tens
 
 
 def _heads_and_tiles(key: Tensor, value: Tensor, tiles: list[Tile]) -> Iterator[tuple[int, Tile, Tensor, Tensor]]:
-    """Yields each key head with each tile, and that tile's keys and values as [keys, head size]."""
+    """Yields every combination of a key head and a tile of queries, with the keys and values that the tile attends to.
+
+    Each item is the head's index, the tile, and the keys and the values as [keys, head size].
+    """
     for head, (head_key, head_value) in enumerate(zip(key, value, strict=True)):
         # A branch's last tile has the most keys. It goes first, so that the others fit in the memory that it frees.
         for tile in reversed(tiles):
@@ -82,7 +91,7 @@ def _heads_and_tiles(key: Tensor, value: Tensor, tiles: list[Tile]) -> Iterator[
 
 
 class _TiledFunction(torch.autograd.Function):
-    """Attention, one tile at a time.
+    """The forward and backward pass of attention over a prefix tree, computed for one tile of queries at a time.
 
     The query, which is already scaled, and the output are [key heads, nodes, query heads per key head, head size].
     The key and the value are [key heads, nodes, head size].

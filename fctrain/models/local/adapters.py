@@ -57,7 +57,7 @@ def load_with_new_adapter(base: BaseLM, settings: AdapterConfig, seed: int) -> P
 def load_with_adapter(base: BaseLM, folder: Path, *, writable: bool = False) -> PeftModel:
     """Loads the base model with the adapter that is saved in `folder`, ready for further training.
 
-    To merge the adapter, ask for `writable` weights.
+    Pass `writable=True` if the adapter will be merged, so that merging does not change weights that other stages use.
     """
     adapted = attach_adapter(base.load(writable=writable), folder, trainable=True)
     _expose_head_bias(adapted)

@@ -42,15 +42,19 @@ class BaseLM:
     kept: KeptWeights | None = None  # It is set inside `keeping_weights`.
 
     def load(self, *, writable: bool = False) -> PreTrainedModel:
-        """Returns the model on its device, with room for the added tokens and without an adapter.
+        """Loads the base model onto its device, with embeddings for any added tokens and without an adapter.
 
-        A caller that changes the weights in place, as merging an adapter does, must ask for `writable` ones.
+        A caller that changes the weights in place, as merging an adapter does, must pass `writable=True`. Otherwise the
+        weights may be shared with the models of other `load` calls.
         """
         return self.kept.model(self._read, writable=writable) if self.kept else self._read()
 
     @contextmanager
     def keeping_weights(self) -> Iterator["BaseLM"]:
-        """Yields this base model in a form whose `load` reads the files only once, for one user after another."""
+        """Yields a copy of this object that keeps its weights in memory, so that a run reads the files only once.
+
+        Each call of its `load` returns a new model over those weights. They are released when the `with` block ends.
+        """
         base = replace(self, kept=KeptWeights(self.device))
         try:
             yield base
@@ -58,7 +62,7 @@ class BaseLM:
             base.release_weights()
 
     def release_weights(self) -> None:
-        """Stops holding the weights that `keeping_weights` has kept. The next `load` reads them again."""
+        """Drops the weights that `keeping_weights` holds in memory, so that the next `load` reads the files again."""
         if self.kept:
             self.kept.release()
 
@@ -82,11 +86,14 @@ class BaseLM:
         return model
 
     def load_from(self, folder: Path, **options: Any) -> PreTrainedModel:
-        """Loads the unchanged model in `folder`, on this model's device and in its precision."""
+        """Loads the model in `folder` as transformers builds it, on the device and in the dtype of this base model."""
         return load_weights(AutoModelForCausalLM, folder, dtype=self.dtype, device_map={"": self.device}, **options)
 
     def fingerprint(self) -> str:
-        """Hashes the vocabulary and the end of each weights file, which tells models apart without reading them all."""
+        """Returns a hash that identifies this base model, so that a run can tell if its model's files have changed.
+
+        It covers the vocabulary and only the end of each weights file, which makes it quick for a model of any size.
+        """
         digest = hashlib.sha256(repr(sorted(self.tokenizer.get_vocab().items())).encode())
         for path in sorted([*self.folder.glob("*.safetensors"), *self.folder.glob("pytorch_model*.bin")]):
             with path.open("rb") as file:

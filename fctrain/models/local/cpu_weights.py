@@ -1,4 +1,7 @@
-"""Laying a model's weights out for decoding on a CPU, where the products of a few rows take most of a step."""
+"""Rearranging a model's weights in memory so that it generates faster on a CPU.
+
+Most of a decoding step's time goes into multiplying a few hidden states by large weight matrices.
+"""
 
 from functools import cache
 
@@ -20,10 +23,10 @@ def store_weights_by_column(model: torch.nn.Module) -> None:
 
 
 def pack_output_head(head: torch.nn.Module) -> None:
-    """Makes the output head use a copy of its weight in oneDNN's own layout, where that is known to be faster.
+    """Speeds up the output head on AMD's CPUs, by giving it a copy of its weight in oneDNN's own memory layout.
 
-    On AMD's CPUs, torch's product of a few rows with a matrix as wide as the vocabulary spends most of its time
-    rearranging that matrix. The copy is made by the first batch that has enough rows, so a chat never pays for it.
+    There, torch's product of a few hidden states with a matrix as wide as the vocabulary spends most of its time
+    rearranging that matrix. The copy is made when a batch first has enough sequences, so a chat never pays for it.
     """
     if type(head) is not torch.nn.Linear or not _packing_pays(head.weight):
         return

@@ -26,11 +26,11 @@ from fctrain.tree.prefix_cache import PrefixCache
 
 @dataclass(eq=False)
 class LocalModel:
-    """A loaded model as a `ChatModel`. It answers requests in batches that fit the KV cache's token budget.
+    """A model whose weights are loaded in this process, and which generates replies to requests in batches.
 
-    On the prefix tree, it keeps the keys and values of recent prompts and replies, so a later turn reads only its new
-    tokens. They hold only for these weights: another adapter needs another `LocalModel`. Threads that share it take
-    turns.
+    With the prefix tree, it caches the keys and values of recent prompts and replies, so a conversation's next turn
+    computes only its new tokens. That cache is valid only for these weights, so another adapter needs another
+    `LocalModel`. Threads that share one take turns.
     """
 
     base: BaseLM
@@ -77,7 +77,7 @@ class LocalModel:
         return replace(reply, usage=Usage(None, len(prompt) + len(output), len(output)))
 
     def _encode_prompts(self, requests: Sequence[Request]) -> list[TokenIds]:
-        """Tokenizes each request's prompt, cut to the window. A prompt that is sampled many times is encoded once."""
+        """Tokenizes each request's prompt, truncated to fit the model's context. Equal prompts are tokenized once."""
         encoded = {}
         for prompt in {request.prompt for request in requests}:
             ids = fit_prompt(prompt, self.base.encoder, self.base.window)
@@ -141,9 +141,10 @@ def _sampler(requests: Sequence[Request]) -> decoding.Sampler:
 
 
 def _draw_tokens(logits: Tensor, temperatures: Sequence[float], draws: list[list[float]]) -> Tensor:
-    """Turns uniform draws into tokens, through the cumulative distribution of softmax(logits / temperature).
+    """Samples token ids from softmax(logits / temperature), using the uniform random numbers in `draws`.
 
-    Each row of `logits` [rows, vocabulary] has one temperature and a list of draws. Returns one token for each draw.
+    Each row of `logits` [rows, vocabulary] has one temperature and a list of numbers in [0, 1). Each number selects a
+    token from the row's cumulative distribution, and the tokens are returned in one flat tensor.
     """
     divisors = torch.tensor(temperatures, device=logits.device)[:, None].clamp(min=1e-4)
     cumulative = (logits.float() / divisors).softmax(-1).cumsum(-1)
@@ -155,9 +156,9 @@ def _draw_tokens(logits: Tensor, temperatures: Sequence[float], draws: list[list
 def _generate_padded(
     model: torch.nn.Module, prompts: Sequence[TokenIds], sample: decoding.Sampler, stop_id: int, max_new_tokens: int
 ) -> list[list[int]]:
-    """Does what `decoding.generate` does, but with transformers' own `generate`, for a model that cannot use the tree.
+    """Generates each prompt's reply with transformers' `generate`, for a model that cannot use the prefix tree.
 
-    A logits processor leaves only the token that `sample` chose, so both ways draw the same samples.
+    A logits processor leaves only the token that `sample` chose, so the replies are those that the tree would give.
     """
 
     def force_sampled_token(_ids: Tensor, logits: Tensor) -> Tensor:

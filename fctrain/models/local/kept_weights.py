@@ -19,7 +19,7 @@ MIN_PARAMETERS_TO_COLLECT = 1 << 24
 
 
 class KeptWeights:
-    """Holds one loaded model on `device`, and hands out models that use its weights, one at a time."""
+    """Keeps a base model's weights in memory, and gives each stage of a run a new model object that shares them."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -27,10 +27,10 @@ class KeptWeights:
         self._should_collect = device.type != "cpu"
 
     def model(self, read: Callable[[], PreTrainedModel], *, writable: bool) -> PreTrainedModel:
-        """Returns the model as `read` would, but calls `read` only if no weights are kept.
+        """Returns a new base model object over the weights that are in memory. If none are, `read` loads them first.
 
-        The caller must not write to the weights, unless it asks for `writable` ones. Those are a copy. The originals
-        then wait in the host's memory, so that a GPU never holds both.
+        The caller must not change the weights unless it passes `writable=True`, which gives it a copy of them. The
+        originals are then moved to the host's memory, so that a GPU never holds both.
         """
         if self._should_collect:
             free_memory()
@@ -50,7 +50,7 @@ class KeptWeights:
         return copy.deepcopy(self._model, replacements)
 
     def release(self) -> None:
-        """Lets go of the weights, which then last only as long as the last model that was handed out."""
+        """Stops keeping the base model's weights. Their memory is freed once no model that shares them is in use."""
         if self._model is not None:
             # The modules are in reference cycles, and would hold the weights until the next garbage collection.
             for module in self._model.modules():

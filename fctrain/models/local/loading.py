@@ -147,7 +147,10 @@ def _explain_damage(path: Path) -> Iterator[None]:
 
 
 def _one_line(error: Exception) -> str:
-    """Shortens a library's message. For a refused pickle, torch's own would advise turning the protection off."""
+    """Returns a library's error message as one short line, to be quoted in a FctrainError.
+
+    The message for a refused pickle file is replaced, because torch's own advises turning the protection off.
+    """
     if isinstance(error, UnpicklingError):
         return "it is not a file of plain tensors"
     return " ".join(str(error).split())[:400]

@@ -9,7 +9,7 @@ from transformers import logging
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Hide transformers' warnings and progress bars for the length of a block, and then restore its settings."""
+    """Hides transformers' warnings and progress bars inside a `with` block, and then restores its settings."""
     verbosity, had_progress_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -40,7 +40,10 @@ class SavedModel:
         )
 
     def fingerprint(self) -> str:
-        """Hashes the weights and settings that a reply depends on, so that another model's replies are not reused."""
+        """Returns a hash of the weights and settings that this model's replies depend on.
+
+        An evaluation reuses saved replies only if this hash is unchanged.
+        """
         base = self.base
         digest = hashlib.sha256(f"{base.fingerprint()} {base.dtype} {base.window} {base.encoder.dialect.name}".encode())
         if self.adapter:
@@ -86,7 +89,7 @@ def _of_run(run: Path, record: RunRecord, adapter: Path) -> dict[str, Any]:
 
 
 def _of_folder(name: str, folder: Path, adapter: Path | None) -> dict[str, Any]:
-    """Works out the model settings from the files alone, for a model or an adapter that belongs to no run."""
+    """Returns the `model.*` settings for a model or an adapter that no fctrain run made, worked out from its files."""
     base = _base_of(adapter) if adapter else name
     revision = read_json(adapter / ADAPTER_CONFIG).get("revision") if adapter else None
     config_path = model_folder(base, revision, weights=False) / "config.json"

@@ -57,7 +57,11 @@ def find_untrained_tokens(folder: Path, layer_names: Sequence[str], token_ids: d
 
 
 def _untrained_in_layer(embeddings: Any, token_ids: dict[str, int], *, is_output_head: bool) -> set[str]:
-    """Checks one embedding matrix, [vocabulary, hidden size], which safetensors reads from disk as it is sliced."""
+    """Returns the tokens in `token_ids` that look untrained in one embedding matrix, [vocabulary, hidden size].
+
+    A token does if its embedding is zero or, in the output head, equals another token's. `embeddings` is a safetensors
+    slice, so only the rows that are compared are read from disk.
+    """
     tolerance = RELATIVE_TOLERANCE * embeddings[:TYPICAL_TOKENS].float().norm(dim=1).median()
     # The last embedding is compared too, because it is usually one of the unused ones that pad the matrix.
     last_id = embeddings.get_shape()[0] - 1
@@ -74,7 +78,10 @@ def _untrained_in_layer(embeddings: Any, token_ids: dict[str, int], *, is_output
 
 @torch.no_grad()
 def grow_embeddings(model: PreTrainedModel, vocabulary_size: int) -> None:
-    """Makes room for added tokens. Each gets the mean embedding, so that the model does not write it before tuning."""
+    """Enlarges the input embeddings and the output head to `vocabulary_size` tokens, if they have fewer.
+
+    Each new token gets the mean embedding, so that the model does not generate it before it is trained.
+    """
     old_size = len(model.get_input_embeddings().weight)
     if old_size >= vocabulary_size:
         return
@@ -86,9 +93,10 @@ def grow_embeddings(model: PreTrainedModel, vocabulary_size: int) -> None:
 
 @torch.no_grad()
 def initialize_embeddings(model: PeftModel, tokenizer: PreTrainedTokenizerBase, tokens: Sequence[str]) -> None:
-    """Starts each token's trainable embeddings from the ordinary subwords that spell the token.
+    """Sets the starting embeddings of special tokens that are about to be trained, from the subwords that spell them.
 
-    The new embedding points in the direction of the subwords' mean embedding, and has their mean norm.
+    For `<tool_call>`, these are the subwords of "tool_call". The new embedding points in the direction of their mean
+    embedding, and has their mean norm.
     """
     for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
         frozen, trainable_ids, trainable = trainable_embeddings(layer)

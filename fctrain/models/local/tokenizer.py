@@ -37,7 +37,10 @@ def open_tokenizer(name: str, revision: str | None, dialect: Dialect) -> tuple[P
 
 
 def _render_sample(tokenizer: PreTrainedTokenizerBase) -> str | None:
-    """Renders the sample with the model's own template. Returns None if it has none, or one that refuses tools."""
+    """Renders a small fixed conversation with the tokenizer's own chat template, to compare it with the dialect's.
+
+    Returns None if the tokenizer has no template, or one that refuses tools.
+    """
     row = row_dict(_SAMPLE)
     try:
         return tokenizer.apply_chat_template(row["messages"], row["tools"], tokenize=False)
