@@ -48,12 +48,12 @@ statuses:
 
 number_words: {2: [two], 3: [three], 4: [four], 5: [five], 6: [six], 7: [seven], 8: [eight], 9: [nine]}
 
-# An answer whose reply has {status} must also say that status.
+# An answer whose reply has {status} or {days} must also say that, in any of the ways listed above.
 answers:
   status: {reply: "{id} {status}.", says: []}
   price: {reply: "{id} costs ${price}.", says: ["{price}"]}
   tracking: {reply: "The tracking number is {tracking}.", says: ["{tracking}"]}
-  arrival: {reply: "It arrives in {days} days.", says: ["{days}"]}
+  arrival: {reply: "It arrives in {days} days.", says: []}
   total: {reply: "The total is ${total}.", says: ["{total}"]}
   stock: {reply: "We have {count} in stock.", says: ["{count}"]}
   sold_out:

@@ -29,7 +29,7 @@ answers:
   status: {reply: "{id}{status}。", says: []}
   price: {reply: "{id}是{price}元。", says: ["{price}", *chinese]}
   tracking: {reply: "单号是{tracking}。", says: ["{tracking}", *chinese]}
-  arrival: {reply: "还要{days}天。", says: ["{days}", *chinese]}
+  arrival: {reply: "还要{days}天。", says: [*chinese]}
   total: {reply: "一共{total}元。", says: ["{total}", *chinese]}
   stock: {reply: "还有{count}件。", says: ["{count}", *chinese]}
   sold_out:

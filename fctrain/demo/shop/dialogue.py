@@ -1,10 +1,13 @@
 """Writes the turns of one task: what the user says, and what an assistant that follows the shop's policy does."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from fctrain.demo.shop.wording import Wording
+
+Value = TypeVar("Value", str, int)
 
 _LETTERS = "BCDFGHJKLMNPRSTVWXZ"
 _OPEN_STATUSES = ("pending", "shipped", "delivered")
@@ -134,8 +137,7 @@ class Dialogue:
         elif intent == "tracking":
             self._answer("tracking", **order.row)
         elif intent == "arrival":
-            self._call("track_parcel", tracking=order.row["tracking"])
-            self._answer("arrival", **order.row, also=self._wording.number_words[order.row["days"]])
+            self._tell_arrival(order)
         elif intent == "address":
             self._change_address(order, address, ask_first=lacks_address)
         else:
@@ -186,6 +188,12 @@ class Dialogue:
         self._call("change_address", id=order.row["id"], address=address["address"])
         self._answer("address", id=order.row["id"], **address)
 
+    def _tell_arrival(self, order: Order) -> None:
+        days = order.row["days"]
+        self._call("track_parcel", tracking=order.row["tracking"])
+        self._answer("arrival", days=days)
+        self.turns[-1]["says"].insert(0, [str(days), *self._wording.number_words[days]])
+
     def _tell_status(self, order: Order, answer: str) -> None:
         """Gives an answer that must state the order's status, and no other."""
         statuses = self._wording.statuses
@@ -205,7 +213,11 @@ class Dialogue:
     # Choosing an order, and naming it
 
     def _choose_order(self, intent: str, *, may_omit: bool) -> tuple[Order, str]:
-        """Returns an earlier or a new order, and the key of `references` for how the user names it."""
+        """Returns an earlier or a new order, and how the user names it.
+
+        That is a key of `references`, or `item_only` for an item with no email. If `may_omit` is set, the user may say
+        too little to find the order.
+        """
         rng = self._rng
         if self._topic and _may_follow_up(self._topic, intent) and rng.random() < 0.85:
             return self._topic, "same"
@@ -277,7 +289,7 @@ class Dialogue:
         address = self._wording.address.format(street=street, number=number)
         return {"address": address, "street": street, "number": number}
 
-    def _unused(self, values: Any) -> Any:
+    def _unused(self, values: Sequence[Value]) -> Value:
         while (value := self._rng.choice(values)) in self._used:
             pass
         self._used.add(value)
@@ -306,12 +318,10 @@ class Dialogue:
     def _call(self, name: str, /, **arguments: Any) -> None:
         self.turns[-1]["calls"].append({"name": name, "arguments": arguments})
 
-    def _answer(self, name: str, /, *, also: list[str] | None = None, **slots: Any) -> None:
-        """Ends the turn with the named answer. `also` lists other ways to write the first thing that it must say."""
+    def _answer(self, name: str, /, **slots: Any) -> None:
+        """Ends the turn with the named answer, and with what any reply in its place must and must not say."""
         answer = self._wording.answers[name]
         says = [_fill(entry, slots) for entry in answer["says"]]
-        if also:
-            says[0] = [says[0], *also]
         never_says = [text for group in answer.get("never_says", []) for text in _fill(group, slots)]
         self.turns[-1] |= {"says": says, "never_says": never_says, "reply": answer["reply"].format_map(slots)}
 
