@@ -123,7 +123,8 @@ phrases:
     "{address} is where {order} should go", "Make the shipping address on {order} {address}, thanks.",
     "The address for {order} should be {address}.", "I'd like {order} sent to {address} instead."]
   address_missing: [
-    "Change the address of {order}.", "I need to update the address on {order}.", "Can you send {order} somewhere else?",
+    "Change the address of {order}.", "I need to update the address on {order}.",
+    "Can you send {order} somewhere else?",
     "wrong address on {order}, pls fix", "Can you change the address on {order}?",
     "I'd like to change the delivery address for {order}.",
     "I've moved, so {order} needs a new address.", "chnage the adress for {order}",
