@@ -106,7 +106,7 @@ def test_a_new_private_override_must_be_marked():
 
 
 def test_the_trainers_attributes_that_we_set_are_still_read(tmp_path):
-    """fctrain/training/trainers.py sets these. Setting an attribute that has been renamed would raise nothing."""
+    """The modules in fctrain/training/trainers/ set these. Setting a renamed attribute would raise nothing."""
     args = SFTConfig(str(tmp_path), use_cpu=True, bf16=False)
     args._n_gpu = 7
     assert args.n_gpu == 7

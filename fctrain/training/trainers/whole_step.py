@@ -1,4 +1,4 @@
-"""TRL's SFT and DPO trainers, changed to take one whole optimizer step at a time.
+"""The base class that makes a TRL trainer take one whole optimizer step at a time, and the arguments it is given.
 
 A step is split into batches, and each batch's loss is weighted by its share of the whole step. The gradients then only
 need to be summed, over passes and over processes, however unevenly the rows are spread. A padded batch is one forward
@@ -27,11 +27,10 @@ from peft import PeftModel
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import PreTrainedTokenizerBase, PrinterCallback, Trainer
-from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 from typing_extensions import override
 
 from fctrain.chat.encoder import Encoded
-from fctrain.config.settings import DpoConfig, RuntimeConfig, TrainingConfig
+from fctrain.config.settings import RuntimeConfig, TrainingConfig
 from fctrain.errors import FctrainError
 from fctrain.models.local.adapters import save_adapter
 from fctrain.runs.checkpoints import seal
@@ -39,11 +38,9 @@ from fctrain.runs.disk import explain_write_errors
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.sharding import Lockstep, shard_frozen_layers
 from fctrain.training.stopping import Terminated
-from fctrain.tree.packing import Packing, padded_batch
+from fctrain.tree.packing import Packing
 from fctrain.tree.passes import TokenScores, run_passes
 from fctrain.tree.schedule import SequenceGroup, scoring_schedule, sequences_of, training_schedule
-
-REFERENCE_PAIRS_PER_BATCH = 256  # A batch's scores are padded to its longest row, so this bounds their memory.
 
 
 @dataclass(frozen=True)
@@ -60,16 +57,7 @@ class TrainingJob:
     seed: int
 
 
-@dataclass(frozen=True, slots=True)
-class EncodedPair:
-    """A tokenized preference pair. Each side holds the prompt and one completion."""
-
-    chosen: Encoded
-    rejected: Encoded
-    rated: bool = False  # Whether a person chose between two of the model's own replies.
-
-
-class _WholeStepTrainer(Trainer):
+class WholeStepTrainer(Trainer):
     """The base class of the SFT and DPO trainers. It runs all the passes of a step, and sums their gradients.
 
     A subclass inherits from this class first and from a TRL trainer second, and implements `batch_loss`.
@@ -265,93 +253,11 @@ class _WholeStepTrainer(Trainer):
         """Does nothing. TRL would report each new trainer to the Hugging Face Hub."""
 
 
-class SftTrainer(_WholeStepTrainer, SFTTrainer):
-    """Supervised fine-tuning. The loss is the mean negative log-likelihood over all the trained tokens of a step."""
-
-    def __init__(self, model: PeftModel, rows: Sequence[Encoded], job: TrainingJob, settings: TrainingConfig) -> None:
-        args = SFTConfig(**_training_arguments(job, settings, model))
-        super().__init__(model, [(row,) for row in rows], job, args)
-
-    def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
-        sequences = [self.rows[index][0] for index in batch]
-        step_tokens = _count_trained_tokens([self.rows[index][0] for index in step])
-        inputs = padded_batch(sequences, self.args.device)
-        loss = self.compute_loss(lambda **_: scores, inputs, num_items_in_batch=step_tokens)
-        return loss, _count_trained_tokens(sequences) / step_tokens
-
-
-class LazySftTrainer(SftTrainer):
-    """An SFT trainer that tokenizes each step's rows only when it reaches that step, so that training starts at once.
-
-    `encode_step` takes a step's number, counted from 0, and returns that step's tokenized rows.
-    """
-
-    def __init__(
-        self,
-        model: PeftModel,
-        encode_step: Callable[[int], Sequence[Encoded]],
-        job: TrainingJob,
-        settings: TrainingConfig,
-    ) -> None:
-        super().__init__(model, [], job, settings)
-        self.encode_step = encode_step
-
-    @override
-    def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
-        self.rows = [(row,) for row in self.encode_step(self.state.global_step)]
-        return super().training_step(model, {"rows": list(range(len(self.rows)))}, num_items_in_batch)
-
-
-class DpoTrainer(_WholeStepTrainer, DPOTrainer):
-    """Trains on preference pairs with DPO's mean sigmoid loss, plus `nll_weight` times an SFT loss on the chosen sides.
-
-    Before training, set `reference` to what `log_probs()` returns for the policy at the start of the round.
-    """
-
-    def __init__(self, model: PeftModel, pairs: Sequence[EncodedPair], job: TrainingJob, settings: DpoConfig) -> None:
-        args = DPOConfig(**_training_arguments(job, settings, model), beta=settings.beta, loss_type=["sigmoid"])
-        super().__init__(model, [(pair.chosen, pair.rejected) for pair in pairs], job, args)
-        self.precompute_ref_logps = True  # TRL then reads the reference's log-probabilities from the batch.
-        self.pairs = pairs
-        self.nll_weight = settings.nll_weight
-        self.reference: Sequence[Sequence[float]] = ()
-
-    @torch.no_grad()
-    def log_probs(self) -> list[list[float]]:
-        """Returns, for each pair, the current policy's log-probabilities of the chosen and the rejected completion."""
-        self.model.eval()
-        own: dict[int, list[float]] = {}
-        for batch in self.own_batches(range(len(self.pairs))):
-            for start in range(0, len(batch), REFERENCE_PAIRS_PER_BATCH):
-                indices = batch[start : start + REFERENCE_PAIRS_PER_BATCH]
-                sums = self.run_batch(indices).log_probs.sum(dim=1)
-                own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
-        self.lockstep.finish()
-        self.model.train()
-        by_index = {index: sides for of_rank in self.job.distributed.gather(own) for index, sides in of_rank.items()}
-        return [by_index[index] for index in range(len(self.pairs))]
-
-    def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
-        sequences = sequences_of([self.rows[index] for index in batch])
-        reference = torch.tensor([self.reference[index] for index in batch], device=self.args.device)  # [pairs, 2]
-        inputs = padded_batch(sequences, self.args.device)
-        inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = reference.T
-        sigmoid_loss = self.compute_loss(lambda **_: scores, inputs)
-        self._metrics["train"]["sigmoid_loss"].append(sigmoid_loss.item())
-
-        # Rated pairs are left out of the SFT term: their chosen side is the model's own text.
-        unrated = [position for position, index in enumerate(batch) if not self.pairs[index].rated]
-        step_tokens = _count_trained_tokens([self.pairs[index].chosen for index in step if not self.pairs[index].rated])
-        nll_loss = -scores.log_probs[unrated].sum() / max(step_tokens, 1)
-        share_of_step = len(batch) / len(step)
-        return share_of_step * sigmoid_loss + self.nll_weight * nll_loss, share_of_step
-
-
-def _count_trained_tokens(sequences: Sequence[Encoded]) -> int:
+def count_trained_tokens(sequences: Sequence[Encoded]) -> int:
     return sum(int(sequence.loss_mask.sum()) for sequence in sequences)
 
 
-def _training_arguments(job: TrainingJob, settings: TrainingConfig, model: PeftModel) -> dict[str, Any]:
+def training_arguments(job: TrainingJob, settings: TrainingConfig, model: PeftModel) -> dict[str, Any]:
     """Translates fctrain's settings into the arguments that SFTConfig and DPOConfig share."""
     return {
         "output_dir": str(job.checkpoints),
