@@ -29,9 +29,8 @@ T = TypeVar("T")
 
 # One process may wait long for another, which is downloading a model or generating long replies.
 TIMEOUT = timedelta(hours=3)
-BROADCAST_BYTES = (
-    16 << 20
-)  # How much is sent at once. On GPUs, each process needs a buffer of this size for every rank.
+# How much is sent at once. On GPUs, each process needs a buffer of this size for every rank.
+BROADCAST_BYTES = 16 << 20
 
 # These are hidden from Trainer. Its FSDP would shard the adapter too and save it in another format, so fctrain shards
 # the frozen layers itself. The precision comes from `model.dtype` alone.
@@ -46,7 +45,7 @@ _training_lock = threading.Lock()
 class DistributedContext:
     """This process's device and rank, with the collective operations that training needs.
 
-    Every process must call `gather`, `on_main` and `sum_gradients` at the same point, or the others wait for it.
+    Every process must call `gather`, `on_main`, `broadcast` and `sum_gradients` at the same point, or the others wait.
     """
 
     device: torch.device
@@ -91,12 +90,15 @@ class DistributedContext:
     def broadcast(self, action: Callable[[], T]) -> T:
         """Runs `action` in the main process only, and sends its result to every process in parts of a bounded size.
 
-        Use it in place of `on_main` for a result that may be as large as a data set.
+        Use it in place of `on_main` for a result that may be as large as a data set. As there, a FctrainError or an
+        OSError from `action` is raised in every process.
         """
         if self.world_size == 1:
             return action()
+        results: list[T] = []
+        self.on_main(lambda: results.append(action()))  # This passes an error on, and leaves the result here.
         if self.is_main:
-            result = action()
+            [result] = results
             pickled = pickle.dumps(result)
             for start in range(0, len(pickled), BROADCAST_BYTES):
                 self.gather(pickled[start : start + BROADCAST_BYTES])

@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -114,3 +115,41 @@ def test_an_error_on_the_main_process_is_raised_in_every_process(monkeypatch):
         with pytest.raises(FctrainError, match="The folder is taken"):
             DistributedContext(torch.device("cpu"), rank, world_size=2).on_main(refuse)
     assert len(sent) == 2
+
+
+@pytest.fixture
+def broadcast_in_two_threads(monkeypatch):
+    """Calls `broadcast` as two ranks, with threads in place of processes, and returns each rank's finished future."""
+    values, barrier = [None, None], threading.Barrier(2, timeout=30)  # A rank that is left waiting fails the test.
+
+    def gather(context, value):
+        values[context.rank] = value
+        barrier.wait()
+        gathered = list(values)
+        barrier.wait()
+        return gathered
+
+    def broadcast(action):
+        contexts = [DistributedContext(torch.device("cpu"), rank, world_size=2) for rank in (0, 1)]
+        with ThreadPoolExecutor(2) as pool:
+            return [pool.submit(context.broadcast, action) for context in contexts]
+
+    monkeypatch.setattr(DistributedContext, "gather", gather)
+    return broadcast
+
+
+def test_a_broadcast_result_is_made_once_and_arrives_whole(broadcast_in_two_threads, monkeypatch):
+    monkeypatch.setattr("fctrain.training.distributed.BROADCAST_BYTES", 100)
+    results = iter([list(range(1000)), "a second call"])
+    main, other = broadcast_in_two_threads(lambda: next(results))
+    assert main.result() == other.result() == list(range(1000))
+
+
+@pytest.mark.parametrize("error", [FctrainError("There is nothing to train on."), OSError("The disk is full.")])
+def test_an_error_in_a_broadcast_is_raised_in_every_process(broadcast_in_two_threads, error):
+    def fail():
+        raise error
+
+    main, other = broadcast_in_two_threads(fail)
+    assert main.exception() is error
+    assert isinstance(other.exception(), FctrainError) and str(other.exception()) == str(error)
