@@ -6,13 +6,15 @@ A forward pass over T tokens, which attend to K keys in all and of which P predi
     attention = 4 * query_size * num_layers * K
 
 operations. The backward pass takes `linear` once more, because the weights are frozen, and `attention` twice more.
+A prefix that several passes of a step share also goes forward once without gradients, which adds no backward pass.
 """
 
 import math
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -28,6 +30,8 @@ from fctrain.training.memory import MemoryEstimator
 from fctrain.training.plan_types import DpoRoundPlan, SftStagePlan, StageTime, TimePlan
 from fctrain.tree.kernels import matmul
 from fctrain.tree.layout import build_tree
+from fctrain.tree.packing import TREE
+from fctrain.tree.schedule import training_schedule
 
 TERA = 1e12
 # These three are from the tables in docs/speed.md.
@@ -66,6 +70,9 @@ class TokenCounts:
         return TokenCounts(self.tokens * factor, self.attended_keys * factor, self.predicted * factor)
 
 
+NO_TOKENS = TokenCounts(0, 0, 0)
+
+
 @dataclass(frozen=True)
 class AnsweredPrompt:
     """A tokenized prompt and the length that its reply is assumed to have, for estimating the time of generation."""
@@ -82,14 +89,18 @@ class TimeEstimator:
     rate: DeviceRate
     devices: int = 1
 
-    def training_seconds(self, counts: TokenCounts, steps: int, extra_forward_passes: int = 0) -> float:
+    def training_seconds(
+        self, counts: TokenCounts, steps: int, extra_forward_passes: int = 0, forward_only: TokenCounts = NO_TOKENS
+    ) -> float:
         """Estimates the seconds that `steps` optimizer steps take, if together they train on the tokens in `counts`.
 
         `extra_forward_passes` is how many more times those tokens go forward. Activation checkpointing and DPO's
-        reference model each add one.
+        reference model each add one. `forward_only` counts the passes that run without gradients, to compute a shared
+        prefix's keys and values.
         """
         linear, attention = self._forward_operations(counts)
         operations = 2 * linear + 3 * attention + extra_forward_passes * (linear + attention)
+        operations += sum(self._forward_operations(forward_only))
         least = steps * self.model.num_layers * MIN_STEP_SECONDS_PER_LAYER[self.rate.device]
         return max(self._seconds(operations) / self.devices, least)
 
@@ -160,7 +171,8 @@ def estimate_time(
 ) -> TimePlan:
     """Estimates how long a planned run takes, by adding up each stage's training, sampling and evaluation.
 
-    `sampled_steps` are the tokenized rows of a few SFT steps, which show how many keys a token typically attends to.
+    `sampled_steps` are the tokenized rows of a few SFT steps. They show how many keys a token typically attends to, and
+    what share of the computed tokens also goes backward.
     """
     batch_size, mining = config.runtime.save_replies, config.dpo.mining
     recomputed = int(config.runtime.activation_checkpointing)
@@ -171,9 +183,11 @@ def estimate_time(
     times = [StageTime(BASE_STAGE, 0.0, evaluation)]
     for stage in stages:
         if isinstance(stage, SftStagePlan):
-            keys = stage.computed_tokens * _keys_per_token(sampled_steps)
-            counts = TokenCounts(stage.computed_tokens, keys, stage.trained_tokens)
-            times.append(StageTime(stage.name, estimator.training_seconds(counts, stage.steps, recomputed), evaluation))
+            computed = TokenCounts(1, _keys_per_token(sampled_steps), 0).times(stage.computed_tokens)
+            share = _backward_share(sampled_steps, config.runtime.tokens_per_pass, estimator.devices)
+            counts = replace(computed.times(share), predicted=stage.trained_tokens)
+            training = estimator.training_seconds(counts, stage.steps, recomputed, computed.times(1 - share))
+            times.append(StageTime(stage.name, training, evaluation))
         else:
             step = _typical_dpo_step(mining_prompts, preferences, base, config)
             counts = step.times(config.dpo.epochs * stage.pairs_at_most / config.dpo.rows_per_step)
@@ -203,6 +217,21 @@ def _keys_per_token(steps: Sequence[Sequence[Encoded]]) -> float:
     """Returns how many keys a token attends to on average, when each of these SFT steps forms a prefix tree."""
     positions = [build_tree([row.ids for row in step]).positions for step in steps]
     return float(np.concatenate(positions).mean()) + 1
+
+
+def _backward_share(steps: Sequence[Sequence[Encoded]], budget: int, processes: int) -> float:
+    """Returns the share of these SFT steps' computed tokens that also go backward, in passes of `budget` tokens.
+
+    It is below 1 if a step needs several passes, because their shared prefix first goes forward without gradients.
+    """
+    backward = computed = 0
+    for step in steps:
+        rows = [(row,) for row in step]
+        for batch in chain.from_iterable(TREE.batches(rows, budget, processes)):
+            schedule = training_schedule([rows[index] for index in batch], budget)
+            backward += schedule.backward_tokens
+            computed += schedule.computed_tokens
+    return backward / computed
 
 
 def _typical_dpo_step(

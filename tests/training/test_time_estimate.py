@@ -29,12 +29,23 @@ CPU = TimeEstimator(MODEL, DeviceRate("cpu", 2.5e-6, "as stated"))  # 40% of thi
 SMALL_RUN = "recipe=smoke", "data.train=[{path:demo,rows:30}]", "dpo.rounds=1"
 
 
+def layer_parameters(size):
+    """Counts the weights in all the decoder layers of a Qwen2 model, from its config.json."""
+    width = size["hidden_size"]
+    key_width = width * size["num_key_value_heads"] // size["num_attention_heads"]
+    # A layer has four attention matrices, three MLP matrices, three biases and two norms.
+    weights = width * (2 * width + 2 * key_width + 3 * size["intermediate_size"]) + 3 * width + 2 * key_width
+    return size["num_hidden_layers"] * weights
+
+
 def test_training_time():
     # Forward, linear layers take 2 * (3000 * 100 + 100 * 10 * 20) = 640,000 and attention 4 * 10 * 2 * 500 = 40,000.
     counts = TokenCounts(tokens=100, attended_keys=500, predicted=20)
     assert CPU.training_seconds(counts, steps=5) == pytest.approx(2 * 0.64 + 3 * 0.04)
     assert CPU.training_seconds(counts, steps=5, extra_forward_passes=1) == pytest.approx(1.4 + 0.68)
     assert replace(CPU, devices=2).training_seconds(counts, steps=5) == pytest.approx(0.7)
+    half = counts.times(0.5)
+    assert CPU.training_seconds(counts, 5, extra_forward_passes=1, forward_only=half) == pytest.approx(2.08 + 0.34)
 
 
 def test_small_steps_on_a_gpu_take_a_least_time():
@@ -57,13 +68,25 @@ def test_a_run_of_one_row_at_a_stated_rate(tiny_folder):
     plan = api.plan("smoke", data=[row], settings=settings | {"runtime.device": "cpu"}, tflops=0.5)
     [stage], size = plan.stages, json.loads((tiny_folder / "config.json").read_text())
     width, layers = size["hidden_size"], size["num_hidden_layers"]
-    key_width = width * size["num_key_value_heads"] // size["num_attention_heads"]
-    # Qwen2's layer has four attention matrices, three MLP matrices, three biases and two norms.
-    weights = width * (2 * width + 2 * key_width + 3 * size["intermediate_size"]) + 3 * width + 2 * key_width
-    linear = 2 * (layers * weights * stage.computed_tokens + size["vocab_size"] * width * stage.trained_tokens)
+    linear = 2 * (layer_parameters(size) * stage.computed_tokens + size["vocab_size"] * width * stage.trained_tokens)
     attention = 4 * width * layers * stage.computed_tokens * (stage.tokens + 1) / 2
     assert plan.time.seconds == pytest.approx((2 * linear + 3 * attention) / (0.4 * 0.5e12))
     assert plan.time.tflops_source == "as stated"
+
+
+def test_tokens_that_are_computed_a_second_time_cost_only_a_forward_pass(tiny_folder):
+    row = {"messages": [{"role": "user", "content": "Hello. " * 60}, {"role": "assistant", "content": "Good day."}]}
+    settings = {"model.name": str(tiny_folder), "data.test_size": 0, "data.validation_size": 0, "dpo.rounds": 0}
+    whole, cut = (
+        api.plan("smoke", data=[row], settings=settings | runtime, tflops=0.5)
+        for runtime in ({"runtime.device": "cpu", "runtime.tokens_per_pass": budget} for budget in (4096, 64))
+    )
+    [stage], size = cut.stages, json.loads((tiny_folder / "config.json").read_text())
+    repeated = stage.computed_tokens - whole.stages[0].computed_tokens
+    attention = 4 * size["hidden_size"] * size["num_hidden_layers"] * (stage.tokens + 1) / 2
+    forward_seconds = repeated * (2 * layer_parameters(size) + attention) / (0.4 * 0.5e12)
+    assert repeated > 100
+    assert cut.time.seconds - whole.time.seconds == pytest.approx(forward_seconds)
 
 
 def test_every_stage_has_a_time_and_they_add_up(fctrain):
