@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from peft import PeftModel
 
 from fctrain.config.settings import RuntimeConfig
+from fctrain.models.local.cpu_weights import MIN_WEIGHTS_TO_PACK
 from fctrain.tree.head import LOGITS_PER_CHUNK
 from fctrain.tree.layers import MLP_CHUNK_TOKENS
 
@@ -115,12 +116,31 @@ class MemoryEstimator:
         kept_bytes = self.kept_bytes(kept_tokens, checkpointing=checkpointing)
         return self.weight_bytes(shards) + adapter_bytes + activation_bytes + kept_bytes
 
+    def copied_weight_bytes(self) -> int:
+        """Returns the most memory that generation takes for its own copy of the weights, beside the run's base model.
+
+        On a CPU, that copy is laid out for decoding, and in float32 it has the adapter merged in. A GPU holds only one
+        copy at a time, so the result is 0 there.
+        """
+        if self.device != "cpu":
+            return 0
+        is_float32 = self.element_bytes == FLOAT32_BYTES
+        head = self.vocab_size * self.hidden_size
+        copied = head  # Every linear layer that is not quantized is copied, and the output head never is quantized.
+        if not self.quantized:
+            copied += self.layer_parameters
+        if is_float32 and not self.quantized:  # Merging copies the input embeddings too, which are as large.
+            copied += head
+        if is_float32 and head >= MIN_WEIGHTS_TO_PACK:  # On AMD's CPUs, the head gets another copy for oneDNN.
+            copied += head
+        return copied * self.element_bytes
+
     def generation_bytes(self, tokens: int) -> float:
         """Returns the peak memory of generation, when the KV cache holds `tokens` tokens that share no prefix."""
         kv_cache = tokens * 2 * self.num_layers * self.key_size
         attention = tokens * (3 * self.hidden_size + 4 * self.query_size)
         mlp = min(tokens, MLP_CHUNK_TOKENS) * 4 * self.intermediate_size
-        return self.weight_bytes() + (kv_cache + attention + mlp) * self.element_bytes
+        return self.weight_bytes() + self.copied_weight_bytes() + (kv_cache + attention + mlp) * self.element_bytes
 
 
 def usable_bytes(device_bytes: float) -> float:
