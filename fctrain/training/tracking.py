@@ -70,9 +70,8 @@ def tracking(report_to: tuple[str, ...], folder: RunFolder, distributed: Distrib
     tracker = Tracker([kind() for kind in kinds], args)
     for callback in tracker.callbacks:
         if isinstance(callback, TensorBoardCallback) and not callback.logging_dir:
-            callback.logging_dir = str(
-                folder.logs
-            )  # by default, each start would get a subfolder and a curve of its own
+            # By default, each start of the run would get a subfolder and a curve of its own.
+            callback.logging_dir = str(folder.logs)
         callback.on_train_begin(args, tracker.state, TrainerControl(), model=None)
     try:
         yield tracker
