@@ -1,7 +1,7 @@
 """Finds out whether a conversation mentions an argument's value, or the model would have to invent it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fctrain.chat.conversation import Assistant, Message
@@ -22,23 +22,30 @@ _NUMBER_WORDS = {
 }
 
 
-def scalars(value: Any) -> Iterator[str]:
-    """Yields the strings and numbers nested in a JSON value, as text. Keys, booleans, nulls and "" are skipped."""
+def scalars(value: Any) -> list[str]:
+    """Returns the strings and numbers nested in a JSON value, as text. Keys, booleans, nulls and "" are skipped."""
+    if isinstance(value, str):
+        return [value] if value else []
     if isinstance(value, dict | list):
+        found = []
         for item in value.values() if isinstance(value, dict) else value:
-            yield from scalars(item)
-    elif isinstance(value, float):
-        yield str(value).removesuffix(".0")
-    elif value not in (None, "") and not isinstance(value, bool):
-        yield str(value)
+            found += scalars(item)
+        return found
+    if isinstance(value, float):
+        return [str(value).removesuffix(".0")]
+    return [] if value is None or isinstance(value, bool) else [str(value)]
 
 
 def searchable(messages: Sequence[Message], *others: str) -> str:
     """Returns one lower-case text of the messages, their calls' values and `others`, for `mentions` to search."""
     if not messages:
         return _normalize("\n".join(others))
-    calls = [call.arguments for message in messages if isinstance(message, Assistant) for call in message.calls]
-    return _normalize("\n".join([*(message.content for message in messages), *scalars(calls), *others]))
+    texts = [message.content for message in messages]
+    for message in messages:
+        if isinstance(message, Assistant):
+            for call in message.calls:
+                texts += scalars(call.arguments)
+    return _normalize("\n".join([*texts, *others]))
 
 
 def mentions(text: str, value: str) -> bool:
@@ -52,7 +59,7 @@ def mentions(text: str, value: str) -> bool:
 
 
 def _normalize(text: str) -> str:
-    return _THOUSANDS.sub("", text).casefold()
+    return (_THOUSANDS.sub("", text) if "," in text else text).casefold()
 
 
 def _stands_alone(text: str, part: str) -> bool:
@@ -60,15 +67,17 @@ def _stands_alone(text: str, part: str) -> bool:
 
     12 is not found in 120, nor `ann` in `planning`. 12 is found in `12kg`, and anything between Chinese characters is.
     """
-
-    def continues(outer: str, inner: str) -> bool:
-        both = outer + inner
-        return bool(outer) and both.isascii() and (both.isdigit() or both.isalpha())
-
     start = text.find(part)
     while start >= 0:
         stop = start + len(part)
-        if not continues(text[max(start - 1, 0) : start], part[0]) and not continues(text[stop : stop + 1], part[-1]):
+        before, after = text[start - 1] if start else "", text[stop : stop + 1]
+        if not _continues(before, part[0]) and not _continues(after, part[-1]):
             return True
         start = text.find(part, start + 1)
     return False
+
+
+def _continues(outer: str, inner: str) -> bool:
+    """Whether two adjacent characters belong to one English word or one number. `outer` is "" at the text's edge."""
+    both = outer + inner
+    return bool(outer) and both.isascii() and (both.isdigit() or both.isalpha())

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 Language = Literal["en", "zh"]
 
-_HAN = re.compile(r"[\u4e00-\u9fff]")
+_HAN = re.compile(r"[\u4e00-\u9fff]+")
 _WORD = re.compile(r"[A-Za-z]+")
 
 
@@ -67,9 +68,12 @@ def language_of(text: str) -> Language:
 
     A few names in the other language do not change the result.
     """
-    if text.isascii():
-        return "en"
-    characters, words = len(_HAN.findall(text)), len(_WORD.findall(text))
+    return "en" if text.isascii() else _language_by_count(text)
+
+
+@lru_cache(maxsize=4096)
+def _language_by_count(text: str) -> Language:
+    characters, words = sum(map(len, _HAN.findall(text))), len(_WORD.findall(text))
     threshold = words / 2 if characters >= 4 else words
     return "zh" if characters > threshold else "en"
 

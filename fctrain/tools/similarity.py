@@ -7,6 +7,7 @@ added to a row's list and would be wrong to call.
 import random
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from fctrain.chat.conversation import CACHED_TOOLS, ToolSpec
@@ -40,12 +41,17 @@ def content_words(text: str) -> frozenset[str]:
 
     Chinese has no spaces, so each pair of adjacent characters is treated as a word.
     """
-    if not text.isascii():
-        text = _CHINESE_FILLER.sub(" ", text)
-    return frozenset().union(*map(_content_of, _WORD.findall(text)))
+    return frozenset().union(*map(_content_of_piece, text.split()))
 
 
 @lru_cache(maxsize=65536)
+def _content_of_piece(piece: str) -> tuple[str, ...]:
+    """Returns the content words in a piece of text without spaces. Pieces repeat far more often than whole texts do."""
+    if not piece.isascii():
+        piece = _CHINESE_FILLER.sub(" ", piece)
+    return tuple(content for word in _WORD.findall(piece) for content in _content_of(word))
+
+
 def _content_of(word: str) -> tuple[str, ...]:
     """Returns a word in lower case without a plural "s", nothing for a stop word, or Chinese as character pairs."""
     if not word.isascii():
@@ -69,6 +75,35 @@ RELATED_TOPICS = [
 ]
 
 
+def _topics_in(words: frozenset[str]) -> frozenset[int]:
+    """Returns the index of each of `RELATED_TOPICS` that has one of these words."""
+    return frozenset(index for index, topic in enumerate(RELATED_TOPICS) if not topic.isdisjoint(words))
+
+
+@dataclass(frozen=True, slots=True)
+class _ToolWords:
+    """The content words by which a tool is compared with others."""
+
+    name: frozenset[str]
+    purpose: frozenset[str]
+    subject: frozenset[str]  # both of those
+    topics: frozenset[int]  # indices into RELATED_TOPICS
+
+    def overlaps(self, other: "_ToolWords") -> bool:
+        """Whether the two tools share a topic, or half of the words in their names or in their first sentences."""
+        if not self.topics.isdisjoint(other.topics):
+            return True
+        if self.subject.isdisjoint(other.subject):
+            return False
+        return max(jaccard(self.name, other.name), jaccard(self.purpose, other.purpose)) >= SAME_JOB_OVERLAP
+
+
+@lru_cache(maxsize=CACHED_TOOLS)
+def _words_of(tool: ToolSpec) -> _ToolWords:
+    in_name, in_purpose = content_words(tool.name), content_words(purpose(tool))
+    return _ToolWords(in_name, in_purpose, in_name | in_purpose, _topics_in(in_name | in_purpose))
+
+
 @lru_cache(maxsize=CACHED_TOOLS)
 def purpose(tool: ToolSpec) -> str:
     """Returns the first sentence of the tool's description.
@@ -79,10 +114,9 @@ def purpose(tool: ToolSpec) -> str:
     return match[0] if match else ""
 
 
-@lru_cache(maxsize=CACHED_TOOLS)
 def subject(tool: ToolSpec) -> frozenset[str]:
     """Returns the words that say what a tool is about: those of its name and first sentence, without stop words."""
-    return content_words(f"{tool.name} {purpose(tool)}")
+    return _words_of(tool).subject
 
 
 def jaccard(first: frozenset[str], second: frozenset[str]) -> float:
@@ -95,17 +129,7 @@ def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
 
     It is true if half of those words overlap, or if both touch one of `RELATED_TOPICS`, as weather and air quality do.
     """
-    if not subject(first).isdisjoint(subject(second)):
-        name_overlap = jaccard(content_words(first.name), content_words(second.name))
-        purpose_overlap = jaccard(content_words(purpose(first)), content_words(purpose(second)))
-        if max(name_overlap, purpose_overlap) >= SAME_JOB_OVERLAP:
-            return True
-    return any(topic & subject(second) for topic in _topics_of(first))
-
-
-@lru_cache(maxsize=CACHED_TOOLS)
-def _topics_of(tool: ToolSpec) -> tuple[frozenset[str], ...]:
-    return tuple(topic for topic in RELATED_TOPICS if topic & subject(tool))
+    return _words_of(first).overlaps(_words_of(second))
 
 
 def is_unrelated(tool: ToolSpec, offered: Sequence[ToolSpec], requests: Sequence[str]) -> bool:
@@ -113,11 +137,10 @@ def is_unrelated(tool: ToolSpec, offered: Sequence[ToolSpec], requests: Sequence
 
     It must be unlike every tool that the row has `offered`, and share no word or topic with the user's `requests`.
     """
-    request_words = content_words(" ".join(requests))
-    request_topics = request_words.union(*(topic for topic in RELATED_TOPICS if topic & request_words))
-    if subject(tool) & request_topics:
+    words, request_words = _words_of(tool), content_words(" ".join(requests))
+    if not words.subject.isdisjoint(request_words) or (words.topics and words.topics & _topics_in(request_words)):
         return False
-    return not any(tool.name == other.name or may_do_the_same(tool, other) for other in offered)
+    return not any(tool.name == other.name or words.overlaps(_words_of(other)) for other in offered)
 
 
 def distractors(
