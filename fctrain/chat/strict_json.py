@@ -27,7 +27,8 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 def dumps(value: Any) -> str:
     """Returns JSON spaced as chat templates space it, with non-ASCII text unescaped. NaN raises ValueError."""
     text = _ENCODER.encode(value)
-    text.encode()  # refuses half of a surrogate pair
+    if not text.isascii():
+        text.encode()  # refuses half of a surrogate pair
     return text
 
 

@@ -1,7 +1,8 @@
 """Converts conversations to dicts in OpenAI's format, with `arguments` as objects, for templates and files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
+from json.encoder import encode_basestring
 from typing import Any
 
 from fctrain.chat import strict_json
@@ -69,8 +70,33 @@ def row_json(item: Conversation | Preference) -> str:
     """Returns a conversation or a DPO pair as one line of JSON in OpenAI's format, the same as dumping `row_dict`."""
     if isinstance(item, Preference):
         return strict_json.dumps(row_dict(item))
-    tools = ", ".join(tool.definition_json for tool in item.tools)
-    return f'{{"messages": {strict_json.dumps(message_dicts(item.messages))}, "tools": [{tools}]}}'
+    # A large data set is hashed and saved through this, so the tools and arguments are not parsed and written again.
+    call_numbers, result_numbers = count(1), count(1)
+    messages = []
+    for message in item.messages:
+        content = f'"content": {encode_basestring(message.content)}'
+        if isinstance(message, Assistant):
+            messages.append(f'{{"role": "assistant", {content}{_turn_json(message, call_numbers)}}}')
+        elif isinstance(message, ToolResult):
+            messages.append(f'{{"role": "tool", "tool_call_id": "call_{next(result_numbers)}", {content}}}')
+        else:
+            role = "user" if isinstance(message, User) else "system"
+            messages.append(f'{{"role": "{role}", {content}}}')
+    tools = [tool.definition_json for tool in item.tools]
+    return f'{{"messages": [{", ".join(messages)}], "tools": [{", ".join(tools)}]}}'
+
+
+def _turn_json(turn: Assistant, call_numbers: Iterator[int]) -> str:
+    """Returns the JSON text that follows an assistant message's content: any reasoning, calls and weight."""
+    text = f', "reasoning_content": {encode_basestring(turn.reasoning)}' if turn.reasoning else ""
+    if turn.calls:
+        calls = [
+            f'{{"id": "call_{next(call_numbers)}", "type": "function", '
+            f'"function": {{"name": {encode_basestring(call.name)}, "arguments": {call.arguments_json}}}}}'
+            for call in turn.calls
+        ]
+        text += f', "tool_calls": [{", ".join(calls)}]'
+    return text if turn.trained else f'{text}, "weight": 0'
 
 
 def preference_from_dict(row: dict[str, Any]) -> Preference:

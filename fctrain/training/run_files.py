@@ -41,7 +41,7 @@ def trained_prompt(corpus: Corpus, config: Config) -> TrainedPrompt:
     rows = [row for row in rows if row.tools] or rows  # rows of plain chat say nothing about the agent's prompt
     systems = Counter("\n\n".join(message.content for message in row.preamble) for row in rows)
     system = next((text for text, count in systems.most_common(1) if 2 * count >= len(rows)), None)
-    if len({frozenset(row.tools) for row in rows}) != 1 or config.augment.changes_tool_lists:
+    if config.augment.changes_tool_lists or len({frozenset(row.tools) for row in rows}) != 1:
         return TrainedPrompt(system)
     [(commonest_order, _)] = Counter(row.tools for row in rows).most_common(1)
     return TrainedPrompt(system, commonest_order)
