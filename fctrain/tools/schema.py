@@ -116,9 +116,9 @@ def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
     """Says why the tool cannot take the call's arguments, or returns None if it can."""
     if message := schema_error(tool):
         return message
-    arguments, schema = call.arguments, tool.parameters
+    arguments, schema = call.arguments, _parsed_schema(tool)
     # JSON Schema allows undeclared keys by default, but the function behind the tool would reject them.
-    if not _OPEN_ENDED & schema.keys():
+    if _OPEN_ENDED.isdisjoint(schema) and not arguments.keys() <= schema.get("properties", {}).keys():
         declared = list(dict.fromkeys([*schema.get("properties", {}), *schema.get("required", [])]))
         if unknown := next((key for key in arguments if key not in declared), None):
             return f"{call} — there is no argument {unknown}; {tool.name} takes {', '.join(declared) or 'none'}"
@@ -131,6 +131,12 @@ def argument_error(tool: ToolSpec, call: ToolCall) -> str | None:
     except RecursionError:
         return f"the schema of {tool.name} refers to itself without end"
     return f"{call} — {_explain(error)}" if error else None
+
+
+@lru_cache(maxsize=4096)
+def _parsed_schema(tool: ToolSpec) -> dict[str, Any]:
+    """Returns the tool's parameter schema without parsing it for each call. Callers share it, and must not alter it."""
+    return tool.parameters
 
 
 def _plainly_accepts(schema: Any, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Reads tool definitions, in any spelling that data sets use, into OpenAI's format with a JSON Schema."""
 
+import marshal
 import re
 from functools import lru_cache
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from fctrain.chat.conversation import CACHED_TOOLS, ToolSpec
 from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read_name
 from fctrain.data.formats.literals import split_outside_brackets
+from fctrain.errors import RowError
 from fctrain.tools.schema import JSON_TYPES
 
 _TYPES = {name: name for name in JSON_TYPES} | {
@@ -29,7 +31,7 @@ def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
     value = decoded(value or [], field) or []
     listed = [decoded(entry, field) for entry in value] if isinstance(value, list) else value
     for entry, where in objects(listed, field):
-        tool = read_tool(entry, where)
+        tool = _read_repeated_tool(entry, where)
         if tools.setdefault(tool.name, tool).definition_json != tool.definition_json:
             raise invalid(field, f"lists {tool.name} twice, differently")
     return tuple(tools.values())
@@ -42,6 +44,23 @@ def _read_tools_text(text: str, field: str) -> tuple[ToolSpec, ...]:
     if isinstance(value, str):
         raise invalid(field, "must be a list")
     return read_tools(value, field)
+
+
+def _read_repeated_tool(entry: dict[str, Any], field: str) -> ToolSpec:
+    """Does what `read_tool` does, but converts a definition only once however many rows repeat it.
+
+    The cache's key comes from `marshal`, which is several times as fast as writing JSON. Unlike a comparison of dicts,
+    it tells 1 from 1.0 and one order of keys from another. Its version 2 always gives equal values the same bytes.
+    """
+    try:
+        return _read_marshalled_tool(marshal.dumps(entry, 2))
+    except (RowError, ValueError):  # The tool is invalid, or holds a type that marshal lacks.
+        return read_tool(entry, field)
+
+
+@lru_cache(maxsize=CACHED_TOOLS)
+def _read_marshalled_tool(entry: bytes) -> ToolSpec:
+    return read_tool(marshal.loads(entry), "")
 
 
 def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:

@@ -109,6 +109,8 @@ def _is_content_parts(value: Any) -> bool:
 
 def is_trained(entry: dict[str, Any], field: str) -> bool:
     """Returns whether an assistant message carries the loss. It does unless its `weight`, `loss` or the like is 0."""
+    if entry.keys().isdisjoint(_WEIGHT_KEYS):
+        return True
     for key in _WEIGHT_KEYS:
         if entry.get(key) not in (None, 0, 1):
             raise invalid(f"{field}.{key}", "must be 0 or 1")

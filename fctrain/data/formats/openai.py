@@ -28,17 +28,21 @@ _NAME_IN_TEXT = re.compile(r"""<tool_call>\s*\{\s*["']name["']:\s*["']([^"']+)""
 
 def read_messages(entries: list[Entry]) -> tuple[Message, ...]:
     messages: list[Message] = []
-    calls: list[dict[str, Any]] = []
+    last: Entry | None = None  # the message before a run of results
     for are_results, run in groupby(_from_items(entries), lambda entry: entry[0].get("role") in ("tool", "function")):
         entries = list(run)
         if are_results:
-            ordered = in_call_order(entries, calls)
+            ordered = in_call_order(entries, _calls_to_answer(last, messages[-1].content) if last else [])
             messages += [ToolResult(read_result(entry.get("content"), f"{at}.content")) for entry, at in ordered]
         else:
             messages += [_message(entry, at) for entry, at in entries]
-            in_text = [{"name": name} for name in _NAME_IN_TEXT.findall(messages[-1].content)]
-            calls = [call for call, _ in calls_of(*entries[-1])] or in_text
+            last = entries[-1]
     return tuple(messages)
+
+
+def _calls_to_answer(entry: Entry, text: str) -> list[dict[str, Any]]:
+    """Returns a message's raw calls, or else the names of the calls that its `text` holds in Hermes's format."""
+    return [call for call, _ in calls_of(*entry)] or [{"name": name} for name in _NAME_IN_TEXT.findall(text)]
 
 
 def _from_items(entries: list[Entry]) -> list[Entry]:
@@ -46,6 +50,8 @@ def _from_items(entries: list[Entry]) -> list[Entry]:
 
     That API has separate items for a turn's reasoning, text and calls, which become one assistant message here.
     """
+    if not any("type" in entry for entry, _ in entries):
+        return entries
     messages: list[Entry] = []
     for entry, at in entries:
         kind, last = entry.get("type"), messages[-1][0] if messages else {}
@@ -89,6 +95,8 @@ def calls_of(entry: dict[str, Any], field: str) -> list[Entry]:
     Each comes with its place in the row, such as `messages[2].tool_calls[0]`, for errors. `field` is the message's
     place.
     """
+    if not entry.get("tool_calls") and not entry.get("function_call"):
+        return []
     at = f"{field}.tool_calls"
     calls = objects(decoded(entry.get("tool_calls") or [], at) or [], at)
     if not entry.get("function_call"):
