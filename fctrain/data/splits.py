@@ -6,7 +6,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 from fctrain.chat.conversation import prompt_of
 from fctrain.data.rows import Row
@@ -32,46 +33,66 @@ def relation_keys(row: Row[Any]) -> list[str]:
     return [content] if row.group is None else [content, f"group {row.group}"]
 
 
-def families(rows: Sequence[R], seed: str) -> list[list[R]]:
-    """Returns the rows in groups that must not be split up, in an order that is shuffled by the seed.
+def families_of(rows: Sequence[R]) -> dict[str, list[R]]:
+    """Returns the rows in groups that must not be split up, each under the least of its rows' `relation_keys`.
 
     A group, or family, is all the rows that are connected by being duplicates or by sharing a `data.group_key` value.
     """
     parents: dict[str, str] = {}  # a union-find over the relation keys
 
     def root(key: str) -> str:
-        while (parent := parents.setdefault(key, key)) != key:
-            grandparent = parents[parent]
+        while (parent := parents.get(key, key)) != key:
+            grandparent = parents.get(parent, parent)
             parents[key] = grandparent
             key = grandparent
         return key
 
     keys_by_row = [relation_keys(row) for row in rows]
     for keys in keys_by_row:
-        first, last = sorted((root(keys[0]), root(keys[-1])))
-        parents[last] = first
+        if len(keys) > 1:
+            first, last = sorted(map(root, keys))
+            parents[last] = first
     by_root: dict[str, list[R]] = {}
     for row, keys in zip(rows, keys_by_row, strict=True):
         by_root.setdefault(root(keys[0]), []).append(row)
-    return [by_root[key] for key in sorted(by_root, key=lambda key: hashlib.sha256(f"{seed} {key}".encode()).digest())]
+    return by_root
 
 
-def hold_out(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R]]:
-    """Picks about `count` rows for a held-out split. Returns the remaining rows, and the picked ones.
+def _shuffled(keys: Iterable[str], seed: str) -> list[str]:
+    """Shuffles the keys by their hashes, so that the result does not depend on the order in which they are given."""
+    return sorted(keys, key=lambda key: hashlib.sha256(f"{seed} {key}".encode()).digest())
 
-    Duplicates and rows of one group are picked together, and at least one row always remains.
-    """
-    if not count:
-        return list(rows), []
-    candidates = families(rows, seed)
-    held: list[R] = []
-    for family in candidates:
-        if len(held) + len(family) <= min(count, len(rows) - 1):
-            held += family
-    if not held and len(candidates) > 1:
-        held = min(candidates, key=len)
-    taken = set(map(id, held))
-    return [row for row in rows if id(row) not in taken], held
+
+class Splitter(Generic[R]):
+    """Takes one held-out split after another from the same rows. `rows` holds those that remain for training."""
+
+    def __init__(self, rows: Sequence[R]) -> None:
+        self.rows = list(rows)
+
+    @cached_property
+    def _families(self) -> dict[str, list[R]]:
+        return families_of(self.rows)
+
+    def hold_out(self, count: int, seed: str) -> list[R]:
+        """Removes about `count` rows from `rows`, and returns them.
+
+        Duplicates and rows of one group are removed together, and at least one row always remains.
+        """
+        if not count:
+            return []
+        families, limit = self._families, min(count, len(self.rows) - 1)
+        candidates = _shuffled(families, seed)
+        held: list[R] = []
+        for key in candidates:
+            if len(held) == limit:
+                break
+            if len(held) + len(families[key]) <= limit:
+                held += families.pop(key)
+        if not held and len(candidates) > 1:
+            held = families.pop(min(candidates, key=lambda key: len(families[key])))
+        taken = set(map(id, held))
+        self.rows = [row for row in self.rows if id(row) not in taken]
+        return held
 
 
 def hold_out_tools(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], list[R], set[str]]:
@@ -80,7 +101,8 @@ def hold_out_tools(rows: Sequence[R], count: int, seed: str) -> tuple[list[R], l
     It picks some tools, holds out all rows that call them (about `count`), and removes those tools from the other rows'
     tool lists. Returns the remaining rows, the held-out rows and the names of the picked tools.
     """
-    groups = families(rows, seed)
+    families = families_of(rows)
+    groups = [families[key] for key in _shuffled(families, seed)]
     callers: dict[str, set[int]] = defaultdict(set)
     for index, family in enumerate(groups):
         for call in (call for row in family for call in row.item.calls()):
@@ -124,6 +146,8 @@ def _without_tools(row: R, names: set[str]) -> R:
 
 def repeat_by_weight(rows: Sequence[R]) -> list[R]:
     """Repeats each row as often as its weight says. A weight of 0.5 keeps every second row."""
+    if all(row.weight == 1 for row in rows):
+        return list(rows)
     seen: Counter[float] = Counter()
     used = []
     for row in rows:
@@ -139,7 +163,7 @@ def split_off_related(rows: Sequence[R], others: Sequence[Row[Any]]) -> tuple[li
 
     Returns the safe rows, and then those that are duplicates of a row in `others` or are in its group.
     """
-    if not others:
+    if not rows or not others:
         return list(rows), []
     taken = {key for row in others for key in relation_keys(row)}
     apart: list[R] = []

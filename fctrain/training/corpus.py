@@ -1,8 +1,10 @@
 """Loads a run's data, and divides it into the train, mining, validation and test splits without leaks between them."""
 
+import gc
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +18,13 @@ from fctrain.data.decontamination import overlap_of, questions_in
 from fctrain.data.rows import Problem, Row
 from fctrain.data.sources import MemoryRows
 from fctrain.data.sources.tools import load_tools
-from fctrain.data.splits import hold_out, hold_out_tools, repeat_by_weight, split_off_related
+from fctrain.data.splits import Splitter, hold_out_tools, repeat_by_weight, split_off_related
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
 from fctrain.training.sources import DEMO, SourceReader, ToolLoader, demo_rows
 
 PROBLEMS_SHOWN = 10
+_NEVER = 2**31 - 1  # as a threshold of the garbage collector
 
 
 @dataclass
@@ -56,6 +59,24 @@ class Corpus:
         return {f"data ({name} rows)": digest.hexdigest() for name, digest in digests.items()}
 
 
+@contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """Keeps the garbage collector from walking all the rows again and again while they are being loaded.
+
+    Young objects are still collected, so the reference cycles that a bad row's exception leaves do not pile up.
+    """
+    young, middle, old = gc.get_threshold()
+    if old == _NEVER:  # Another thread is loading too, and will restore the setting.
+        yield
+        return
+    gc.set_threshold(young, middle, _NEVER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
+
+
+@_without_full_collections()
 def load_corpus(
     config: Config, load_tools: ToolLoader = load_tools, in_memory: Mapping[str, MemoryRows] | None = None
 ) -> Corpus:
@@ -115,21 +136,23 @@ def _make_splits(corpus: Corpus, config: Config) -> None:
         corpus.dropped += [row.problem("overlap", message) for row in related]
         return unrelated
 
+    corpus.validation = without_related(corpus.validation, corpus.test)
+    train = Splitter(without_related(corpus.train, corpus.validation + corpus.test))
+
     def take_from_train(split: Split, size: float) -> list[Row[Conversation]]:
+        nonlocal train
         count = size if isinstance(size, int) else round(size * total)
         if [source.path for source in data.train] == [DEMO] and data.hold_out == "rows":
             return demo_rows(count, split, config)
-        if count >= len(corpus.train) > 0 and isinstance(size, int):
+        if count >= len(train.rows) > 0 and isinstance(size, int):
             raise FctrainError(f"data.{split}_size={size} leaves none of the {total} rows to train on.")
         if data.hold_out == "rows":
-            corpus.train, taken = hold_out(corpus.train, count, f"{config.seed} {split}")
-            return taken
-        corpus.train, taken, names = hold_out_tools(corpus.train, count, f"{config.seed} {split}")
+            return train.hold_out(count, f"{config.seed} {split}")
+        kept, taken, names = hold_out_tools(train.rows, count, f"{config.seed} {split}")
+        train = Splitter(kept)  # Their tool lists have changed, and so has which of them are duplicates.
         corpus.held_out_tools |= names
         return taken
 
-    corpus.validation = without_related(corpus.validation, corpus.test)
-    corpus.train = without_related(corpus.train, corpus.validation + corpus.test)
     if not data.test:
         corpus.test = take_from_train("test", data.test_size)
     if not data.validation:
@@ -144,8 +167,9 @@ def _make_splits(corpus: Corpus, config: Config) -> None:
 
     # Each row gives at least one prompt, so the DPO rounds cannot use more rows than they use prompts.
     mining = config.dpo.mining
-    count = min(round(mining.share * len(corpus.train)), config.dpo.rounds * mining.max_prompts)
-    corpus.train, corpus.mining = hold_out(corpus.train, count, f"{config.seed} mining")
+    count = min(round(mining.share * len(train.rows)), config.dpo.rounds * mining.max_prompts)
+    corpus.mining = train.hold_out(count, f"{config.seed} mining")
+    corpus.train = train.rows
 
 
 def _augment(corpus: Corpus, config: Config) -> None:

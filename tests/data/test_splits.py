@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fctrain.data.rows import Row
-from fctrain.data.splits import hold_out
+from fctrain.data.splits import Splitter
 from fctrain.data.structure import structure_of
 from tests.samples import ONE_CALL, PARALLEL, TWO_REQUESTS, checked, feeds, result, row, says, user
 
@@ -14,18 +14,20 @@ def test_duplicates_and_groups_never_straddle_a_split(specs, count):
         Row("f", n, checked(row(user(f"Request {request}" if n % 2 else f"request  {request}"), says(f"{n}"))), group)
         for n, (request, group) in enumerate(specs)
     ]
-    kept, held = hold_out(rows, count, "seed")
+    splitter = Splitter(rows)
+    held, kept = splitter.hold_out(count, "seed"), splitter.rows
     assert sorted(r.number for r in kept + held) == list(range(len(rows)))
     assert kept or not rows
     for part in (0, 1):
         assert {specs[r.number][part] for r in kept} & {specs[r.number][part] for r in held} <= {None}
+    assert splitter.hold_out(count, "next") == Splitter(kept).hold_out(count, "next")
 
 
 def test_unrelated_rows_are_held_out_exactly_and_whatever_their_order():
     rows = [Row("f", n, checked(row(user(f"Request {n}"), says("No.")))) for n in range(50)]
-    held = hold_out(rows, 20, "a")[1]
+    held = Splitter(rows).hold_out(20, "a")
     assert len(held) == 20
-    assert held == hold_out(rows[::-1], 20, "a")[1] != hold_out(rows, 20, "b")[1]
+    assert held == Splitter(rows[::-1]).hold_out(20, "a") != Splitter(rows).hold_out(20, "b")
 
 
 @pytest.mark.parametrize(

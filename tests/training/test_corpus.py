@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from fctrain.errors import FctrainError
@@ -114,3 +116,10 @@ def test_the_loaded_tools_are_kept_and_can_replace_their_files(tmp_path):
     for name in ("tools.json", "others.json"):
         (tmp_path / name).unlink()
     assert load_corpus(config, corpus.tools_by_source.__getitem__) == corpus
+
+
+def test_loading_leaves_the_garbage_collector_as_it_was_even_if_it_fails(tmp_path):
+    thresholds = gc.get_threshold()
+    with pytest.raises(FctrainError, match="no such file"):
+        load_corpus(smoke(f"data.train={tmp_path / 'missing.jsonl'}"))
+    assert gc.get_threshold() == thresholds
