@@ -3,7 +3,6 @@
 The names below are the whole public Python API. Every submodule is internal.
 """
 
-from fctrain.agent.guards import Guards
 from fctrain.api.agent import Agent, Outcome
 from fctrain.api.data import check_data
 from fctrain.api.evaluation import evaluate
@@ -15,6 +14,7 @@ from fctrain.data.rows import Problem
 from fctrain.errors import FctrainError
 from fctrain.evaluation.evaluator import Evaluation
 from fctrain.exporting.result import ExportResult
+from fctrain.rollout.guards import Guards
 from fctrain.runs.run import Run
 from fctrain.tools.decorator import tool
 from fctrain.tools.toolbox import Toolbox, ToolError

@@ -16,6 +16,10 @@ class RequestError(FctrainError):
         self.retryable = retryable
 
 
+class PromptTooLong(RequestError):
+    """A prompt does not fit the model's context window, even without its earlier exchanges."""
+
+
 class RowError(FctrainError):
     """One row of data is unusable. `code` names the kind of error, so that reports can count each kind."""
 

@@ -1,1 +1,1 @@
-"""The agent loop, in which a model calls tools until it can answer, with its guards and tool routing."""
+"""What `Agent` adds to the rollout loop: its system prompt, and the choice of tools to show the model."""

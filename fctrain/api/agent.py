@@ -8,10 +8,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fctrain.agent.execution import TURN_TOKENS
-from fctrain.agent.guards import Guards, StopReason, fallback_reply
-from fctrain.agent.history import truncate_history
-from fctrain.agent.loop import Episode, run_episodes
 from fctrain.agent.prompt import DEFAULT_SYSTEM, fixed_tool_list
 from fctrain.agent.routing import Groups, Router, check_groups
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolSpec, User, untrained
@@ -21,6 +17,10 @@ from fctrain.chat.wire import message_dicts, row_dict
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.models.settings import ModelSettings
+from fctrain.rollout.episode import Episode, run_episode
+from fctrain.rollout.execution import TURN_TOKENS
+from fctrain.rollout.guards import Guards, StopReason, fallback_reply
+from fctrain.rollout.history import truncate_history
 from fctrain.runs.prompt import PROMPT_FILE, TrainedPrompt, read_prompt
 from fctrain.tools.decorator import Tool
 from fctrain.tools.toolbox import Toolbox, invalid_call_result, specs_of
@@ -131,9 +131,9 @@ class Agent:
             self._report_last_message(episode.conversation.messages)
 
         request = Request(prompt, self._temperature, secrets.token_hex(8) if self._temperature else "")
-        episode = Episode(request, run_call, self._guards, on_message=on_message)
+        episode = Episode(self.model, request, run_call, self._guards, on_message=on_message)
         try:
-            run_episodes(self.model, [episode])
+            run_episode(episode)
         finally:
             if episode.stop_reason or episode.added:
                 self._add_to_history(episode, text)

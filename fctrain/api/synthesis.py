@@ -14,21 +14,23 @@ from typing import Any, get_args
 from fctrain.chat.conversation import ToolSpec
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.model import ChatModel
 from fctrain.data.language import Language
+from fctrain.data.sources import Data, sources_of
 from fctrain.data.sources.tools import ToolSource, load_toolbox, load_tools
 from fctrain.errors import FctrainError, wrap_os_errors
 from fctrain.files import write_text
 from fctrain.models.settings import ModelSettings
+from fctrain.rollout.loading import EnvironmentSource, load_environment
 from fctrain.synth.attempts import GeneratedRows, SynthesisSettings, generate_from_phrasebook, generate_from_teacher
 from fctrain.synth.generator import PhrasebookGenerator
-from fctrain.synth.journal import Journal, journal_path, open_journal
 from fctrain.synth.kinds import ConversationKind
+from fctrain.synth.output import check_output, journal_for
 from fctrain.synth.phrasebook import blank_phrasebook, load_phrasebook, starter_yaml
 from fctrain.synth.slots import Split
+from fctrain.synth.task_data import TaskSynthesis
 from fctrain.synth.teacher import TeacherGenerator
 from fctrain.tools.schema import schema_error
-
-_OVERWRITE_ADVICE = "Choose another output file, or add --overwrite (overwrite=True)."
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +55,12 @@ class SynthesisResult:
 
 @wrap_os_errors()
 def synthesize(
-    tools: ToolSource,
+    tools: ToolSource | None = None,
     *,
+    env: EnvironmentSource | None = None,
+    tasks: Data | None = None,
+    where: Mapping[str, Any] | None = None,
+    failure_rate: float = 0.0,
     phrasebook: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     teacher: str | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -73,12 +79,17 @@ def synthesize(
     timeout: float = 120,
     max_new_tokens: int = 1024,
 ) -> SynthesisResult:
-    """Generate training conversations for a set of tools, from a phrasebook or with a teacher model.
+    """Generate training conversations from a phrasebook, with a teacher model, or from an environment's tasks.
 
     Every row passes the checks that training runs. An attempt that fails them is dropped and counted.
 
     Args:
         tools: A file of schemas, a Python file or module, a list of schemas or `@tool` functions, or a `Toolbox`.
+        env: In place of `tools`, an environment: a class, `FILE.py:Class`, `module:Class` or `shop`. Each task becomes
+            its reference solution, or with `teacher`, that model's attempt if it passes.
+        tasks: The environment's tasks: a file or a list of dicts. By default, the class generates `rows` of them.
+        where: Keep only the tasks with these values, as in `{"language": "zh"}`.
+        failure_rate: The probability that a task's call first meets a timeout or an error, and must be made again.
         phrasebook: A YAML file of templates, or a dict of the same shape. Give this or `teacher`.
         teacher: A model behind an OpenAI-compatible server, as `openai:NAME` or `openai:NAME@URL`. The key is read
             from `OPENAI_API_KEY`.
@@ -94,7 +105,8 @@ def synthesize(
         dialect: The dialect that will be trained. Only conversations that it can express are made.
         seed: Decides every random choice.
         overwrite: Whether `out` may be replaced if it exists.
-        split: `train`, `validation` or `test`, to use only that split's part of the phrasebook's lists.
+        split: `train`, `validation` or `test`, to use only that split's part of the phrasebook's lists, or to
+            have an environment generate that split's tasks.
         language: `en` or `zh`. A teacher writes English by default. A phrasebook is used in its own language.
         base_url: The teacher's server, such as `http://localhost:8000/v1`.
         concurrency: How many conversations the teacher writes at once.
@@ -109,9 +121,18 @@ def synthesize(
         FctrainError: If an argument, the tools or the phrasebook is invalid, a file cannot be read or written, or the
             teacher's server refuses the key.
     """
-    _check_source(phrasebook, teacher, split)
+    if env is None:
+        _check_source(tools, phrasebook, teacher, split)
+        _refuse("needs an environment (--env)", tasks=tasks, where=where, failure_rate=failure_rate)
+    else:
+        others = {"tools": tools, "phrasebook": phrasebook, "kinds": kinds, "thoughts": thoughts, "system": system}
+        _refuse("does not go with an environment", **others, language=language, split=split if tasks else None)
+    if teacher is not None and not (isinstance(teacher, str) and teacher.startswith("openai:")):
+        raise FctrainError(f"The teacher must be written as openai:NAME, not {teacher}.")
     _check_numbers(rows=rows, concurrency=concurrency, max_new_tokens=max_new_tokens, timeout=timeout, seed=seed)
     _check_choice("dialect", dialect, DIALECTS)
+    if split is not None:
+        _check_choice("split", split, get_args(Split))
     if language is not None:
         _check_choice("language", language, get_args(Language))
     if not isinstance(system, str):
@@ -121,32 +142,34 @@ def synthesize(
     settings = SynthesisSettings(
         count=rows, kinds=_choose_kinds(kinds, DIALECTS[dialect]), seed=seed, system=system, dialect=DIALECTS[dialect]
     )
-    output = _check_output(out, overwrite=overwrite, may_resume=teacher is not None)
+    output = check_output(out, overwrite=overwrite, may_resume=teacher is not None)
+    limits = ModelSettings(max_new_tokens=max_new_tokens, timeout=timeout)
+
+    if env is not None:
+        sources = [f"{split or 'train'}:{rows}"] if tasks is None else sources_of(tasks, "tasks")
+        job = TaskSynthesis.load(load_environment(env), sources, where, failure_rate, settings)
+        if teacher is None:
+            return _finish(job.from_reference(), output)
+        with (
+            _connected(teacher, base_url, limits) as (name, model),
+            journal_for(output, job.journal_settings(name), overwrite=overwrite) as journal,
+        ):
+            return _finish(job.from_teacher(model, journal, concurrency), output)
+
+    assert tools is not None
     toolbox = load_toolbox(tools) if run_tools else None
     specs = _load_valid_tools(toolbox or tools)
-
     if phrasebook is not None:
         book = load_phrasebook(phrasebook, specs)
         if language not in (None, book.language):
             raise FctrainError(f"The phrasebook is not in {language}, and a phrasebook is not translated.")
         rng = random.Random(f"{seed} {split}")
         generator = PhrasebookGenerator(book, specs, rng, split=split, toolbox=toolbox, thoughts=thoughts)
-        generated = generate_from_phrasebook(generator, settings)
-    else:
-        # Imported late, because `import fctrain` should not wait for the HTTP client.
-        from fctrain.models.specs import served_model, service_of, specs_named
-
-        [spec] = specs_named([str(teacher)], [base_url] if base_url else [], temperature=1.0)
-        limits = ModelSettings(max_new_tokens=max_new_tokens, timeout=timeout)
-        with closing(service_of(spec, limits)) as service:
-            model = served_model(spec, service, limits)
-            writer = TeacherGenerator(model, specs, language or "en", toolbox=toolbox, thoughts=thoughts, system=system)
-            with _journal_for(output, _journal_settings(str(spec), writer, settings), overwrite=overwrite) as journal:
-                generated = generate_from_teacher(writer, settings, journal=journal, concurrency=concurrency)
-
-    if output and generated:
-        write_text(output, "".join(f"{line}\n" for line in generated.kind_by_line))
-    return _result_of(generated)
+        return _finish(generate_from_phrasebook(generator, settings), output)
+    with _connected(str(teacher), base_url, limits) as (name, model):
+        writer = TeacherGenerator(model, specs, language or "en", toolbox=toolbox, thoughts=thoughts, system=system)
+        with journal_for(output, _journal_settings(name, writer, settings), overwrite=overwrite) as journal:
+            return _finish(generate_from_teacher(writer, settings, journal=journal, concurrency=concurrency), output)
 
 
 @wrap_os_errors()
@@ -163,15 +186,17 @@ def starter_phrasebook(
     Raises:
         FctrainError: If the tools are invalid, or a file cannot be read or written.
     """
-    output = _check_output(out, overwrite=overwrite, may_resume=False)
+    output = check_output(out, overwrite=overwrite, may_resume=False)
     book = blank_phrasebook(_load_valid_tools(tools))
     if output:
         write_text(output, starter_yaml(book))
     return book
 
 
-def _check_source(phrasebook: object, teacher: object, split: object) -> None:
+def _check_source(tools: object, phrasebook: object, teacher: object, split: object) -> None:
     """Check that exactly one of a phrasebook and a teacher is given, in a form that can be used."""
+    if tools is None:
+        raise FctrainError("Give the tools (--tools, tools=), or an environment (--env, env=).")
     if (phrasebook is None) == (teacher is None):
         raise FctrainError(
             "Say where the conversations come from: either a phrasebook (--phrasebook, phrasebook=) or a teacher "
@@ -179,12 +204,26 @@ def _check_source(phrasebook: object, teacher: object, split: object) -> None:
         )
     if phrasebook is not None and not isinstance(phrasebook, str | os.PathLike | Mapping):
         raise FctrainError(f"phrasebook must be a path or a dict, not {type(phrasebook).__name__}.")
-    if teacher is not None and not (isinstance(teacher, str) and teacher.startswith("openai:")):
-        raise FctrainError(f"The teacher must be written as openai:NAME, not {teacher}.")
-    if split is not None:
-        _check_choice("split", split, get_args(Split))
-        if phrasebook is None:
-            raise FctrainError("--split (split=) divides a phrasebook's lists, so it needs a phrasebook.")
+    if split is not None and phrasebook is None:
+        raise FctrainError("--split (split=) divides a phrasebook's lists, so it needs a phrasebook.")
+
+
+def _refuse(complaint: str, **arguments: object) -> None:
+    """Raises if any of these arguments was given."""
+    for name, value in arguments.items():
+        if value not in (None, "", 0):
+            raise FctrainError(f"--{name.replace('_', '-')} ({name}=) {complaint}.")
+
+
+@contextmanager
+def _connected(teacher: str, base_url: str | None, limits: ModelSettings) -> Iterator[tuple[str, ChatModel]]:
+    """Yields the teacher's name without its URL, and a client for it."""
+    # Imported late, because `import fctrain` should not wait for the HTTP client.
+    from fctrain.models.specs import served_model, service_of, specs_named
+
+    [spec] = specs_named([teacher], [base_url] if base_url else [], temperature=1.0)
+    with closing(service_of(spec, limits)) as service:
+        yield str(spec), served_model(spec, service, limits)
 
 
 def _check_numbers(*, timeout: object, seed: object, **counts: object) -> None:
@@ -219,24 +258,6 @@ def _choose_kinds(names: str | Iterable[str] | None, dialect: Dialect) -> list[C
     return [kind for kind in ConversationKind if kind in chosen]
 
 
-def _check_output(out: str | os.PathLike[str] | None, *, overwrite: bool, may_resume: bool) -> Path | None:
-    """Returns `out` as a path, or None if there is none, and raises if the file exists and may not be replaced.
-
-    With `may_resume`, it may be replaced if `<out>.progress` shows that an earlier generation is being continued.
-    """
-    if out is None:
-        return None
-    if not isinstance(out, str | os.PathLike):
-        raise FctrainError(f"out must be a path, not {type(out).__name__}.")
-    path = Path(out).expanduser()
-    if path.is_dir():
-        raise FctrainError(f"{path} is a folder.")
-    resumes = may_resume and journal_path(path).exists()
-    if path.exists() and not overwrite and not resumes:
-        raise FctrainError(f"{path} exists. {_OVERWRITE_ADVICE}")
-    return path
-
-
 def _load_valid_tools(source: ToolSource) -> tuple[ToolSpec, ...]:
     tools = load_tools(source)
     if not tools:
@@ -266,23 +287,10 @@ def _journal_settings(teacher_name: str, generator: TeacherGenerator, settings: 
     }
 
 
-@contextmanager
-def _journal_for(output: Path | None, settings: dict[str, Any], *, overwrite: bool) -> Iterator[Journal | None]:
-    """Opens `<output>.progress`, which saves a teacher model's attempts so that an interrupted generation can resume.
-
-    Yields None if there is no output file. Without `overwrite`, it raises if the output has rows that the journal
-    lacks, since those are someone's edits and would be lost.
-    """
-    if output is None:
-        yield None
-        return
-    with open_journal(journal_path(output), settings) as journal:
-        if output.exists() and not overwrite and not journal.has_all_rows_of(output):
-            raise FctrainError(f"{output} has been edited. {_OVERWRITE_ADVICE}")
-        yield journal
-
-
-def _result_of(generated: GeneratedRows) -> SynthesisResult:
+def _finish(generated: GeneratedRows, output: Path | None) -> SynthesisResult:
+    """Writes the rows to `output` if there are both, and returns the result."""
+    if output and generated:
+        write_text(output, "".join(f"{line}\n" for line in generated.kind_by_line))
     kind_counts = Counter(generated.kind_by_line.values())
     return SynthesisResult(
         rows=[json.loads(line) for line in generated.kind_by_line],

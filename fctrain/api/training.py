@@ -12,8 +12,9 @@ from fctrain.console import log, show_notices
 from fctrain.data.sources import Data, splits_of
 from fctrain.data.sources.tools import ToolSource
 from fctrain.errors import FctrainError, wrap_os_errors
+from fctrain.rollout.loading import EnvironmentSource
 from fctrain.runs.run import Run, open_run
-from fctrain.training.given_data import GivenData, with_given_data
+from fctrain.training.given_data import GivenData, environment_name, with_given_data, with_given_tasks
 from fctrain.training.plan_types import Plan
 from fctrain.training.stopping import Terminated, on_sigterm, stop_now
 
@@ -29,6 +30,8 @@ def train(
     test: Data | None = None,
     preferences: Data | None = None,
     tools: ToolSource | None = None,
+    env: EnvironmentSource | None = None,
+    tasks: Data | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
     """Trains a model as `fctrain train` does, and returns the finished run. The same call continues an interrupted run.
@@ -42,6 +45,8 @@ def train(
         test: The conversations that the run's accuracy is reported on. By default they are held out of `data`.
         preferences: Preference pairs to add to every DPO round.
         tools: The tools of rows that list none: a path or a module's name, schemas, `@tool` functions or a Toolbox.
+        env: An environment, as a class or its name. The run then trains on tasks, and is scored on whole tasks.
+        tasks: The environment's tasks, as paths or a list of dicts. By default the class generates them.
         settings: Values that override the recipe's, under the command line's keys, as in `{"dpo.rounds": 0}`.
 
     Raises:
@@ -49,7 +54,7 @@ def train(
     """
     with show_notices(), wrap_os_errors():
         overrides = _as_dict(settings) | ({} if run_dir is None else {"run_dir": run_dir})
-        return train_config(*_configure(recipe, overrides, data, validation, test, preferences, tools))
+        return train_config(*_configure(recipe, overrides, data, validation, test, preferences, tools, env, tasks))
 
 
 def plan(
@@ -60,6 +65,8 @@ def plan(
     test: Data | None = None,
     preferences: Data | None = None,
     tools: ToolSource | None = None,
+    env: EnvironmentSource | None = None,
+    tasks: Data | None = None,
     settings: Mapping[str, Any] | None = None,
     gpu_memory: float | None = None,
     processes: int = 1,
@@ -86,7 +93,7 @@ def plan(
         raise FctrainError(f"tflops must be a number from {MIN_TFLOPS:g} to {MAX_TFLOPS:g}, not {tflops!r}.")
     with show_notices(), wrap_os_errors():
         overrides = {"run_dir": "unused"} | _as_dict(settings)
-        config, given = _configure(recipe, overrides, data, validation, test, preferences, tools)
+        config, given = _configure(recipe, overrides, data, validation, test, preferences, tools, env, tasks)
         return plan_config(config, given, processes=processes, gpu_memory=gpu_memory, tflops=tflops)
 
 
@@ -153,16 +160,21 @@ def _configure(
     test: Data | None,
     preferences: Data | None,
     tools: ToolSource | None,
+    env: EnvironmentSource | None,
+    tasks: Data | None,
 ) -> tuple[Config, GivenData]:
     from fctrain.config.compose import config_from
 
+    if env is not None:
+        settings = {**settings, "environment.name": environment_name(env)}
     config = config_from(recipe, settings)
     if validation is None and "validation" in splits_of(data):
         validation = data
     if test is None and "test" in splits_of(data):
         test = data
     sources = {"train": data, "validation": validation, "test": test, "preferences": preferences}
-    return with_given_data(config, {key: value for key, value in sources.items() if value is not None}, tools)
+    given_sources = {key: value for key, value in sources.items() if value is not None}
+    return with_given_tasks(*with_given_data(config, given_sources, tools), env, tasks)
 
 
 @contextmanager

@@ -104,12 +104,13 @@ def preference_from_dict(row: dict[str, Any]) -> Preference:
 
     It is for files that fctrain saved itself. The readers in `data/formats` would tidy the text, and so change it.
     """
-    prompt, chosen, rejected = (tuple(map(_message_from_dict, row[key])) for key in ("prompt", "chosen", "rejected"))
+    prompt, chosen, rejected = (tuple(map(message_from_dict, row[key])) for key in ("prompt", "chosen", "rejected"))
     tools = tuple(map(ToolSpec.of, row["tools"]))
     return Preference(Conversation(prompt, tools), chosen, rejected, row.get("rated", False))
 
 
-def _message_from_dict(message: dict[str, Any]) -> Message:
+def message_from_dict(message: dict[str, Any]) -> Message:
+    """Reads back one message that `message_dicts` wrote."""
     match message["role"]:
         case "system":
             return System(message["content"])

@@ -5,7 +5,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fctrain.agent.guards import Guards
 from fctrain.agent.routing import load_groups
 from fctrain.api.agent import Agent
 from fctrain.cli import terminal
@@ -14,6 +13,7 @@ from fctrain.data.sources.tools import load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.files import open_text
 from fctrain.models.settings import ModelSettings
+from fctrain.rollout.guards import Guards
 from fctrain.tools.toolbox import specs_of
 
 DEMO_TOOLS = "fctrain.demo.tools"
@@ -43,7 +43,7 @@ def add_commands(commands: Any) -> None:
     add = group.add_argument
     about = "the model's turns for one request (default: %(default)s)"
     add("--max-turns", type=positive, default=guards.max_turns, metavar="N", help=about)
-    add_limit(group, "--max-repeats", "consecutive turns that may call the same tool")
+    add_limit(group, "--max-repeats", "consecutive turns that may make the same call")
     about = "calls that run at the same time (default: %(default)s)"
     add("--max-parallel-calls", type=positive, default=guards.max_parallel_calls, metavar="N", help=about)
     add_tool_limits(group)

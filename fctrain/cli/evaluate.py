@@ -6,6 +6,7 @@ from typing import Any
 
 from fctrain.chat.wire import row_dict
 from fctrain.cli.options import (
+    ENVIRONMENT_HELP,
     add_local_flags,
     add_reading_flags,
     add_request_flags,
@@ -24,19 +25,20 @@ from fctrain.evaluation.options import EvalOptions, check_options
 from fctrain.evaluation.outputs import REPORT
 from fctrain.evaluation.runner import evaluate_on_changes, evaluate_once, require_answers
 from fctrain.models.settings import ModelSettings
+from fctrain.rollout.guards import Guards
 from fctrain.verify.rules import Rules
 
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "eval",
-        help="score models on test cases, conversations or BFCL",
+        help="score models on test cases, conversations, BFCL or an environment's tasks",
         description="Example: fctrain eval cases.yaml --tools tools.json --model openai:NAME --base-url URL. "
         "Exit 1 means that a model missed the threshold, or left a case unanswered.",
     )
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add = parser.add_argument
-    add("cases", nargs="+", metavar="CASES", help="files or folders of test cases, conversations or BFCL questions")
+    add("cases", nargs="+", metavar="CASES", help="files or folders of test cases, conversations, BFCL or tasks")
     kinds = (
         "a Hub name, a model, adapter or run folder, or openai:, glm:, minimax: or tfserving:NAME[@URL][#KEY_VARIABLE]"
     )
@@ -48,6 +50,13 @@ def add_commands(commands: Any) -> None:
     add("--json", action="store_true", help="{models: [{name, cases, passed, accuracy, …, results}], …}")
     add("--watch", action="store_true", help="keep running, and score again whenever a file changes")
     add("--resume", choices=list(map(str, Resume)), default=Resume.UNFINISHED, help="when to reuse saved answers")
+    add("--by", metavar="COLUMN", help="keys of the rows to break the scores down by, such as language", **many)
+    add("--save-failures", type=Path, metavar="FILE", help="write the failed cases, corrected, as training data")
+    add("--failures-as", choices=["rows", "pairs"], default="rows", help="for SFT or for DPO (default: rows)")
+
+    add = parser.add_argument_group("tasks; CASES may also be test:N, for N generated ones").add_argument
+    add("--env", metavar="E", help=ENVIRONMENT_HELP)
+    add("--user", metavar="M", help="a model that plays the user from each task's goal (default: the scripted turns)")
 
     group = parser.add_argument_group("cases")
     add_reading_flags(group)
@@ -61,7 +70,8 @@ def add_commands(commands: Any) -> None:
         action="store_true",
         help="score whole episodes: really run the Python tools, side effects and all",
     )
-    add("--max-turns", type=positive, default=10, metavar="N", help="of an episode (default: 10)")
+    about = "of the model, for one message of the user (default: %(default)s)"
+    add("--max-turns", type=positive, default=Guards().max_turns, metavar="N", help=about)
     add_tool_limits(group)
 
     add = parser.add_argument_group("generating").add_argument
@@ -90,7 +100,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(flags: Namespace) -> int:
-    out = (flags.out or Path("runs", "eval", Path(flags.cases[0]).resolve().stem)).expanduser()
+    out = (flags.out or Path("runs", "eval", Path(flags.cases[0]).resolve().stem.replace(":", "-"))).expanduser()
     same_names = {name: value for name, value in vars(flags).items() if name in EvalOptions.model_fields}
     options = check_options(same_names | reading_arguments(flags) | {"models": flags.model, "out": out})
     if flags.list:

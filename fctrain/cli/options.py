@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from fctrain.agent.guards import MIN_RESULT_CHARS, Guards
 from fctrain.chat import strict_json
 from fctrain.chat.dialects import DIALECTS
 from fctrain.data.rows import ReadOptions, read_options
 from fctrain.models.settings import ModelSettings
+from fctrain.rollout.guards import MIN_RESULT_CHARS, Guards
 
+ENVIRONMENT_HELP = "FILE.py:Class, module:Class, or a built-in environment: shop or bfcl"
 TOOLS_HELP = "a JSON or YAML file of schemas, or a Python file or module with @tool functions"
 
 
@@ -36,27 +37,38 @@ def _assignment(text: str) -> tuple[str, str]:
     return key, value
 
 
+_ASSIGNMENTS: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
+
+
+def add_where_flag(parser: ArgumentParser | _ArgumentGroup) -> None:
+    parser.add_argument("--where", metavar="KEY=VALUE", help="read only such rows, as in reward=1", **_ASSIGNMENTS)
+
+
 def add_reading_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
-    many: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
     parser.add_argument("--tools", metavar="T", help=f"for rows that list none: {TOOLS_HELP}")
-    parser.add_argument("--field", metavar="OURS=THEIRS", help="where a field is, as in messages=traj", **many)
-    parser.add_argument("--where", metavar="KEY=VALUE", help="read only such rows, as in reward=1", **many)
+    parser.add_argument("--field", metavar="OURS=THEIRS", help="where a field is, as in messages=traj", **_ASSIGNMENTS)
+    add_where_flag(parser)
     parser.add_argument("--split", default="train", help="of a data set (default: train)")
     parser.add_argument("--reasoning", choices=["drop", "text"], default="drop", help="as data.reasoning in training")
 
 
-def reading_arguments(options: Namespace) -> dict[str, Any]:
-    """Returns --tools, --split, --field, --where and --reasoning as the keywords that `check_data` takes."""
+def where_argument(options: Namespace) -> dict[str, list[Any]]:
+    """Returns the values that --where accepts under each key."""
     where: dict[str, list[Any]] = {}
     for key, text in options.where:
         # A flag has no types, so `--where reward=1` matches both the number 1 and the string "1".
         value = strict_json.parsed(text, text)
         where.setdefault(key, []).extend([text] if value == text else [value, text])
+    return where
+
+
+def reading_arguments(options: Namespace) -> dict[str, Any]:
+    """Returns --tools, --split, --field, --where and --reasoning as the keywords that `check_data` takes."""
     return {
         "tools": options.tools or None,
         "split": options.split,
         "fields": dict(options.field),
-        "where": where,
+        "where": where_argument(options),
         "reasoning": options.reasoning,
     }
 

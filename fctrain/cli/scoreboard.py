@@ -51,6 +51,12 @@ def _metrics_table(evaluation: Evaluation) -> Table:
         for category in categories:
             cells = [counted(model.by_category.get(category, GroupScore())) for model in models]
             table.add_row(_escape_control_characters(category), *cells)
+    for column in dict.fromkeys(column for model in models for column in model.by_column):
+        table.add_section()
+        scores = [model.by_column.get(column, {}) for model in models]
+        for value in sorted({value for by_value in scores for value in by_value}):
+            cells = [counted(by_value.get(value, GroupScore())) for by_value in scores]
+            table.add_row(_escape_control_characters(f"{column} = {value}"), *cells)
     return table
 
 

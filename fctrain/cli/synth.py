@@ -7,19 +7,22 @@ from typing import Any, get_args
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.cli.options import TOOLS_HELP, positive
+from fctrain.cli.options import ENVIRONMENT_HELP, TOOLS_HELP, add_where_flag, number_within, positive, where_argument
 from fctrain.cli.output import print_json
 from fctrain.console import log
 from fctrain.data.language import Language
+from fctrain.errors import FctrainError
 from fctrain.synth.attempts import REQUEST_FAILED
 from fctrain.synth.kinds import ConversationKind
 from fctrain.synth.slots import Split
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("synth", help="generate verified conversations for a set of tools")
+    parser = commands.add_parser("synth", help="generate verified conversations for a set of tools, or from tasks")
     add = parser.add_argument
-    add("--tools", required=True, metavar="T", help=TOOLS_HELP)
+    subject = parser.add_mutually_exclusive_group(required=True).add_argument
+    subject("--tools", metavar="T", help=TOOLS_HELP)
+    subject("--env", metavar="E", help=f"{ENVIRONMENT_HELP}. Its tasks become conversations")
     add("--out", required=True, type=Path, metavar="FILE", help="the file to write")
     source = parser.add_mutually_exclusive_group().add_argument
     source("--phrasebook", type=Path, metavar="YAML", help="templates of requests and calls; needs no model")
@@ -37,8 +40,15 @@ def add_commands(commands: Any) -> None:
     add("--overwrite", action="store_true", help="replace FILE if it exists")
     add("--json", action="store_true", help="print {attempts, rows, kinds, dropped}")
 
-    add = parser.add_argument_group("with --phrasebook").add_argument
-    add("--split", choices=get_args(Split), help="use only this split's phrasings and values")
+    add = parser.add_argument_group("with --phrasebook or --env").add_argument
+    add("--split", choices=get_args(Split), help="use only this split's phrasings and values, or generate its tasks")
+
+    group = parser.add_argument_group("with --env")
+    add = group.add_argument
+    add("--tasks", nargs="+", metavar="TASKS", help="files of tasks (default: the class generates --rows of them)")
+    add_where_flag(group)
+    about = "the probability that a call first meets a timeout or an error, and is made again (default: 0)"
+    add("--failure-rate", type=number_within(0, 1), default=0.0, metavar="X", help=about)
 
     add = parser.add_argument_group("with --teacher; the key is read from OPENAI_API_KEY").add_argument
     add("--base-url", metavar="URL", help="the teacher's server, such as http://localhost:8000/v1")
@@ -51,11 +61,17 @@ def add_commands(commands: Any) -> None:
 
 def run(options: Namespace) -> int:
     if options.starter:
+        if options.env:
+            raise FctrainError("--starter writes a phrasebook for --tools. An environment needs none.")
         starter_phrasebook(options.tools, out=options.out, overwrite=options.overwrite)
         print(f"Fill in {options.out}, and give it as --phrasebook.")
         return 0
     result = synthesize(
         options.tools,
+        env=options.env,
+        tasks=options.tasks,
+        where=where_argument(options),
+        failure_rate=options.failure_rate,
         phrasebook=options.phrasebook,
         teacher=options.teacher,
         out=options.out,

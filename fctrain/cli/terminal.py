@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fctrain.agent.guards import StopReason
 from fctrain.api.agent import Agent
 from fctrain.chat.conversation import ToolCall
 from fctrain.cli.output import print_json
 from fctrain.console import log, stderr
 from fctrain.errors import FctrainError
+from fctrain.rollout.guards import StopReason
 from fctrain.tools.failures import is_error_result
 
 HELP = "/new begins a new conversation. Ctrl-C stops an answer. /exit or Ctrl-D leaves."

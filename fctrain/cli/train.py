@@ -55,16 +55,17 @@ def run(options: Namespace) -> int:
 
 def _print_results(run: Run) -> None:
     split, final = run.metrics.scored_on, run.metrics.final_stage
-    headings = "Stage", "Accuracy", "Calls", "Declines", "Validation", "Change"
-    title = f"{final.on(split).cases:,} {split} cases, with 95% intervals"
-    table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, title=title)
+    are_tasks = bool(run.record.config.environment.name)
+    measures = ["Task success"] if are_tasks else ["Accuracy", "Calls", "Declines"]
+    title = f"{final.on(split).cases:,} {split} {'tasks' if are_tasks else 'cases'}, with 95% intervals"
+    table = Table("Stage", *measures, "Validation", "Change", box=box.SIMPLE_HEAD, pad_edge=False, title=title)
     for stage in run.stages:
         scores = stage.on(split)
+        by_kind = [] if are_tasks else [counted(scores.calls), counted(scores.declines)]
         table.add_row(
             _stage_label(stage, final),
             with_interval(scores),
-            counted(scores.calls),
-            counted(scores.declines),
+            *by_kind,
             percent(stage.validation.accuracy),
             _change_text(stage),
         )

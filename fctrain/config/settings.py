@@ -104,6 +104,20 @@ class DataConfig(Section):
     exclude: Strings = ()  # Files of benchmark questions or conversations. Rows that ask the same are left out.
 
 
+class EnvironmentConfig(Section):
+    """`environment.*`: a run with an environment trains on its tasks' solutions, and is scored on whole tasks."""
+
+    name: str | None = None  # FILE.py:Class, module:Class, or `shop`.
+    tasks: Strings = ("train:1000",)  # Files of tasks, or `train:N` for N tasks that the class generates.
+    # Files of held-out tasks. By default, data.validation_size and data.test_size of them are generated or held out.
+    validation: Strings = ()
+    test: Strings = ()
+    where: dict[str, Any] = {}  # Keep only the tasks with these values, such as {language: zh}.
+    failure_rate: Share = 0.0  # The probability that a call in a training row first meets a timeout or an error.
+    max_turns: PositiveInt = 20  # Of the model, for one message of the user.
+    tool_timeout: Annotated[float, Field(gt=0, le=86400)] | None = 30.0  # In seconds.
+
+
 class AugmentConfig(Section):
     """`augment.*`: data augmentation, all off by default. docs/augmentation.md has examples."""
 
@@ -256,6 +270,7 @@ class Config(Section):
     model: ModelConfig
     adapter: AdapterConfig = AdapterConfig()
     data: DataConfig = DataConfig()
+    environment: EnvironmentConfig = EnvironmentConfig()
     augment: AugmentConfig = AugmentConfig()
     # The SFT stages that are trained, in order: a name from CURRICULA, or a list of keys of `stages`.
     curriculum: Annotated[tuple[str, ...], BeforeValidator(stage_names)] = CURRICULA["staged"]
@@ -274,6 +289,14 @@ class Config(Section):
                 raise ValueError(f"curriculum has the stage {name}, which is not defined. Set stages.{name}.rows")
             if self.curriculum.count(name) > 1:
                 raise ValueError(f"curriculum has the stage {name} twice. Define a second stage under `stages`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_environment(self) -> Self:
+        if not self.environment.name and self.environment != EnvironmentConfig():
+            raise ValueError("environment has settings, but no name. Set environment.name=FILE.py:Class")
+        if self.environment.name and (self.data.validation or self.data.test):
+            raise ValueError("a run with an environment is scored on tasks. Use environment.test, and not data.test")
         return self
 
     @property

@@ -1,7 +1,7 @@
 """Reads a data file's rows as checked conversations. A row that cannot be used is reported as a `Problem`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,9 @@ from fctrain.files import atomically
 
 Item = TypeVar("Item", bound=Conversation | Preference, covariant=True)
 Severity = Literal["error", "warning"]
+Columns = tuple[tuple[str, str], ...]  # (key, value as text)
+
+NO_VALUE = "(none)"
 
 _MISSING: Any = object()
 
@@ -61,6 +64,7 @@ class Row(Generic[Item]):
     group: str | None = None  # rows of one group stay in one split
     line: int | None = None
     weight: float = 1.0  # how often the row is used in an epoch
+    columns: Columns = ()  # the row's values under `ReadOptions.columns`
 
     def problem(self, code: str, message: str, severity: Severity = "error") -> Problem:
         return Problem(self.file, self.number, str(code), message, self.line, severity)
@@ -75,6 +79,7 @@ class ReadOptions:
     fields: Mapping[str, str] = field(default_factory=dict)  # from our name for a field to the file's
     where: Mapping[str, Any] = field(default_factory=dict)  # the value that a row must have, or a list of such
     group_key: str | None = None
+    columns: tuple[str, ...] = ()  # the keys whose values each row keeps, so that scores can be grouped by them
     reasoning_as_text: bool = False
     repair: bool = False
 
@@ -148,7 +153,7 @@ def read_rows(
     for raw in read_source(source, reading.split, reading.tools):
         total += 1
         try:
-            if isinstance(raw.value, dict) and not _is_wanted(raw.value, reading.where):
+            if isinstance(raw.value, dict) and not is_wanted(raw.value, reading.where):
                 filtered += 1
                 continue
             item = read_item(raw.value, reading.tools, reading.fields)
@@ -160,7 +165,8 @@ def read_rows(
             if dialect:
                 check_content(item, dialect)
             group = _lookup(raw.value, reading.group_key) if reading.group_key else None
-            yield Row(raw.file, raw.number, item, None if group in (_MISSING, None, "") else str(group), raw.line)
+            group = None if group in (_MISSING, None, "") else str(group)
+            yield Row(raw.file, raw.number, item, group, raw.line, columns=column_values(raw.value, reading.columns))
         except RowError as error:
             yield Problem(raw.file, raw.number, str(error.code), str(error), raw.line)
     if repair_count:
@@ -219,7 +225,20 @@ def _with_reasoning_as_text(item: Conversation | Preference) -> Conversation | P
     return Preference(prompt, merge_all(item.chosen), merge_all(item.rejected), item.rated)
 
 
-def _is_wanted(row: dict[str, Any], where: Mapping[str, Any]) -> bool:
+def column_values(row: dict[str, Any], keys: Sequence[str]) -> Columns:
+    """Returns each key with the row's value under it as text, or with `NO_VALUE` if the row has none."""
+    columns = []
+    for key in keys:
+        value = _lookup(row, key)
+        if value in (_MISSING, None, ""):
+            value = NO_VALUE
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        columns.append((key, text.encode(errors="backslashreplace").decode()))
+    return tuple(columns)
+
+
+def is_wanted(row: dict[str, Any], where: Mapping[str, Any]) -> bool:
+    """Whether the row has the values that `where` asks for. Raises RowError if it lacks one of those keys."""
     return all(_required(row, key) in (want if isinstance(want, list) else [want]) for key, want in where.items())
 
 

@@ -13,6 +13,7 @@ from fctrain.chat.model import Reply, Usage
 from fctrain.console import log
 from fctrain.errors import FctrainError, RequestError
 from fctrain.files import append_json_line, write_text
+from fctrain.rollout.outcome import AttemptOutcome
 
 FORMAT_VERSION = 1
 
@@ -38,6 +39,7 @@ class Answer:
     intent: str | None = None  # a classifier's label
     usage: Usage = field(default_factory=Usage)
     error: RequestError | None = None
+    outcome: AttemptOutcome | None = None  # of an attempt at a task, which is judged while it is played
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,10 @@ def _read_file(path: Path) -> tuple[dict[str, Answer], bool]:
                 case {"finished": True}:
                     finished = True
                 case {"key": str(key)} as entry:
-                    answers[key] = _answer_of(entry)
+                    answers[key] = answer_from_dict(entry)
                 case _:
                     damaged += 1
-        except (ValueError, RecursionError):
+        except (ValueError, KeyError, RecursionError):
             damaged += 1
     if damaged:
         log.warning("%s has %d damaged line(s). The answers that they held are generated again.", path, damaged)
@@ -117,14 +119,19 @@ def _read_file(path: Path) -> tuple[dict[str, Answer], bool]:
 
 
 def _entry_of(key: str, answer: Answer) -> dict[str, Any]:
-    entry = {
-        "key": key,
+    entry = {"key": key} | answer_dict(answer)
+    return entry | {"checksum": digest(json.dumps(entry))}
+
+
+def answer_dict(answer: Answer) -> dict[str, Any]:
+    """Returns an answer as JSON values, which `answer_from_dict` reads back."""
+    entry: dict[str, Any] = {
         "replies": [_reply_entry(reply) for reply in answer.replies],
         "results": answer.tool_results,
         "intent": answer.intent,
         "usage": asdict(answer.usage),
     }
-    return entry | {"checksum": digest(json.dumps(entry))}
+    return entry | {"outcome": answer.outcome.as_dict()} if answer.outcome else entry
 
 
 def _reply_entry(reply: Reply) -> dict[str, Any]:
@@ -135,7 +142,7 @@ def _reply_entry(reply: Reply) -> dict[str, Any]:
     return entry | {"content": reply.turn.content, "calls": calls}
 
 
-def _answer_of(entry: dict[str, Any]) -> Answer:
+def answer_from_dict(entry: dict[str, Any]) -> Answer:
     """Returns the answer in one parsed line of an answer file, or raises ValueError if the line is damaged.
 
     Lines that fctrain 0.1.0 wrote have no checksum, and are accepted without one.
@@ -154,7 +161,9 @@ def _answer_of(entry: dict[str, Any]) -> Answer:
                 "output_tokens": int() | None as output_tokens,
             },
         } if replies or intent is not None:
-            return Answer(tuple(map(_reply_of, replies)), tuple(results), intent, Usage(seconds, tokens, output_tokens))
+            usage = Usage(seconds, tokens, output_tokens)
+            outcome = AttemptOutcome.from_dict(entry["outcome"]) if "outcome" in entry else None
+            return Answer(tuple(map(_reply_of, replies)), tuple(results), intent, usage, outcome=outcome)
     raise ValueError("not an answer")
 
 

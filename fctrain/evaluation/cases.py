@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolResult, User
-from fctrain.data.rows import Row
+from fctrain.data.rows import Columns, Row
 from fctrain.data.structure import Structure, structure_of
+from fctrain.rollout.reference import CheckedTask
 from fctrain.tools.failures import is_error_result
 from fctrain.verify.order import expected_calls_of
+from fctrain.verify.reply import ReplyAssertions
 from fctrain.verify.rules import ExpectedCall, Rules
 
 
@@ -19,6 +21,7 @@ class CaseKind(StrEnum):
     CALL = "call"
     DECLINE = "decline"  # answer the user in words: decline, ask back or chat
     REPLY = "reply"  # answer in words after a tool's result
+    TASK = "task"  # get a whole task done
 
 
 class Scope(StrEnum):
@@ -28,6 +31,7 @@ class Scope(StrEnum):
     EPISODE = "episode"  # all its turns, as it runs the tools until it answers in words
     ANY_CALL = "any_call"  # only whether it calls a tool
     INTENT = "intent"  # only its intent
+    TASK = "task"  # the state that it leaves in an environment, and its replies, over all of a task's user turns
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,9 @@ class Case:
     scope: Scope = Scope.TURN
     call_details: tuple[ExpectedCall, ...] = ()  # set if the case says more about its calls, such as their order
     intent: str | None = None
+    assertions: ReplyAssertions = ReplyAssertions()  # noqa: RUF009 (it is immutable)
+    task: CheckedTask | None = None  # for a task, `prompt` is its opening, and `expected` has all its reference calls
+    columns: Columns = ()  # the values of its row that scores are broken down by
 
     @property
     def expected_calls(self) -> tuple[ExpectedCall, ...]:
@@ -50,6 +57,8 @@ class Case:
 
     @property
     def kind(self) -> CaseKind:
+        if self.task:
+            return CaseKind.TASK
         if self.expected.calls or self.scope == Scope.ANY_CALL:
             return CaseKind.CALL
         return CaseKind.REPLY if isinstance(self.prompt.messages[-1], ToolResult) else CaseKind.DECLINE
@@ -123,4 +132,5 @@ def _case_in(row: Row[Conversation], prompt: Conversation, expected: Assistant) 
     Its category is the conversation's structure: single_turn, multi_turn or multi_step.
     """
     stage = structure_of(row.item)
-    return Case(f"{row.file}:{row.number}#{len(prompt.messages) + 1}", stage, prompt, expected, category=str(stage))
+    case_id = f"{row.file}:{row.number}#{len(prompt.messages) + 1}"
+    return Case(case_id, stage, prompt, expected, category=str(stage), columns=row.columns)

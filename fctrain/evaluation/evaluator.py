@@ -10,7 +10,7 @@ from fctrain.errors import FctrainError
 from fctrain.evaluation.answers import AnswerFile, Resume, digest, open_answers
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.generation import generate_answers
-from fctrain.evaluation.grading import CaseResult, grade_answers
+from fctrain.evaluation.grading import grade_answers
 from fctrain.evaluation.intents import Intents
 from fctrain.evaluation.metrics import Comparison, ModelMetrics, compare_models, summarize
 from fctrain.evaluation.models import ModelUnderTest
@@ -19,6 +19,7 @@ from fctrain.tools.toolbox import specs_of
 from fctrain.verify.rules import Rules
 
 FORMAT_VERSION = 1  # of results.json
+ERRORS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def evaluate_models(
             model.unload()
         results = grade_answers(cases, answers, model.dialect, setup.intents)
         metrics.append(summarize(model.name, results, setup.threshold))
-        notes += _notes_on_results(model.name, results)
+        notes += _notes_on_results(metrics[-1])
         can_retry |= any(answer.error.retryable for answer in answers if answer.error)
 
     if not can_retry:
@@ -169,8 +170,8 @@ def _reason_to_skip(case: Case, model: ModelUnderTest, intents: Intents) -> str 
         return None if case.intent else "a classifier needs expected_intent"
     if case.scope == Scope.INTENT and not intents:
         return "they expect only an intent, which needs --intents"
-    if case.scope == Scope.EPISODE and model.predicted_ids is not None:
-        return "an episode needs a live model"
+    if case.scope in (Scope.EPISODE, Scope.TASK) and model.predicted_ids is not None:
+        return f"{'a task' if case.task else 'an episode'} needs a live model"
     return None
 
 
@@ -188,7 +189,11 @@ def _check_tools(cases: Sequence[Case], model_name: str, episodes: EpisodeSettin
             raise FctrainError(f"{case.id} must run {min(missing)}, which --tools does not define.")
 
 
-def _notes_on_results(model_name: str, results: Sequence[CaseResult]) -> Iterator[str]:
+def _notes_on_results(metrics: ModelMetrics) -> Iterator[str]:
+    model_name, results = metrics.name, metrics.results
+    if errors := metrics.tool_errors:
+        examples = "; ".join(f"{count} × {message[:200]!r}" for message, count in list(errors.items())[:ERRORS_SHOWN])
+        yield f"Tools raised {sum(errors.values())} exception(s) for {model_name}, which it saw as results: {examples}."
     cut_off = sum(
         any(reply.cut_off for attempt in result.attempts for reply in attempt.answer.replies) for result in results
     )

@@ -43,10 +43,10 @@ def generate_answers(
         batch = [queries[index] for index in indices]
         new_answers = model.ask(batch) if stop_on_error else _ask_recording_errors(model, batch)
         for query, answer in zip(batch, new_answers, strict=True):
-            if answer.error and stop_on_error:
-                raise answer.error
             if file and not answer.error:
                 file.save(query.key, answer)
+        if stop_on_error and (error := next((answer.error for answer in new_answers if answer.error), None)):
+            raise error
         return dict(zip(indices, new_answers, strict=True))
 
     failed_in_a_row = 0
@@ -69,7 +69,8 @@ def _batching_key(query: Query) -> tuple[str, list[str]]:
 def _ask_recording_errors(model: ModelUnderTest, queries: Sequence[Query]) -> list[Answer]:
     """Asks for a batch, and turns a failed request into answers that hold the error.
 
-    A batch that the model refuses is split in half and asked again, since it may be too large or hold one bad case.
+    A batch that a classifier refuses is split in half and asked again, since it may be too large or hold one bad case.
+    A chat model's failures are in its answers already.
     """
     try:
         return model.ask(queries)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
+from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolSpec
 from fctrain.chat.dialect import Dialect, Malformed
 from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.cases import Case, Scope
@@ -111,7 +111,9 @@ class CaseResult:
         return self.shown_attempt.answer.usage.seconds
 
     def as_dict(self) -> dict[str, Any]:
-        return {
+        """Returns the result as results.json has it. A task also has the transcript of its shown attempt."""
+        outcome = self.shown_attempt.answer.outcome
+        return (outcome.as_dict() if outcome else {}) | {
             "id": self.id,
             "passed": self.passed,
             "failure": str(self.failure) if self.failure else None,
@@ -146,11 +148,16 @@ def grade_answers(
 def _grade(case: Case, answer: Answer, dialect: Dialect | None, intents: Intents) -> GradedAnswer:
     if answer.error:
         return GradedAnswer(answer)
+    if answer.outcome:
+        return GradedAnswer(answer, answer.outcome.verdict, tuple(Conversation(answer.outcome.messages).calls()))
     if answer.intent is not None:
         return GradedAnswer(answer, _judge_intent(case, [answer.intent]), intent=answer.intent)
     turns = [turn_under(case.rules, reply, dialect) for reply in answer.replies]
     calls = tuple(call for turn in turns if isinstance(turn, Assistant) for call in turn.calls)
     verdict = _judge_turns(case, turns, calls)
+    if verdict.passed and case.assertions:
+        *earlier_text, reply = (turn.content if isinstance(turn, Assistant) else "" for turn in turns)
+        verdict = case.assertions.judge(reply, "\n".join(earlier_text))
     found_intents = [] if verdict.failure in UNREADABLE else intents_of(calls, intents)
     # If the map has no intent for a reply in words, the verdict on the calls is all that such a reply gets.
     if verdict.passed and case.intent and intents and (found_intents or case.scope == Scope.INTENT):

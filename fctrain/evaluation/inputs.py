@@ -3,15 +3,17 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.console import log
-from fctrain.data.rows import read_options
+from fctrain.data.rows import NO_VALUE, read_options
 from fctrain.data.sources import RowSource
-from fctrain.data.sources.tools import load_toolbox
+from fctrain.data.sources.tools import can_be_reloaded, load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.evaluation.cases import Case
 from fctrain.evaluation.evaluator import EvaluationSetup
@@ -20,7 +22,8 @@ from fctrain.evaluation.models import ModelUnderTest, from_classifier, from_loca
 from fctrain.evaluation.options import EvalOptions
 from fctrain.evaluation.outputs import OUTPUT_NAMES
 from fctrain.evaluation.queries import EpisodeSettings, GenerationSettings
-from fctrain.evaluation.readers.suite import expand_folders, read_suite
+from fctrain.evaluation.readers.suite import expand_folders, read_suite, read_task_suite
+from fctrain.evaluation.tasks import SimulatedUser, attempt_settings, notes_on_tasks, simulated_user
 from fctrain.files import open_text, read_json_or_yaml
 from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
@@ -35,17 +38,19 @@ TEST_CASE_THRESHOLD = 0.95  # the default threshold where there are test cases; 
 def case_sources(options: EvalOptions) -> list[RowSource]:
     """Returns the files and in-memory rows to read cases from. A folder is replaced by the files of cases in it."""
     outputs = [options.out / name for name in OUTPUT_NAMES] if options.out else []
-    return expand_folders(options.cases, ignored=[*other_input_paths(options), *outputs])
+    outputs += [options.save_failures] if options.save_failures else []
+    return expand_folders(options.cases, [*other_input_paths(options), *outputs], tasks=options.env is not None)
 
 
 def other_input_paths(options: EvalOptions) -> list[Path]:
-    """Returns the paths of an evaluation's inputs other than its cases: tools, intents, labels and predictions.
+    """Returns the paths of an evaluation's inputs other than its cases: tools, environment, intents and so on.
 
     They are watched by --watch, and must not be read as cases if they lie in the cases' folder. Some may not exist,
     because these options also take values such as a module's name.
     """
     tools = options.tools if isinstance(options.tools, list | tuple) else [options.tools]
-    given = [*tools, options.intents, options.labels, *options.predictions]
+    environment_file = options.env.rpartition(":")[0] if isinstance(options.env, str) else None
+    given = [*tools, environment_file, options.intents, options.labels, *options.predictions]
     return [Path(name) for name in given if name and isinstance(name, str | os.PathLike)]
 
 
@@ -54,6 +59,7 @@ def load_setup(options: EvalOptions) -> EvaluationSetup:
 
     No model is opened here, so that a typo in a file is reported before a long download.
     """
+    tasks = attempt_settings(options)
     episodes = _episode_settings(options) if options.run_tools else None
     reading = read_options(
         tools=episodes.toolbox if episodes else options.tools,
@@ -62,7 +68,11 @@ def load_setup(options: EvalOptions) -> EvaluationSetup:
         where=options.where,
         reasoning=options.reasoning,
     )
-    suite = read_suite(case_sources(options), reading, options.rules, episodes=options.run_tools)
+    reading = replace(reading, columns=options.by)
+    if tasks:
+        suite = read_task_suite(case_sources(options), reading, options.rules, tasks)
+    else:
+        suite = read_suite(case_sources(options), reading, options.rules, episodes=options.run_tools)
     if options.on_error == "stop":
         suite.raise_for_problems()
 
@@ -83,12 +93,21 @@ def load_setup(options: EvalOptions) -> EvaluationSetup:
         )
 
     cases = _matching_cases(suite.cases, options.only)
+    for column in options.by:
+        if all((column, NO_VALUE) in case.columns for case in cases):
+            raise FctrainError(f"No case has a value under {column!r}, so scores cannot be broken down by it (--by).")
+    if tasks:
+        notes += notes_on_tasks(cases, has_simulated_user=bool(options.user))
+    if episodes and not can_be_reloaded(options.tools):
+        notes.append(
+            "These tools are Python objects, so episodes share their state. An environment gives each its own."
+        )
     threshold = options.threshold
     if threshold is None and suite.has_test_cases:
         threshold = TEST_CASE_THRESHOLD
     return EvaluationSetup(
         cases=cases,
-        generation=GenerationSettings(options.repeat, options.temperature, options.seed, episodes),
+        generation=GenerationSettings(options.repeat, options.temperature, options.seed, episodes, tasks),
         intents={} if options.intents is None else read_intents(options.intents, cases),
         threshold=threshold,
         notes=notes,
@@ -100,19 +119,10 @@ def load_models(options: EvalOptions) -> list[ModelUnderTest]:
 
     A local model's files are downloaded and checked, but its weights are not loaded yet.
     """
-    specs = specs_named(options.models, options.base_url, options.temperature)
+    specs = _specs(options)[: len(options.models)]
     if options.repeat > 1 and not options.temperature and not all(spec.kind for spec in specs):
         log.warning("A local model gives the same greedy answer every time. --repeat needs a --temperature to vary it.")
-    settings = ModelSettings(
-        max_new_tokens=options.max_new_tokens or _held_out_max_new_tokens(options) or ModelSettings().max_new_tokens,
-        timeout=options.timeout,
-        retries=options.retries,
-        dialect=options.dialect,
-        max_length=options.max_length,
-        dtype=options.dtype,
-        device=options.device,
-        generation_tokens=options.generation_tokens,
-    )
+    settings = _model_settings(options)
     models = []
     for name, spec in zip(_distinct_names(specs), specs, strict=True):
         if spec.kind == CLASSIFIER:
@@ -126,6 +136,34 @@ def load_models(options: EvalOptions) -> list[ModelUnderTest]:
     return models
 
 
+def load_user(options: EvalOptions) -> SimulatedUser | None:
+    """Returns the model that `--user` names, or None if the tasks' scripted turns are used."""
+    if not options.user:
+        return None
+    # The flags for the model under test, such as its dialect and its reply length, do not describe this one.
+    settings = ModelSettings(timeout=options.timeout, retries=options.retries, device=options.device)
+    return simulated_user(_specs(options)[-1], settings, options.concurrency)
+
+
+def _specs(options: EvalOptions) -> list[ModelSpec]:
+    """Parses the names of the models under test, followed by that of the user's model if there is one."""
+    names = [*options.models, options.user] if options.user else options.models
+    return specs_named(names, options.base_url, options.temperature)
+
+
+def _model_settings(options: EvalOptions) -> ModelSettings:
+    return ModelSettings(
+        max_new_tokens=options.max_new_tokens or _held_out_max_new_tokens(options) or ModelSettings().max_new_tokens,
+        timeout=options.timeout,
+        retries=options.retries,
+        dialect=options.dialect,
+        max_length=options.max_length,
+        dtype=options.dtype,
+        device=options.device,
+        generation_tokens=options.generation_tokens,
+    )
+
+
 def load_predictions(options: EvalOptions) -> list[ModelUnderTest]:
     dialect = DIALECTS[options.dialect or QWEN.name]
     return [from_predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
@@ -137,6 +175,9 @@ def _episode_settings(options: EvalOptions) -> EpisodeSettings:
     toolbox = load_toolbox(options.tools)
     return EpisodeSettings(
         toolbox=toolbox,
+        fresh_toolbox=partial(load_toolbox, options.tools, anew=True)
+        if can_be_reloaded(options.tools)
+        else lambda: toolbox,
         toolbox_version=source_digest(toolbox),
         max_turns=options.max_turns,
         tool_timeout=options.tool_timeout,

@@ -6,6 +6,7 @@ Rates run from 0 to 1, and a rate over no cases is None. Each class's `as_dict` 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from math import comb
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -13,11 +14,13 @@ from fctrain.evaluation.cases import Case, CaseKind, Scope
 from fctrain.evaluation.diff import align_calls
 from fctrain.evaluation.grading import UNREADABLE, CaseResult, GradedAnswer, matcher_of
 from fctrain.statistics import percentile, sign_test, wilson_interval
+from fctrain.tools.failures import RAISED_TYPES, reported_error
 from fctrain.verify.verdict import Failure
 
 NO_CALL = "(no call)"
 SIGNIFICANCE_LEVEL = 0.05
 _ROUNDING_MARGIN = 1e-9  # so that an accuracy equal to the threshold meets it
+_SEVERAL_TURNS = (Scope.EPISODE, Scope.TASK)
 
 CaseKey = TypeVar("CaseKey", bound=Hashable)
 
@@ -66,6 +69,7 @@ class ModelMetrics(GroupScore):
     name: str
     meets_threshold: bool
     pass_every_time: float | None  # the share of the answered cases that passed on every attempt
+    pass_hat_k: dict[int, float] = field(repr=False)  # for each k, the chance that k attempts at a case all pass
     flaky: tuple[str, ...] = field(repr=False)  # the ids of the cases that passed on only some attempts
     decision_accuracy: float | None  # the accuracy on the call and decline cases alone
     missed_call_rate: float | None
@@ -75,10 +79,13 @@ class ModelMetrics(GroupScore):
     by_category: dict[str, GroupScore] = field(repr=False)
     by_tool: dict[str, GroupScore] = field(repr=False)
     by_kind: dict[str, GroupScore] = field(repr=False)  # by `CaseKind`; a kind without cases is left out
+    by_column: dict[str, dict[str, GroupScore]] = field(repr=False)  # by the columns of `--by`, and then by value
     confusion: tuple[ConfusionCell, ...] = field(repr=False)
     latency: Latency | None
     tokens: int | None
     output_tokens: int | None
+    turns: float | None  # the mean number of the model's turns in an episode or an attempt at a task
+    tool_errors: dict[str, int] = field(repr=False)  # how often tools raised, by message, the most common first
     results: tuple[CaseResult, ...] = field(repr=False)
 
     @property
@@ -92,6 +99,7 @@ class ModelMetrics(GroupScore):
             **super().as_dict(),
             "meets_threshold": self.meets_threshold,
             "pass_every_time": self.pass_every_time,
+            "pass_hat_k": {str(k): chance for k, chance in self.pass_hat_k.items()},
             "flaky": list(self.flaky),
             "decision_accuracy": self.decision_accuracy,
             "missed_call_rate": self.missed_call_rate,
@@ -101,10 +109,16 @@ class ModelMetrics(GroupScore):
             "by_category": {name: score.as_dict() for name, score in self.by_category.items()},
             "by_tool": {name: score.as_dict() for name, score in self.by_tool.items()},
             "by_kind": {name: score.as_dict() for name, score in self.by_kind.items()},
+            "by_column": {
+                column: {value: score.as_dict() for value, score in scores.items()}
+                for column, scores in self.by_column.items()
+            },
             "confusion": [asdict(cell) for cell in self.confusion],
             "latency": asdict(self.latency) if self.latency else None,
             "tokens": self.tokens,
             "output_tokens": self.output_tokens,
+            "turns": self.turns,
+            "tool_errors": dict(self.tool_errors),
             "results": [result.as_dict() for result in self.results],
         }
 
@@ -159,6 +173,7 @@ def summarize(name: str, results: Sequence[CaseResult], threshold: float | None 
         name=name,
         meets_threshold=threshold is None or (overall.accuracy or 0) >= threshold - _ROUNDING_MARGIN,
         pass_every_time=_mean([result.pass_rate == 1 for result in answered]),
+        pass_hat_k=_pass_hat_k(answered),
         flaky=tuple(result.id for result in answered if result.pass_rate not in (0, 1)),
         decision_accuracy=score_of(calls + declines).accuracy,
         missed_call_rate=_failure_rate(calls, Failure.MISSED_CALL),
@@ -168,10 +183,13 @@ def summarize(name: str, results: Sequence[CaseResult], threshold: float | None 
         by_category=_scores_by(results, lambda case: [case.category]),
         by_tool=_scores_by(results, expected_tools),
         by_kind=_scores_by(results, lambda case: [] if case.scope == Scope.INTENT else [str(case.kind)]),
+        by_column=_scores_by_column(results),
         confusion=tuple(ConfusionCell(*pair, count) for pair, count in confusion.most_common()),
         latency=Latency(percentile(seconds, 0.5), percentile(seconds, 0.95)) if seconds else None,
         tokens=_total([usage.tokens for usage in usages]),
         output_tokens=_total([usage.output_tokens for usage in usages]),
+        turns=_mean([len(attempt.answer.replies) for case, attempt in attempts if case.scope in _SEVERAL_TURNS]),
+        tool_errors=_count_tool_errors(attempt for _, attempt in attempts),
         results=tuple(results),
     )
 
@@ -236,6 +254,29 @@ def _scores_by(results: Sequence[CaseResult], groups_of: Callable[[Case], Iterab
     return {name: score_of(groups[name]) for name in sorted(groups)}
 
 
+def _scores_by_column(results: Sequence[CaseResult]) -> dict[str, dict[str, GroupScore]]:
+    def values_in(column: str) -> Callable[[Case], list[str]]:
+        return lambda case: [value for key, value in case.columns if key == column]
+
+    columns = dict.fromkeys(key for result in results for key, _ in result.case.columns)
+    return {column: _scores_by(results, values_in(column)) for column in columns}
+
+
+def _pass_hat_k(answered: Sequence[CaseResult]) -> dict[int, float]:
+    """Returns tau-bench's pass^k: the mean of C(c, k) / C(n, k) over the cases, where c of a case's n attempts passed."""
+    counts = [(result.passes, len(result.verdicts)) for result in answered]
+    most_attempts = max((attempts for _, attempts in counts), default=0)
+    return {
+        k: fmean(comb(passes, k) / comb(attempts, k) for passes, attempts in counts if attempts >= k)
+        for k in range(1, most_attempts + 1)
+    }
+
+
+def _count_tool_errors(attempts: Iterable[GradedAnswer]) -> dict[str, int]:
+    errors = (reported_error(result) for attempt in attempts for result in attempt.answer.tool_results)
+    return dict(Counter(error.message for error in errors if error and error.type in RAISED_TYPES).most_common())
+
+
 def _mean(values: Sequence[float]) -> float | None:
     return fmean(values) if values else None
 
@@ -257,7 +298,7 @@ def _expected_and_actual(case: Case, attempt: GradedAnswer) -> list[tuple[str, s
     """
     if not attempt.answer.replies:
         return [(str(case.intent), str(attempt.intent))]
-    if not expected_tools(case):
+    if case.task or not expected_tools(case):
         return []
     failure = attempt.verdict.failure if attempt.verdict else None
     instead_of_a_call = f"({failure})" if failure in UNREADABLE else NO_CALL

@@ -9,12 +9,11 @@ from typing import Any
 
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.model import ChatModel, Usage, reply_of
-from fctrain.data.formats.fields import invalid, read_text
+from fctrain.data.formats.fields import invalid, read_label, read_text
 from fctrain.data.sources import read_source
 from fctrain.errors import FctrainError, RequestError, RowError
 from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.queries import Query, ask_chat_model
-from fctrain.evaluation.readers.testcases import read_label
 from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import ModelSpec, find_local, served_model, service_of

@@ -16,11 +16,11 @@ from pydantic import (
     field_validator,
 )
 
-from fctrain.agent.guards import MIN_RESULT_CHARS
 from fctrain.chat.dialects import DIALECTS
 from fctrain.data.sources import sources_of
 from fctrain.errors import FctrainError
 from fctrain.evaluation.answers import Resume
+from fctrain.rollout.guards import MIN_RESULT_CHARS
 from fctrain.verify.rules import Rules
 
 SECONDS_IN_A_DAY = 86400
@@ -52,10 +52,15 @@ class EvalOptions(BaseModel):
     models: _Texts
     predictions: _Texts
     tools: Any  # checked when they are loaded
+    env: Any
+    user: Annotated[str | None, BeforeValidator(_as_text)]
     rules: Rules | None
     threshold: float | None = Field(ge=0, le=1)
     out: _UserPath | None
     resume: Resume
+    by: _Texts
+    save_failures: _UserPath | None
+    failures_as: Literal["rows", "pairs"]
 
     only: _Texts
     on_error: Literal["stop", "drop"]

@@ -1,24 +1,28 @@
 """A query is one attempt at one case. This module builds queries and sends them to a chat model.
 
-Most cases take a single turn. In an episode the model runs the tools, turn after turn, until it answers in words.
+Most cases take a single turn. In an episode the model runs the tools, turn after turn, until it answers in words. In
+a task it does so for each of a user's turns, in an environment.
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 
-from fctrain.agent.guards import Guards
-from fctrain.agent.loop import Episode, run_episodes
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, ToolCall, ToolResult
+from fctrain.chat.conversation import Assistant, Message, ToolCall, ToolResult
 from fctrain.chat.dialect import Dialect, Malformed
 from fctrain.chat.dialects.lenient import whole_calls, with_object_arguments
 from fctrain.chat.model import ChatModel, Reply, Request, Usage
 from fctrain.chat.wire import row_dict
+from fctrain.errors import RequestError
 from fctrain.evaluation.answers import Answer, digest
 from fctrain.evaluation.cases import Case, Scope
+from fctrain.rollout.attempt import Attempt, AttemptSettings, run_attempts
+from fctrain.rollout.episode import Episode
+from fctrain.rollout.guards import Guards
+from fctrain.rollout.loop import replies_or_errors, run_rollouts
 from fctrain.tools.toolbox import Toolbox, invalid_call_result
 from fctrain.verify.rules import CallMatcher, Rules
 
@@ -28,6 +32,7 @@ class EpisodeSettings:
     """The tools that an episode runs, and the limits on running them."""
 
     toolbox: Toolbox
+    fresh_toolbox: Callable[[], Toolbox]  # loads the tools again, so that an episode sees no other's side effects
     toolbox_version: str  # a digest of the tools' source, so that saved answers expire when it changes
     max_turns: int
     tool_timeout: float | None
@@ -60,6 +65,7 @@ class GenerationSettings:
     temperature: float = 0.0
     seed: int = 0
     episodes: EpisodeSettings | None = None
+    tasks: AttemptSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -70,26 +76,30 @@ class Query:
     request: Request
     attempt: int = 0
     episode: EpisodeSettings | None = None  # set if the model runs the tools
+    tasks: AttemptSettings | None = None  # set if the case is a task
 
     @cached_property
     def key(self) -> str:
         """A digest of everything that the model is given, under which its answer is saved and found again.
 
-        The expected output is left out, so correcting a case's label does not ask the model again.
+        The expected output is left out, so correcting a case's label does not ask the model again. A task is included
+        whole, because an attempt is judged while it is played.
         """
         request = self.request
         given = [self.case.id, self.attempt, row_dict(request.prompt), request.temperature, request.seed]
         if self.episode:
             given += [self.case.rules, self.episode.toolbox_version, str(self.episode.guards)]
+        if self.tasks and self.case.task:
+            given += [self.case.rules, self.tasks.version, repr(self.case.task.task)]
         return digest(strict_json.dumps(given))
 
     @property
     def episode_rules(self) -> str:
-        """The name of the rules that parse this episode's calls, such as "lenient", or "" if it is a single turn.
+        """The name of the rules that parse an episode's or a task's calls, such as "lenient", or "" for one turn.
 
         Queries are sent to the model together only if this is the same for all of them.
         """
-        return self.case.rules if self.episode else ""
+        return self.case.rules if self.episode or self.tasks else ""
 
 
 def queries_for(cases: Iterable[Case], settings: GenerationSettings | None = None) -> list[Query]:
@@ -98,24 +108,28 @@ def queries_for(cases: Iterable[Case], settings: GenerationSettings | None = Non
     queries = []
     for case in cases:
         episode = settings.episodes if case.scope == Scope.EPISODE else None
+        tasks = settings.tasks if case.task else None
         for attempt in range(settings.repeat):
             seed = f"{settings.seed} {case.id} {attempt}" if settings.temperature else ""
-            queries.append(Query(case, Request(case.prompt, settings.temperature, seed), attempt, episode))
+            queries.append(Query(case, Request(case.prompt, settings.temperature, seed), attempt, episode, tasks))
     return queries
 
 
 def ask_chat_model(model: ChatModel, dialect: Dialect | None, queries: Sequence[Query]) -> list[Answer]:
     """Sends a batch of queries to a chat model, and returns an answer for each, in order.
 
-    For a query that is an episode, this also runs the tools that the model calls, until it answers in words.
+    For an episode or a task, this also runs the tools that the model calls. A request that fails gives an answer with
+    an `error`, and never makes another query start again.
     """
     answers: list[Answer] = []
-    for rules, group in groupby(queries, lambda query: query.episode_rules):
-        if rules:
-            answers += _answer_episodes(_ReparsingModel(model, Rules(rules), dialect), list(group))
+    for (rules, are_tasks), grouped in groupby(queries, lambda query: (query.episode_rules, bool(query.tasks))):
+        group = list(grouped)
+        if not rules:
+            answers += _answer_turns(model, group)
+        elif are_tasks:
+            answers += _answer_tasks(_ReparsingModel(model, Rules(rules), dialect), group)
         else:
-            replies = model.reply([query.request for query in group])
-            answers += [Answer((reply,), usage=reply.usage) for reply in replies]
+            answers += _answer_episodes(_ReparsingModel(model, Rules(rules), dialect), group)
     return answers
 
 
@@ -149,18 +163,44 @@ class _ReparsingModel:
         return [replace(reply, turn=turn_under(self.rules, reply, self.dialect)) for reply in replies]
 
 
+def _answer_turns(model: ChatModel, queries: Sequence[Query]) -> list[Answer]:
+    return [
+        Answer(error=reply) if isinstance(reply, RequestError) else Answer((reply,), usage=reply.usage)
+        for reply in replies_or_errors(model, [query.request for query in queries])
+    ]
+
+
 def _answer_episodes(model: ChatModel, queries: Sequence[Query]) -> list[Answer]:
     episodes = []
     for query in queries:
         assert query.episode
-        run_call = partial(_run_call, query.case, query.episode.toolbox)
-        episodes.append(Episode(query.request, run_call, query.episode.guards, query.episode.tool_lock))
+        run_call = partial(_run_call, query.case, query.episode.fresh_toolbox())
+        episodes.append(Episode(model, query.request, run_call, query.episode.guards, query.episode.tool_lock))
+    run_rollouts(episodes)
+    return [
+        Answer(error=episode.error) if episode.error else _answer_of(episode.replies, episode.added)
+        for episode in episodes
+    ]
+
+
+def _answer_tasks(model: ChatModel, queries: Sequence[Query]) -> list[Answer]:
+    attempts = []
+    for query in queries:
+        assert query.case.task and query.tasks
+        attempts.append(Attempt(query.case.task, model, query.tasks, query.request.temperature, query.request.seed))
+    run_attempts(attempts)
     answers = []
-    for episode in run_episodes(model, episodes):
-        results = tuple(message.content for message in episode.added if isinstance(message, ToolResult))
-        usage = _total_usage([reply.usage for reply in episode.replies])
-        answers.append(Answer(tuple(episode.replies), results, usage=usage))
+    for attempt in attempts:
+        if attempt.outcome:
+            answers.append(replace(_answer_of(attempt.replies, attempt.outcome.messages), outcome=attempt.outcome))
+        else:
+            answers.append(Answer(error=attempt.error))
     return answers
+
+
+def _answer_of(replies: Sequence[Reply], messages: Sequence[Message]) -> Answer:
+    results = tuple(message.content for message in messages if isinstance(message, ToolResult))
+    return Answer(tuple(replies), results, usage=_total_usage([reply.usage for reply in replies]))
 
 
 def _run_call(case: Case, toolbox: Toolbox, call: ToolCall) -> str:

@@ -2,16 +2,26 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.evaluation.answers import Resume
 from fctrain.evaluation.evaluator import Evaluation, EvaluationSetup, evaluate_models
-from fctrain.evaluation.inputs import case_sources, load_models, load_predictions, load_setup, other_input_paths
+from fctrain.evaluation.failures import save_failures
+from fctrain.evaluation.inputs import (
+    case_sources,
+    load_models,
+    load_predictions,
+    load_setup,
+    load_user,
+    other_input_paths,
+)
 from fctrain.evaluation.models import ModelUnderTest
 from fctrain.evaluation.options import EvalOptions
 from fctrain.evaluation.outputs import ANSWERS, claim_output_folder, write_reports
+from fctrain.evaluation.tasks import with_user
 
 POLL_SECONDS = 0.3
 
@@ -22,6 +32,7 @@ def evaluate_once(options: EvalOptions) -> Evaluation:
     """Loads the cases and models, scores them, and writes the reports if `options.out` is set."""
     _require_a_model(options)
     setup, predictions = load_setup(options), load_predictions(options)
+    setup = with_user(setup, load_user(options))
     return _evaluate(options, setup, load_models(options) + predictions, options.resume, keep_loaded=False)
 
 
@@ -41,13 +52,13 @@ def evaluate_on_changes(options: EvalOptions) -> Iterator[Evaluation]:
     _require_a_model(options)
     snapshot = _snapshot(options)
     setup, predictions = load_setup(options), load_predictions(options)
-    models = load_models(options)
-    yield _evaluate(options, setup, models + predictions, options.resume, keep_loaded=True)
+    models, user = load_models(options), load_user(options)
+    yield _evaluate(options, with_user(setup, user), models + predictions, options.resume, keep_loaded=True)
     while True:
         log.info("Watching for changes. Ctrl-C ends it.")
         snapshot = _wait_for_change(options, snapshot)
         try:
-            setup, predictions = load_setup(options), load_predictions(options)
+            setup, predictions = with_user(load_setup(options), user), load_predictions(options)
             evaluation = _evaluate(options, setup, models + predictions, Resume.ALWAYS, keep_loaded=True)
         except (FctrainError, OSError) as error:
             if any(model.halted.is_set() for model in models):
@@ -65,13 +76,19 @@ def _require_a_model(options: EvalOptions) -> None:
 def _evaluate(
     options: EvalOptions, setup: EvaluationSetup, models: Sequence[ModelUnderTest], resume: Resume, *, keep_loaded: bool
 ) -> Evaluation:
+    inputs = [Path(source) for source in case_sources(options) if isinstance(source, str)] + other_input_paths(options)
+    named = [Path(source) for source in options.cases if isinstance(source, str)] + other_input_paths(options)
+    if options.save_failures and options.save_failures.resolve() in {path.expanduser().resolve() for path in inputs}:
+        raise FctrainError(f"The failures would overwrite {options.save_failures}. Choose another --save-failures.")
     if options.out:
-        named_cases = [Path(source) for source in options.cases if isinstance(source, str)]
-        with claim_output_folder(options.out, named_cases + other_input_paths(options)):
+        with claim_output_folder(options.out, named):
             evaluation = evaluate_models(setup, models, options.out / ANSWERS, resume, keep_loaded=keep_loaded)
             write_reports(evaluation, options.out)
     else:
         evaluation = evaluate_models(setup, models, keep_loaded=keep_loaded)
+    if options.save_failures:
+        notes = save_failures(evaluation, options.save_failures, options.failures_as)
+        evaluation = replace(evaluation, notes=(*evaluation.notes, *notes))
     for note in evaluation.notes:
         log.warning("%s", note)
     return evaluation

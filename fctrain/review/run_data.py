@@ -61,6 +61,9 @@ def _reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...]) -> Corpus:
     Tools that came from Python are taken from the run's loaded_tools.json. For an older run that has no such copy,
     `named_tools`, which the user gave with --tools, take their place.
     """
+    if run.record.config.environment.name:
+        advice = "Write its tasks as conversations with `fctrain data synth --env`, and name them with --data"
+        raise FctrainError(f"{run.path} trained in an environment, whose code a review does not run. {advice}.")
     stored = read_loaded_tools(run.folder)
 
     def load_without_importing(name: str) -> tuple[ToolSpec, ...]:

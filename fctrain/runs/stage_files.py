@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from fctrain.chat import strict_json
 from fctrain.files import open_text, read_json, write_json_lines
@@ -20,13 +21,14 @@ class StoredVerdict:
     split: HeldOutSplit
     id: str
     stage: str  # the structure of the conversation, such as multi_turn
-    kind: str  # call, decline or reply
+    kind: str  # call, decline, reply or task
     passed: bool
     failure: Failure | None
     message: str
     after: str  # the last message of the prompt
     expected: str
     output: str
+    attempt: dict[str, Any] | None = None  # for a task, the whole answer, with its transcript
 
     @property
     def case_key(self) -> tuple[str, str, str]:
@@ -38,7 +40,8 @@ class StoredVerdict:
 
 
 def write_verdicts(path: Path, verdicts: Iterable[StoredVerdict]) -> None:
-    write_json_lines(path, map(asdict, verdicts))
+    rows = (asdict(verdict) for verdict in verdicts)
+    write_json_lines(path, ({key: value for key, value in row.items() if value or key != "attempt"} for row in rows))
 
 
 def read_verdicts(path: Path) -> list[StoredVerdict]:

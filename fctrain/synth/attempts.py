@@ -1,4 +1,4 @@
-"""Generates many conversations from a phrasebook or a teacher, and keeps those that are valid and not duplicates."""
+"""Generates many conversations from a phrasebook, a teacher or tasks, and keeps the valid and distinct ones."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,10 +13,12 @@ from fctrain.chat.dialect import Dialect
 from fctrain.chat.wire import row_dict
 from fctrain.console import log, progress
 from fctrain.errors import RequestError, RowError
+from fctrain.rollout.reference import CheckedTask
 from fctrain.synth.generator import PhrasebookGenerator
 from fctrain.synth.journal import Journal, SynthesisAttempt
 from fctrain.synth.kinds import KIND_WEIGHTS, ConversationKind, validate_conversation
 from fctrain.synth.scenarios import kind_of
+from fctrain.synth.solutions import kind_of_solution
 from fctrain.synth.teacher import TeacherGenerator
 
 ATTEMPTS_PER_ROW = 5  # there is a limit because a small phrasebook runs out of different conversations
@@ -79,31 +81,65 @@ def generate_from_phrasebook(generator: PhrasebookGenerator, settings: Synthesis
 def generate_from_teacher(
     generator: TeacherGenerator, settings: SynthesisSettings, *, journal: Journal | None, concurrency: int
 ) -> GeneratedRows:
-    """Has the teacher write `settings.count` conversations, on `concurrency` threads, and returns the valid ones.
+    """Has the teacher write `settings.count` conversations, and returns the valid ones.
 
-    Each attempt is saved in the `journal` file, and one that is already there is not made again. An attempt's kind and
-    random draws depend only on the seed and its number, so generation can be resumed, or extended to more rows.
+    An attempt's kind and random draws depend only on the seed and its number, so generation can be extended.
     """
     # Each kind appears as often as its weight. The cycle opens with one of each, so even a few rows cover them all.
     passes = range(max(KIND_WEIGHTS.values()))
     kind_cycle = [kind for index in passes for kind in settings.kinds if KIND_WEIGHTS[kind] > index]
 
-    def run_attempt(number: int) -> SynthesisAttempt:
+    def make_attempt(number: int) -> SynthesisAttempt:
         kind = kind_cycle[number % len(kind_cycle)]
+        return _attempt(kind, partial(generator.generate, kind, f"{settings.seed} {number}"), settings)
+
+    return _run_attempts(make_attempt, settings.count, journal, concurrency)
+
+
+def generate_from_tasks(
+    tasks: Sequence[CheckedTask],
+    solve: Callable[[CheckedTask], Conversation],
+    dialect: Dialect,
+    *,
+    journal: Journal | None = None,
+    concurrency: int = 1,
+) -> GeneratedRows:
+    """Makes one attempt at each task with `solve`, which raises RowError if it fails. Returns the valid rows."""
+
+    def make_attempt(number: int) -> SynthesisAttempt:
         try:
-            attempt = _attempt(kind, partial(generator.generate, kind, f"{settings.seed} {number}"), settings)
+            conversation = solve(tasks[number])
+            validate_conversation(conversation, dialect)
+        except RowError as error:
+            return SynthesisAttempt(ConversationKind.CALL, code=str(error.code), message=str(error))
+        return SynthesisAttempt(kind_of_solution(conversation), row_dict(conversation))
+
+    return _run_attempts(make_attempt, len(tasks), journal, concurrency)
+
+
+def _run_attempts(
+    make_attempt: Callable[[int], SynthesisAttempt], count: int, journal: Journal | None, concurrency: int
+) -> GeneratedRows:
+    """Makes the attempts that are numbered from 0 to `count`, on `concurrency` threads.
+
+    Each is saved in the `journal` file, and one that is already there is not made again.
+    """
+
+    def run_attempt(number: int) -> SynthesisAttempt:
+        try:
+            attempt = make_attempt(number)
         except RequestError as error:  # this attempt is not saved, so that the next run tries it again
-            return SynthesisAttempt(kind, code=REQUEST_FAILED, message=str(error))
+            return SynthesisAttempt(ConversationKind.CALL, code=REQUEST_FAILED, message=str(error))
         if journal:
             journal.save(number, attempt)
         return attempt
 
     attempts = dict(journal.saved) if journal else {}
-    pending = [number for number in range(settings.count) if number not in attempts]
-    done = settings.count - len(pending)
+    pending = [number for number in range(count) if number not in attempts]
+    done = count - len(pending)
     if journal and done:
-        log.info("Continuing: %d of %d attempts are in %s.", done, settings.count, journal.path)
-    with progress("synth", settings.count, done) as advance:
+        log.info("Continuing: %d of %d attempts are in %s.", done, count, journal.path)
+    with progress("synth", count, done) as advance:
         pool = ThreadPoolExecutor(concurrency)
         try:
             numbers = {pool.submit(run_attempt, number): number for number in pending}
@@ -113,7 +149,7 @@ def generate_from_teacher(
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
     rows = GeneratedRows()
-    for number in range(settings.count):
+    for number in range(count):
         rows.add(attempts[number])
     return rows
 

@@ -11,8 +11,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fctrain.agent.guards import Guards, StopReason
-from fctrain.agent.loop import Episode, run_episodes
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec, User
 from fctrain.chat.dialect import Malformed
@@ -21,6 +19,8 @@ from fctrain.chat.model import ChatModel, Request
 from fctrain.data.audit.warnings import calls_as_text, ungrounded
 from fctrain.data.language import Language, language_of
 from fctrain.errors import RowError
+from fctrain.rollout.episode import Episode, run_episode
+from fctrain.rollout.guards import Guards, StopReason
 from fctrain.synth import prompts
 from fctrain.synth.kinds import UNAVAILABLE, ConversationKind
 from fctrain.synth.negatives import rejected_call
@@ -32,7 +32,7 @@ from fctrain.verify.verdict import judge
 MAX_TOOLS = 20  # the most that one conversation offers
 # A malformed call drops the conversation, so it is not retried. There is no tool timeout, because making up a result
 # is a request to the teacher, which has its own.
-GUARDS = Guards(retry_malformed=False, tool_timeout=None, max_parallel_calls=1)
+GUARDS = Guards(max_turns=5, retry_malformed=False, tool_timeout=None, max_parallel_calls=1)
 
 _DECLINING = re.compile(
     r"sorry|unable|cannot|not able|no tool|n['’]t\b|do not have|抱歉|无法|不能|没有|不支持", re.IGNORECASE
@@ -145,8 +145,8 @@ class _Dialogue:
 
     def _answer(self, messages: Sequence[Message]) -> list[Message]:
         """Runs the teacher in the agent's loop until it answers in words, and returns the messages that this adds."""
-        episode = Episode(Request(self._assistant_prompt(messages)), self._run_call, GUARDS)
-        run_episodes(self.teacher.model, [episode])
+        episode = Episode(self.teacher.model, Request(self._assistant_prompt(messages)), self._run_call, GUARDS)
+        run_episode(episode)
         if episode.stop_reason != StopReason.ANSWERED:
             raise RowError(str(episode.stop_reason), f"the teacher's answer ended as {episode.stop_reason}")
         added: list[Message] = []

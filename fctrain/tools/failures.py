@@ -2,11 +2,13 @@
 
 from contextlib import suppress
 from http.client import responses
+from typing import NamedTuple
 from urllib.error import HTTPError
 
 from fctrain.chat import strict_json
 
 MAX_BODY_CHARS = 300
+RAISED_TYPES = ("exception", "tool_error", "http_error", "timeout")  # the error types of a tool that ran and failed
 
 # Exception classes of the standard library, httpx, requests and aiohttp. Matching by name avoids importing them.
 _TIMEOUTS = {"TimeoutError", "TimeoutException", "Timeout"}
@@ -27,6 +29,24 @@ def is_error_result(result: str) -> bool:
     """Whether a tool's result is a JSON object whose `error` is set. Many tools report success as `"error": null`."""
     value = strict_json.parsed(result)
     return isinstance(value, dict) and bool(value.get("error"))
+
+
+class ReportedError(NamedTuple):
+    """The parts of a result that `error_result` made."""
+
+    type: str
+    message: str
+    retryable: bool
+
+
+def reported_error(result: str) -> ReportedError | None:
+    """Returns the failure in a result that `error_result` made, or None for a tool's own result."""
+    if not result.startswith('{"error"'):
+        return None
+    match strict_json.parsed(result):
+        case {"error": {"type": str(error_type), "message": str(message), "retryable": bool(retryable)}}:
+            return ReportedError(error_type, message, retryable)
+    return None
 
 
 def result_of_exception(error: BaseException) -> str:

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import inspect
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+import marshal
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,25 +49,32 @@ class Toolbox:
         A failure is not raised. It is returned as `{"error": {"type", "message", "retryable"}}`, for the model to read.
         """
         call = ToolCall.of(name, arguments)
-        if rejection := invalid_call_result(call, specs_of(self)):
-            return rejection
-        tool = self._tools[name]
-        try:
-            typed = tool._arguments.model_validate_json(call.arguments_json)
-        except ValidationError as error:
-            details = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
-            return error_result("invalid_arguments", f"{call} — {details}", retryable=True)
-        except Exception as error:  # noqa: BLE001 (a validator in the tool's own types is broken)
-            return result_of_exception(error)
-        try:
-            result = tool(**{str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()})
-            if inspect.isawaitable(result):
-                result = _wait(result)
-            return strict_json.dumps(to_jsonable_python(result))
-        except ToolError as error:
-            return error_result("tool_error", str(error), retryable=error.retryable)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:  # noqa: BLE001 (it goes back to the model)
-            return result_of_exception(error)
+        return invalid_call_result(call, specs_of(self)) or run_tool(self._tools[name], call, _wait)
+
+
+def run_tool(tool: Tool[..., Any], call: ToolCall, wait: Callable[[Awaitable[Any]], Any]) -> str:
+    """Runs a call that fits the tool's schema, and returns its result or its failure as JSON text.
+
+    `wait` runs an async tool to its end. A tool that returns the text of a JSON object or array is not encoded again.
+    """
+    try:
+        typed = tool._arguments.model_validate_json(call.arguments_json)
+    except ValidationError as error:
+        details = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
+        return error_result("invalid_arguments", f"{call} — {details}", retryable=True)
+    except Exception as error:  # noqa: BLE001 (a validator in the tool's own types is broken)
+        return result_of_exception(error)
+    try:
+        result = tool(**{str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()})
+        if inspect.isawaitable(result):
+            result = wait(result)
+        if isinstance(result, str) and isinstance(strict_json.parsed(result), dict | list):
+            return result
+        return strict_json.dumps(to_jsonable_python(result))
+    except ToolError as error:
+        return error_result("tool_error", str(error), retryable=error.retryable)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:  # noqa: BLE001 (it goes back to the model)
+        return result_of_exception(error)
 
 
 def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
@@ -81,9 +89,16 @@ def merge_toolboxes(toolboxes: Iterable[Toolbox]) -> Toolbox:
 
 def source_digest(toolbox: Toolbox) -> str:
     """Returns a hash of the Python files that define the tools, so that saved episodes are run again after an edit."""
-    codes = (getattr(inspect.unwrap(tool._function), "__code__", None) for tool in toolbox._tools.values())
-    files = sorted({Path(code.co_filename) for code in codes if code})
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
+    return code_digest(tool._function for tool in toolbox._tools.values())
+
+
+def code_digest(functions: Iterable[Callable[..., Any]]) -> str:
+    """Returns a hash of the files that define the functions. One without a file, as in a notebook, adds its bytecode."""
+    codes = [code for function in functions if (code := getattr(inspect.unwrap(function), "__code__", None))]
+    files = sorted(filter(Path.is_file, {Path(code.co_filename) for code in codes}))
+    contents = [path.read_bytes() for path in files]
+    contents += [marshal.dumps(code) for code in codes if Path(code.co_filename) not in files]
+    return hashlib.sha256(b"".join(contents)).hexdigest()
 
 
 def invalid_call_result(call: ToolCall, tools: Sequence[ToolSpec]) -> str | None:

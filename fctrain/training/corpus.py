@@ -20,8 +20,10 @@ from fctrain.data.sources import MemoryRows
 from fctrain.data.sources.tools import load_tools
 from fctrain.data.splits import Splitter, hold_out_tools, repeat_by_weight, split_off_related
 from fctrain.errors import FctrainError
+from fctrain.rollout.environment import Environment
 from fctrain.synth.slots import Split
 from fctrain.training.sources import DEMO, SourceReader, ToolLoader, demo_rows
+from fctrain.training.tasks import TaskSplits, load_task_splits
 
 PROBLEMS_SHOWN = 10
 _NEVER = 2**31 - 1  # as a threshold of the garbage collector
@@ -41,6 +43,7 @@ class Corpus:
     distractors: list[ToolSpec] = field(default_factory=list)  # The tools that augmentation may add to a tool list.
     # The tools of each file or module that the settings name, under the name that the settings give it.
     tools_by_source: dict[str, tuple[ToolSpec, ...]] = field(default_factory=dict)
+    tasks: TaskSplits | None = None  # With an environment, the held-out and mining rows are these tasks' solutions.
 
     def parts(self) -> dict[str, list[Row[Any]]]:
         """The rows of each split, by its name."""
@@ -56,6 +59,9 @@ class Corpus:
             for row in tracked(f"Hashing the {name} rows", rows):
                 digests[name].update(row_json(row.item).encode())
         digests["distractor"] = hashlib.sha256("".join(tool.definition_json for tool in self.distractors).encode())
+        if self.tasks:
+            tasks = [solved.checked.task for split in self.tasks.by_split.values() for solved in split]
+            digests["task"] = hashlib.sha256(repr([(task.setup_json, task.turns) for task in tasks]).encode())
         return {f"data ({name} rows)": digest.hexdigest() for name, digest in digests.items()}
 
 
@@ -78,16 +84,19 @@ def _without_full_collections() -> Iterator[None]:
 
 @_without_full_collections()
 def load_corpus(
-    config: Config, load_tools: ToolLoader = load_tools, in_memory: Mapping[str, MemoryRows] | None = None
+    config: Config,
+    load_tools: ToolLoader = load_tools,
+    in_memory: Mapping[str, MemoryRows] | None = None,
+    environment: Environment | None = None,
 ) -> Corpus:
     """Reads, checks, splits and weights a run's rows. The same settings and files always give the same corpus.
 
     `load_tools` turns the name of a tools file or module into its tools. To read a run's data without importing its
     Python, pass a function that looks the name up in a stored `Corpus.tools_by_source`. `in_memory` has the rows to
-    use in place of the files at some paths.
+    use in place of the files at some paths. `environment` is the one that the config names, already loaded.
     """
     data = config.data
-    if not data.train and not data.preferences:
+    if not data.train and not data.preferences and not environment:
         raise FctrainError("There is no data. Set data.train=FILE, or try recipe=quickstart.")
     reader = SourceReader(config, load_tools, in_memory or {})
     corpus = Corpus(
@@ -97,16 +106,28 @@ def load_corpus(
         preferences=reader.read(data.preferences, Preference, "train"),
         dropped=reader.problems,
     )
+    if environment:
+        corpus.tasks = load_task_splits(environment, config, in_memory or {})
+        corpus.dropped += corpus.tasks.faulty
     if corpus.dropped and data.on_error == "stop":
         lines = [str(problem) for problem in corpus.dropped[:PROBLEMS_SHOWN]]
         if len(corpus.dropped) > PROBLEMS_SHOWN:
             lines.append(f"… and {len(corpus.dropped) - PROBLEMS_SHOWN} more.")
         raise FctrainError("\n".join([*lines, "Fix these rows, or set data.on_error=drop."]))
-    if data.group_key and not any(row.group is not None for rows in corpus.parts().values() for row in rows):
+    if (
+        data.group_key
+        and not environment
+        and not any(row.group is not None for rows in corpus.parts().values() for row in rows)
+    ):
         raise FctrainError(f"No row has a value under data.group_key={data.group_key}.")
     _drop_benchmark_questions(corpus, data.exclude)
-    _make_splits(corpus, config)
+    if not corpus.tasks:
+        _make_splits(corpus, config)
     _augment(corpus, config)
+    if corpus.tasks:
+        corpus.dropped += corpus.tasks.overlapping
+        for name, tasks in corpus.tasks.by_split.items():
+            corpus.parts()[name].extend(task.row for task in tasks)
     corpus.train, corpus.preferences = repeat_by_weight(corpus.train), repeat_by_weight(corpus.preferences)
     candidates = distractor_candidates(config.augment, [row.item for row in corpus.train], reader.tools)
     corpus.distractors = [tool for tool in candidates if tool.name not in corpus.held_out_tools]

@@ -22,6 +22,7 @@ from fctrain.models.local.base import BaseLM
 from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.memory import explain_out_of_memory
 from fctrain.models.remote.vllm import served_models, serving_adapter, vllm_service
+from fctrain.rollout.attempt import AttemptSettings
 from fctrain.runs import format_1
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.memory import generation_advice
@@ -32,6 +33,7 @@ class AnswerGenerator:
     base: BaseLM
     config: Config
     distributed: DistributedContext
+    attempts: AttemptSettings | None = None  # for the queries whose cases are tasks
 
     def answers(
         self, title: str, queries: Sequence[Query], adapter: Path | None, folder: Path, server: str | None = None
@@ -40,7 +42,7 @@ class AnswerGenerator:
 
         With a vLLM `server`, the main process sends it all the queries.
         """
-        queries = [_without_file_name(query) for query in queries]
+        queries = [replace(_without_file_name(query), tasks=self.attempts) for query in queries]
         saved = self.distributed.on_main(lambda: self._saved_answers(queries, folder))
         missing = [query for query in queries if query.key not in saved]
         if missing:
@@ -69,29 +71,34 @@ class AnswerGenerator:
         with (
             explain_out_of_memory(title, generation_advice(self.config.runtime)),
             progress(title, len(queries)) as advance,
-            self._policy(adapter, server, advance) as policy,
+            self._policy(adapter, server, None if self.attempts else advance) as policy,
         ):
             model = from_chat_model(title, lambda: policy, self.base.encoder.dialect, batch_size=batch_size)
 
             def on_batch(size: int) -> None:
-                if isinstance(policy, LocalModel):  # It advances the bar itself, more often than once a batch.
+                if isinstance(policy, LocalModel):
                     # A resumed run starts after a saved batch with an empty cache, and must round as this one does.
                     policy.cache.clear()
-                else:
+                # For single turns, a local model advances the bar itself, more often than once a batch.
+                if self.attempts or server:
                     advance(size)
 
             answers = generate_answers(queries, model, file, stop_on_error=True, keep_order=True, on_progress=on_batch)
         return {query.key: answer for query, answer in zip(queries, answers, strict=True)}
 
     @contextmanager
-    def _policy(self, adapter: Path | None, server: str | None, advance: Callable[[int], None]) -> Iterator[ChatModel]:
+    def _policy(
+        self, adapter: Path | None, server: str | None, advance: Callable[[int], None] | None
+    ) -> Iterator[ChatModel]:
         base, max_new_tokens = self.base, self.config.eval.max_new_tokens
         if server:
             with serving_adapter(vllm_service(server), adapter, base.encoder, base.window, max_new_tokens) as model:
                 yield model
         else:
             module = load_for_generation(base, adapter)
-            yield LocalModel(base, module, max_new_tokens, self.config.runtime.generation_tokens, advance)
+            yield LocalModel(
+                base, module, max_new_tokens, self.config.runtime.generation_tokens, advance or (lambda count: None)
+            )
 
 
 def _without_file_name(query: Query) -> Query:

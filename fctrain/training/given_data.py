@@ -6,7 +6,7 @@ memory and then saves them there, so that its config.yaml is still a complete re
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,10 @@ from fctrain.config.settings import Config, Source
 from fctrain.data.rows import write_rows
 from fctrain.data.sources import Data, MemoryRows, read_source, sources_of
 from fctrain.data.sources.tools import ToolSource, load_tools
+from fctrain.errors import FctrainError
 from fctrain.files import write_json
+from fctrain.rollout.environment import Environment
+from fctrain.rollout.loading import EnvironmentSource, load_environment
 from fctrain.runs.folder import RunFolder
 
 
@@ -25,6 +28,12 @@ class GivenData:
 
     rows: Mapping[str, MemoryRows] = field(default_factory=dict)
     tools: Mapping[str, tuple[ToolSpec, ...]] = field(default_factory=dict)
+    environment: type | None = None
+
+    def load_environment(self, config: Config) -> Environment | None:
+        """Returns the run's environment, or None if it has none. This runs the code that the config names."""
+        source = self.environment or config.environment.name
+        return load_environment(source) if source else None
 
     def load_tools(self, name: str) -> tuple[ToolSpec, ...]:
         return self.tools[name] if name in self.tools else load_tools(name)
@@ -63,3 +72,31 @@ def with_given_data(config: Config, data: Mapping[str, Data], tools: ToolSource 
         changes[key] = tuple(Source(path=path) for path in paths)
     changed = config.model_copy(update={"data": config.data.model_copy(update=changes)})
     return changed, GivenData(given_rows, given_tools)
+
+
+def environment_name(env: EnvironmentSource) -> str:
+    """Returns what `environment.name` is set to when a program passes `env`, which may be a class."""
+    if isinstance(env, type):
+        return f"{env.__module__}:{env.__name__}"
+    if not isinstance(env, str | os.PathLike):
+        raise FctrainError(f"env must be a class or a name such as shop.py:Shop, not a {type(env).__name__} object.")
+    return os.fspath(env)
+
+
+def with_given_tasks(
+    config: Config, given: GivenData, env: EnvironmentSource | None, tasks: Data | None
+) -> tuple[Config, GivenData]:
+    """Adds an environment's class and its tasks to the given data, and points the config at those tasks."""
+    given = replace(given, environment=env if isinstance(env, type) else None)
+    if tasks is None:
+        return config, given
+    if not config.environment.name:
+        raise FctrainError("tasks are played in an environment. Pass env too.")
+    folder = RunFolder(Path(config.run_dir).expanduser())
+    paths, rows = [], dict(given.rows)
+    for number, source in enumerate(sources_of(tasks, "tasks"), 1):
+        paths.append(source if isinstance(source, str) else str(folder.given_rows("tasks", number)))
+        if not isinstance(source, str):
+            rows[paths[-1]] = MemoryRows([row.value for row in read_source(source)], source.name)
+    environment = config.environment.model_copy(update={"tasks": tuple(paths)})
+    return config.model_copy(update={"environment": environment}), replace(given, rows=rows)

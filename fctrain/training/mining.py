@@ -14,6 +14,7 @@ from fctrain.chat.conversation import Assistant, Preference
 from fctrain.chat.model import Reply, Request
 from fctrain.config.settings import MiningConfig
 from fctrain.errors import RowError
+from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.cases import Case
 from fctrain.evaluation.queries import Query
 from fctrain.models.local.base import BaseLM
@@ -53,6 +54,36 @@ def mine(
         samples = replies[index * settings.samples : (index + 1) * settings.samples]
         _pair_samples(case, samples, base, settings.pairs_per_prompt, mined)
     _fill_with_near_misses(cases, base, settings.min_pairs, seed, mined)
+    return mined
+
+
+def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM, settings: MiningConfig) -> MinedPairs:
+    """Pairs the first wrong action of each failed attempt at a task with the reference's action from the same history.
+
+    `answers` are the policy's attempts at `sampling_queries`, in that order.
+    """
+    mined = MinedPairs()
+    for index, case in enumerate(cases):
+        paired: list[Preference] = []
+        for answer in answers[index * settings.samples : (index + 1) * settings.samples]:
+            assert case.task and answer.outcome
+            verdict = answer.outcome.verdict
+            preference = answer.outcome.preference(case.task.tools[answer.outcome.last_turn])
+            if verdict.passed:
+                outcome = "passed"
+            elif preference is None:
+                outcome = "no_reference"
+            elif answer.replies[-1].cut_off and preference.rejected == answer.outcome.messages[-1:]:
+                outcome = "cut_off"
+            elif preference in paired or len(paired) >= settings.pairs_per_prompt:
+                outcome = "surplus"
+            elif base.encoder.dialect.turn_token_in(preference.rejected[0].content) or not _fits(preference, base):
+                outcome = "unusable"
+            else:
+                outcome = "paired"
+                paired.append(preference)
+                mined.pairs.append(DpoPair(case.id, "sampled", preference, verdict))
+            mined.samples[outcome] += 1
     return mined
 
 

@@ -53,7 +53,7 @@ def run_pipeline(config: Config, distributed: DistributedContext, given: GivenDa
         with tracking(config.report_to, folder, distributed) as tracker, prepared.base.keeping_weights() as base:
             pipeline = Pipeline(replace(prepared, base=base), folder, distributed, tracker)
             pipeline.score_base_model()
-            for stage in prepared.sft_stages:
+            for stage in prepared.data.sft_stages:
                 pipeline.run_sft_stage(stage)
             for number in range(1, config.dpo.rounds + 1):
                 if not pipeline.run_dpo_round(number):
@@ -94,14 +94,14 @@ class Pipeline:
 
     @property
     def generator(self) -> AnswerGenerator:
-        return AnswerGenerator(self.prepared.base, self.config, self.distributed)
+        return AnswerGenerator(self.prepared.base, self.config, self.distributed, self.prepared.attempts)
 
     @property
     def scored_on(self) -> HeldOutSplit:
-        return "test" if self.prepared.held_out["test"] else "validation"
+        return "test" if self.prepared.data.held_out["test"] else "validation"
 
     def score_base_model(self) -> None:
-        start = self.prepared.starting_adapter
+        start = self.prepared.data.starting_adapter
         self.stages.append(self.score(BASE_STAGE, self.open_stage(BASE_STAGE, start), start))
 
     def run_sft_stage(self, stage: SftStage) -> None:
@@ -109,7 +109,7 @@ class Pipeline:
         base, store = self.prepared.base, self.open_stage(stage.name, self.best.adapter)
         if not self.distributed.on_main(store.has_adapter):
             augmenter = self.distributed.broadcast(
-                lambda: StepAugmenter(self.config.augment, stage.windows, self.prepared.distractors)
+                lambda: StepAugmenter(self.config.augment, stage.windows, self.prepared.data.distractors)
             )
             encoder = StepEncoder(stage, base.encoder, base.window, self.config, augmenter)
             steps = encoder.steps
@@ -157,14 +157,17 @@ class Pipeline:
         """Read the round's pairs back, after mining them if that has not been done yet."""
         if not self.distributed.on_main(store.has_pairs):
             settings, server = self.config.dpo.mining, self.config.runtime.mining_server
-            cases = mining.prompts_of_round(self.prepared.mining_cases, number, settings)
+            cases = mining.prompts_of_round(self.prepared.data.mining_cases, number, settings)
             queries = mining.sampling_queries(cases, settings, seed)
             answers = self.generator.answers(f"{name} mining", queries, self.best.adapter, store.folder.samples, server)
 
             def mine_and_save() -> None:
-                replies = [answer.replies[0] for answer in answers]
-                mined = mining.mine(cases, replies, self.prepared.base, settings, seed)
-                write_pairs(store.folder.pairs, mined.pairs + self.prepared.preferences)
+                if self.prepared.attempts:
+                    mined = mining.mine_attempts(cases, answers, self.prepared.base, settings)
+                else:
+                    replies = [answer.replies[0] for answer in answers]
+                    mined = mining.mine(cases, replies, self.prepared.base, settings, seed)
+                write_pairs(store.folder.pairs, mined.pairs + self.prepared.data.preferences)
                 store.finish_pairs(dict(mined.samples.most_common()))
 
             self.distributed.on_main(mine_and_save)
@@ -208,7 +211,7 @@ class Pipeline:
 
     def score(self, name: str, store: StageStore, adapter: Path | None) -> ScoredStage:
         """Score an adapter on the held-out cases, or read its verdicts back, and compare it with the best so far."""
-        held_out = self.prepared.held_out
+        held_out = self.prepared.data.held_out
         is_new = not self.distributed.on_main(lambda: scoring.has_verdicts(store, held_out))
         if is_new:
             scoring.evaluate_stage(name, adapter, store, held_out, self.generator)
@@ -254,7 +257,7 @@ class Pipeline:
             final=best.metrics.name,
             scored_on=self.scored_on,
             warnings=tuple(self.warnings),
-            data=self.prepared.data_counts,
+            data=self.prepared.data.data_counts,
             stages=tuple(stage.metrics for stage in self.stages),
             adapter_sha256=adapter_digest(best.adapter),
         )

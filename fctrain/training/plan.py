@@ -43,7 +43,8 @@ Step = list[Encoded]
 
 def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float | None, tflops: float | None) -> Plan:
     """Without `gpu_gib`, memory is planned for this machine's GPU, or else for the usual sizes."""
-    corpus, settings = load_corpus(config, given.load_tools, given.rows), config.model
+    corpus = load_corpus(config, given.load_tools, given.rows, given.load_environment(config))
+    settings = config.model
     device = "cpu" if config.runtime.device == "cpu" else "cuda"
     if settings.dtype in ("auto", "fastest") and device == "cuda":
         settings = settings.model_copy(update={"dtype": "bfloat16"})
@@ -75,7 +76,7 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         encoded = encode_pair(pair.preference, base)
         longest = max(longest, packing_of(base.tree).added_tokens([], (encoded.chosen, encoded.rejected)))
 
-    dpo_plans = _dpo_round_plans(len(mining_cases), len(preferences), config)
+    dpo_plans = _dpo_round_plans(len(corpus.mining if corpus.tasks else mining_cases), len(preferences), config)
     stages: tuple[SftStagePlan | DpoRoundPlan, ...] = (*sft_plans, *dpo_plans)
     memory = time = None
     if base.tree:

@@ -4,7 +4,6 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -18,9 +17,11 @@ from fctrain.data.structure import Structure
 from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of
+from fctrain.evaluation.readers.tasks import case_of_task
 from fctrain.files import atomically
 from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model, resolve_dtype
+from fctrain.rollout.attempt import AttemptSettings
 from fctrain.runs import format_1, record
 from fctrain.runs.checkpoints import named_checkpoint
 from fctrain.runs.digests import adapter_digest
@@ -36,13 +37,14 @@ from fctrain.training.generation import check_mining_server
 from fctrain.training.given_data import GivenData
 from fctrain.training.pairs import DpoPair, encode_pair
 from fctrain.training.run_files import write_run_files
+from fctrain.training.tasks import attempt_settings
 from fctrain.training.tracking import require_installed
 
 
 @dataclass(frozen=True)
-class PreparedRun:
-    config: Config  # as given, but for what a continued run keeps from its start
-    base: BaseLM
+class PreparedData:
+    """What the main process makes of a run's inputs, and sends to the other processes."""
+
     starting_adapter: Path | None  # the final adapter of `init_from`
     sft_stages: list[SftStage]
     held_out: dict[HeldOutSplit, list[Case]]
@@ -50,6 +52,16 @@ class PreparedRun:
     preferences: list[DpoPair]
     distractors: list[ToolSpec]
     data_counts: DataCounts
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run that is ready for its first step."""
+
+    config: Config  # as given, but for what a continued run keeps from its start
+    base: BaseLM
+    attempts: AttemptSettings | None  # None if the run has no environment
+    data: PreparedData
 
 
 def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, given: GivenData) -> PreparedRun:
@@ -60,13 +72,20 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
         record.require_same_settings(earlier, config, folder)
     _check_settings(config, folder, distributed)
 
-    # Only the main process reads the data. The others are sent what they need of it.
-    corpus = load_corpus(config, given.load_tools, given.rows) if distributed.is_main else Corpus()
+    # Every process attempts tasks, so each loads the environment. Only the main process reads the data.
+    environment = given.load_environment(config)
+    corpus = Corpus()
+
+    def read_data() -> None:
+        nonlocal corpus
+        corpus = load_corpus(config, given.load_tools, given.rows, environment)
+
+    distributed.broadcast(read_data)
     base = _open_base_model(config, folder, distributed, earlier)
     weightless_model = check_adapter(base, config.adapter)
     adapter_bytes = 4 * sum(weight.numel() for weight in weightless_model.parameters() if weight.requires_grad)
     data = distributed.broadcast(lambda: _prepare_data(corpus, base, config, folder, earlier, given, adapter_bytes))
-    return PreparedRun(config=config, base=base, **data)
+    return PreparedRun(config, base, attempt_settings(environment, config) if environment else None, data)
 
 
 def _prepare_data(
@@ -77,8 +96,8 @@ def _prepare_data(
     earlier: RunRecord | None,
     given: GivenData,
     adapter_bytes: int,
-) -> dict[str, Any]:
-    """Checks and records the run's inputs, and returns the fields of `PreparedRun` that come from them."""
+) -> PreparedData:
+    """Checks the run's inputs, records them in its folder, and makes its stages and cases from them."""
     fingerprints = corpus.fingerprints() | {MODEL_FILES: base.fingerprint()}
     starting_adapter = _starting_adapter(config, fingerprints[MODEL_FILES])
     if digest := adapter_digest(starting_adapter):
@@ -93,8 +112,8 @@ def _prepare_data(
     held_out: dict[HeldOutSplit, list[Case]] = {}
     not_scored: dict[str, Mapping[str, int]] = {}
     for split in HELD_OUT_SPLITS:
-        held_out[split], not_scored[split] = select_cases(corpus.parts()[split], split, config, base)
-    mining_cases, not_scored["mining"] = select_cases(corpus.mining, "mining", config, base)
+        held_out[split], not_scored[split] = cases_of_split(corpus, split, config, base)
+    mining_cases, not_scored["mining"] = cases_of_split(corpus, "mining", config, base)
     sft_stages = plan_curriculum(windows, config)
     stage_names = [stage.name for stage in sft_stages] + [dpo_stage_name(n) for n in range(1, config.dpo.rounds + 1)]
 
@@ -115,15 +134,8 @@ def _prepare_data(
     if not config.dpo.rounds and preferences:
         log.warning("dpo.rounds=0, so data.preferences is not used.")
     rows = {name: len(rows) for name, rows in corpus.parts().items()}
-    return {
-        "starting_adapter": starting_adapter,
-        "sft_stages": sft_stages,
-        "held_out": held_out,
-        "mining_cases": mining_cases,
-        "preferences": preferences,
-        "distractors": corpus.distractors,
-        "data_counts": DataCounts(rows, len(corpus.dropped), tuple(sorted(corpus.held_out_tools)), not_scored),
-    }
+    counts = DataCounts(rows, len(corpus.dropped), tuple(sorted(corpus.held_out_tools)), not_scored)
+    return PreparedData(starting_adapter, sft_stages, held_out, mining_cases, preferences, corpus.distractors, counts)
 
 
 def fit_corpus(
@@ -141,6 +153,22 @@ def fit_corpus(
         else:
             pairs.append(DpoPair(f"{row.file}:{row.number}", "file", row.item))
     return windows, pairs
+
+
+def cases_of_split(corpus: Corpus, split: str, config: Config, base: BaseLM) -> tuple[list[Case], Mapping[str, int]]:
+    """Returns the cases that a split is scored or mined on, and a count of those that are left out, by reason.
+
+    They are whole tasks if the run has an environment, and otherwise single turns.
+    """
+    if not corpus.tasks:
+        return select_cases(corpus.parts()[split], split, config, base)
+    tasks = [solved.checked for solved in corpus.tasks.by_split[split]]
+    fitting = [task for task in tasks if fit_prompt(task.opening, base.encoder, base.window) is not None]
+    chosen = fitting if split == "mining" else fitting[: config.eval.max_cases]
+    skipped = {"longer than the window": len(tasks) - len(fitting), "over the cap": len(fitting) - len(chosen)}
+    if tasks:
+        log.info("Tasks for %s: %d.", split, len(chosen))
+    return list(map(case_of_task, chosen)), {reason: count for reason, count in skipped.items() if count}
 
 
 def select_cases(

@@ -34,7 +34,7 @@ def run_report(metrics: RunMetrics, results: Sequence[ModelMetrics], folder: Run
     remarks = {stage.name: "not promoted" for stage in metrics.stages if not stage.promoted}
     return report_html(
         Evaluation(cases, results, comparisons, notes=metrics.warnings),
-        headline=_headline(metrics),
+        headline=_headline(metrics, any(case.task for case in cases)),
         focus=metrics.final,
         remarks=remarks | {metrics.final: "final"},
         template="training/report.html.jinja",
@@ -45,11 +45,12 @@ def run_report(metrics: RunMetrics, results: Sequence[ModelMetrics], folder: Run
     )
 
 
-def _headline(metrics: RunMetrics) -> str:
+def _headline(metrics: RunMetrics, are_tasks: bool) -> str:
     final, base = metrics.final_stage.accuracy, metrics.stages[0].accuracy
     if final is None:
         return "Trained, with no held-out cases to score"
-    return f"{percent(final)} {metrics.scored_on} accuracy, from {percent(base)}"
+    measure = f"of the {metrics.scored_on} tasks done" if are_tasks else f"{metrics.scored_on} accuracy"
+    return f"{percent(final)} {measure}, from {percent(base)}"
 
 
 def _curve(name: str, history: History) -> LossCurve:

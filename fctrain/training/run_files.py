@@ -28,7 +28,12 @@ def write_run_files(
     write_prompt(trained_prompt(corpus, config), folder.path)
     write_loaded_tools(corpus.tools_by_source, folder)
     for split, cases in held_out.items():
-        _write_held_out(corpus.parts()[split], cases, split, folder)
+        if corpus.tasks:
+            write_json_lines(
+                folder.held_out(split), (case.task.row.value | {"id": case.id} for case in cases if case.task)
+            )
+        else:
+            _write_held_out(corpus.parts()[split], cases, split, folder)
 
 
 def trained_prompt(corpus: Corpus, config: Config) -> TrainedPrompt:

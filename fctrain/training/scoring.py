@@ -7,7 +7,7 @@ from pathlib import Path
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.model import CUT_OFF, reply_of
 from fctrain.data.structure import Structure
-from fctrain.evaluation.answers import Answer
+from fctrain.evaluation.answers import Answer, answer_dict, answer_from_dict
 from fctrain.evaluation.cases import Case, CaseKind
 from fctrain.evaluation.grading import CaseResult, grade_answers
 from fctrain.evaluation.metrics import Comparison, GroupScore, ModelMetrics, compare_models, score_of, summarize
@@ -116,11 +116,14 @@ def _to_stored(split: HeldOutSplit, result: CaseResult) -> StoredVerdict:
         after=_last_message(result.case),
         expected=_expected(result.case),
         output=result.output or "",
+        attempt=answer_dict(result.shown_attempt.answer) if result.case.task else None,
     )
 
 
 def _from_stored(case: Case, stored: StoredVerdict, dialect: Dialect) -> CaseResult:
     """The output is parsed again for the report. The stored verdict stands, even if the rules have changed since."""
+    if stored.attempt:
+        return grade_answers([case], [answer_from_dict(stored.attempt)], dialect)[0]
     reply = reply_of(stored.output, stored.message == CUT_OFF.reason, dialect)
     [result] = grade_answers([case], [Answer((reply,))], dialect)
     if result.failure == stored.failure:

@@ -35,6 +35,10 @@ class Failure(StrEnum):
     WRONG_CALL_COUNT = "wrong_call_count"
     WRONG_ORDER = "wrong_order"  # an episode made a call before one that it depends on
     WRONG_INTENT = "wrong_intent"
+    WRONG_REPLY = "wrong_reply"  # a reply lacks a text in `says`, or holds one in `never_says`
+    WRONG_STATE = "wrong_state"  # a task's environment is not as the reference calls leave it
+    LOW_REWARD = "low_reward"
+    NO_ANSWER = "no_answer"  # in a task, the model kept calling tools until it was stopped
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fctrain import Agent, FctrainError, Guards, ToolError, tool
-from fctrain.agent.execution import sanitize_result
 from fctrain.chat.conversation import User
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.data.audit.checks import check_well_formed
+from fctrain.rollout.execution import sanitize_result
 from fctrain.tools.failures import TIMED_OUT, error_result
 from tests.scripted import CUT, Scripted, call, results
 from tests.servers import serving

@@ -65,6 +65,14 @@ def read_text(value: Any, field: str) -> str:
     return value
 
 
+def read_label(value: Any, field: str) -> str:
+    """Reads a short text such as an id or a category, which may be written as a number but must not be blank."""
+    text = read_text(str(value) if type(value) in (int, float) else value, field).strip()
+    if not text:
+        raise invalid(field, "is blank")
+    return text
+
+
 def read_reply(entry: dict[str, Any], key: str, field: str) -> tuple[str, str]:
     """Returns the visible text of an assistant message, which is in `entry[key]`, and its chain of thought or "".
 

@@ -47,14 +47,22 @@ def load_definitions(source: ToolSource) -> list[Any]:
     return definitions
 
 
-def load_toolbox(source: ToolSource) -> Toolbox:
-    """Loads `@tool` functions into a `Toolbox` that can run them. Raises FctrainError if a source has only schemas."""
+def load_toolbox(source: ToolSource, *, anew: bool = False) -> Toolbox:
+    """Loads `@tool` functions into a `Toolbox` that can run them. Raises FctrainError if a source has only schemas.
+
+    With `anew`, a module is run again as a file always is, so that its tools start from fresh global variables.
+    """
     if isinstance(source, Toolbox):
         return source
     try:
-        return merge_toolboxes(_toolbox_of(part) for part in _parts(source))
+        return merge_toolboxes(_toolbox_of(part, anew) for part in _parts(source))
     except ValueError as error:
         raise FctrainError(f"{_prefix(source)}{error}.") from error
+
+
+def can_be_reloaded(source: ToolSource) -> bool:
+    """Whether the source names only files and modules, and holds no Python objects that would keep their state."""
+    return all(isinstance(part, str | os.PathLike) for part in _parts(source))
 
 
 def _parts(source: ToolSource) -> list[_OneSource]:
@@ -74,7 +82,7 @@ def _prefix(source: ToolSource) -> str:
     return f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
 
 
-def _toolbox_of(part: _OneSource) -> Toolbox:
+def _toolbox_of(part: _OneSource, anew: bool) -> Toolbox:
     if isinstance(part, Toolbox):
         return part
     if isinstance(part, Tool):
@@ -85,7 +93,7 @@ def _toolbox_of(part: _OneSource) -> Toolbox:
         raise FctrainError(
             f"{part} holds only schemas. Running tools needs a Python file or module of @tool functions."
         )
-    return Toolbox(load_functions(os.fspath(part)))
+    return Toolbox(load_functions(os.fspath(part), anew=anew))
 
 
 def _read_definitions(name: str) -> list[Any]:

@@ -6,20 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolCall
-from fctrain.data.formats.fields import encoded, invalid
+from fctrain.data.formats.fields import encoded, invalid, read_label
 from fctrain.data.rows import read_item
 from fctrain.data.sources import read_source
 from fctrain.data.structure import structure_of
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, Scope
-from fctrain.evaluation.readers.testcases import read_label
 from fctrain.tools.schema import parameters_of
 from fctrain.verify.bfcl import closest_arguments, is_allowed_values
 from fctrain.verify.rules import ExpectedCall, Rules
 
 ANSWERS = "possible_answer"
 
-_UNSUPPORTED_CATEGORIES = re.compile("java|multi_turn|memory|web_search|^(exec|rest|sql)")
+_UNSUPPORTED_CATEGORIES = re.compile("java|memory|web_search|^(exec|rest|sql)")
 
 
 def is_bfcl(row: Mapping[str, Any]) -> bool:
@@ -51,8 +50,10 @@ def read_bfcl(row: dict[str, Any], answers: Mapping[str, Any] | None, path: Path
     """
     name = read_label(row.get("id"), "id")
     category = re.sub(r"_[\d-]+$", "", name)
+    if "multi_turn" in category:
+        raise FctrainError(f"{path} is BFCL's {category}, which is played in an environment. Add --env bfcl.")
     if _UNSUPPORTED_CATEGORIES.search(category):
-        raise FctrainError(f"{path} is BFCL's {category}. Only its single-turn Python categories can be scored.")
+        raise FctrainError(f"{path} is BFCL's {category}. Only its Python and multi-turn categories can be scored.")
     match row.get("question"):
         case [list(messages)] | ([dict(), *_] as messages):
             prompt = read_item({"messages": messages, "tools": row.get("function")})

@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.chat.conversation import Conversation
-from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
+from fctrain.data.rows import Problem, ReadOptions, Row, column_values, read_rows
 from fctrain.data.sources import RawRow, RowSource, read_source
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of, episodes_of
 from fctrain.evaluation.readers import bfcl, testcases
-from fctrain.files import read_yaml
+from fctrain.evaluation.readers.tasks import case_of_task
+from fctrain.rollout.attempt import AttemptSettings
+from fctrain.rollout.reference import load_tasks
+from fctrain.rollout.task_sources import generated_source, is_yaml, yaml_rows
 from fctrain.tools.schema import schema_error
 from fctrain.verify.rules import CallMatcher, Rules
 
@@ -67,15 +70,22 @@ class Suite:
         raise FctrainError("\n".join(lines))
 
 
-def expand_folders(sources: Sequence[RowSource], ignored: Collection[Path] = ()) -> list[RowSource]:
+def expand_folders(
+    sources: Sequence[RowSource], ignored: Collection[Path] = (), *, tasks: bool = False
+) -> list[RowSource]:
     """Replaces each folder among the sources by the files of cases in it, at any depth.
 
-    `ignored` names the evaluation's other inputs and its outputs, which may lie in the same folder.
+    `ignored` names the evaluation's other inputs and its outputs, which may lie in the same folder. With `tasks`, a
+    name such as `test` stands for generated tasks, even if there is a folder of that name.
     """
     ignored = {path.expanduser().resolve() for path in ignored}
     expanded: list[RowSource] = []
     for source in sources:
-        if not isinstance(source, str) or not Path(source).expanduser().is_dir():
+        if (
+            not isinstance(source, str)
+            or not Path(source).expanduser().is_dir()
+            or (tasks and generated_source(source))
+        ):
             expanded.append(source)
             continue
         folder = Path(source).expanduser()
@@ -98,16 +108,33 @@ def read_suite(sources: Sequence[RowSource], reading: ReadOptions, rules: Rules 
         suffix = path.suffix.lower() if path else ""
         if suffix in _SPREADSHEETS:
             raise FctrainError(f"{source} is a spreadsheet. Save the cases as JSON, JSON Lines or YAML.")
-        is_yaml = suffix in (".yaml", ".yml")
-        rows = _yaml_rows(str(source)) if is_yaml else read_source(source, reading.split, reading.tools)
+        rows = yaml_rows(str(source)) if is_yaml(source) else read_source(source, reading.split, reading.tools)
         first, rows = _peek_first_object(rows)
+        if _is_task(first):
+            raise FctrainError(f"{source} holds tasks, which are played in an environment. Add --env FILE.py:Class.")
         if bfcl.is_bfcl(first):
-            _add_bfcl(suite, rows, path)
-        elif is_yaml or testcases.is_test_case(first) or _list_key(first):
+            _add_bfcl(suite, rows, path, reading.columns)
+        elif is_yaml(source) or testcases.is_test_case(first) or _list_key(first):
             _add_test_cases(suite, rows, reading, path.stem if path else IN_MEMORY_CATEGORY)
         else:
             _add_conversations(suite, source, reading, episodes)
     return suite
+
+
+def read_task_suite(
+    sources: Sequence[RowSource], reading: ReadOptions, rules: Rules | None, settings: AttemptSettings
+) -> Suite:
+    """Returns a case for each of the sources' tasks, together with the problems of the faulty ones."""
+    tasks, problems = load_tasks(sources, settings.environment, where=reading.where, tool_timeout=settings.tool_timeout)
+    cases = [replace(case_of_task(task, reading.columns), rules=rules or Rules.STRICT) for task in tasks]
+    return Suite(rules, cases, problems)
+
+
+def _is_task(row: dict[str, Any]) -> bool:
+    match row:
+        case {"turns": [{"user": _}, *_]}:
+            return True
+    return False
 
 
 def _check_passable(case: Case) -> None:
@@ -132,17 +159,6 @@ def _may_hold_cases(path: Path, folder: Path, ignored: set[Path]) -> bool:
     # An ignored folder hides its files, unless it is or contains the folder that the user asked for.
     path_and_parents = {path.resolve(), *path.resolve().parents} - {folder.resolve(), *folder.resolve().parents}
     return not ignored & path_and_parents
-
-
-def _yaml_rows(file: str) -> Iterator[RawRow]:
-    path = Path(file).expanduser()
-    if not path.exists():
-        raise FctrainError(f"{file}: there is no such file.")
-    value = read_yaml(path)
-    if not value:
-        raise FctrainError(f"{file} has no cases.")
-    rows = value if isinstance(value, list) else [value]
-    return (RawRow(file, number, None, row) for number, row in enumerate(rows, 1))
 
 
 def _peek_first_object(rows: Iterator[RawRow]) -> tuple[dict[str, Any], Iterator[RawRow]]:
@@ -170,13 +186,14 @@ def _list_key(value: Any) -> str | None:
     return next((key for key in testcases.LIST_KEYS if isinstance(value.get(key), list)), None)
 
 
-def _add_bfcl(suite: Suite, rows: Iterable[RawRow], path: Path | None) -> None:
+def _add_bfcl(suite: Suite, rows: Iterable[RawRow], path: Path | None, columns: Sequence[str]) -> None:
     if path is None:
         raise FctrainError(f"Give BFCL questions as a file, because their answers are read from {bfcl.ANSWERS}/.")
     answers = bfcl.answers_beside(path)
     for row in rows:
         with suite.recording_problems(row):
-            suite.add(bfcl.read_bfcl(_object_of(row), answers, path), row)
+            case = bfcl.read_bfcl(_object_of(row), answers, path)
+            suite.add(replace(case, columns=column_values(row.value, columns)), row)
 
 
 def _add_test_cases(suite: Suite, rows: Iterable[RawRow], reading: ReadOptions, category: str) -> None:
@@ -200,7 +217,9 @@ def _add_test_cases(suite: Suite, rows: Iterable[RawRow], reading: ReadOptions, 
         for entry in entries:
             case_id = entry.value.get("test_id") if isinstance(entry.value, dict) else None
             with suite.recording_problems(entry, case_id):
-                suite.add(testcases.read_test_case(shared | _object_of(entry), tools, category), entry)
+                fields = shared | _object_of(entry)
+                case = testcases.read_test_case(fields, tools, category)
+                suite.add(replace(case, columns=column_values(fields, reading.columns)), entry)
 
 
 def _add_conversations(suite: Suite, source: RowSource, reading: ReadOptions, episodes: bool) -> None:
@@ -209,7 +228,9 @@ def _add_conversations(suite: Suite, source: RowSource, reading: ReadOptions, ep
     for row in read_rows(source, reading):
         if not isinstance(row, Problem):
             conversation = row.item if isinstance(row.item, Conversation) else row.item.sides()[0]
-            rows[f"{row.file}:{row.number}"] = Row(row.file, row.number, conversation, line=row.line)
+            rows[f"{row.file}:{row.number}"] = Row(
+                row.file, row.number, conversation, line=row.line, columns=row.columns
+            )
         elif row.code == "unknown_layout":
             hint = "A test case has test_id, input and expected_tool"
             suite.problems.append(replace(row, message=f"{row.message}. {hint}"))

@@ -9,17 +9,19 @@ from typing import Any
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolResult, ToolSpec, User
 from fctrain.data.formats.definitions import read_tools
-from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read_name, read_text, with_system
+from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read_label, read_name, with_system
 from fctrain.data.rows import read_item
 from fctrain.data.structure import Structure, structure_of
 from fctrain.evaluation.cases import Case, Scope
+from fctrain.rollout.tasks import read_assertions
 from fctrain.verify.rules import ExpectedCall, Rules
 
 LIST_KEYS = ("test_cases", "cases", "tests")  # where a file that is one object holds its cases
 SHARED_KEYS = ("tools", "system", "category")  # what such a file can set for all its cases
 
 _EXPECTATION_KEYS = ("expected_tool", "expected_calls", "expected_steps")
-_CASE_KEYS = ("test_id", "input", "expected_intent", *_EXPECTATION_KEYS, "expected_params", "key_params", *SHARED_KEYS)
+_DETAIL_KEYS = ("expected_params", "key_params", "says", "never_says")
+_CASE_KEYS = ("test_id", "input", "expected_intent", *_EXPECTATION_KEYS, *_DETAIL_KEYS, *SHARED_KEYS)
 _CALL_KEYS = ("tool", "params", "key_params", "after")
 
 
@@ -32,6 +34,9 @@ def read_test_case(row: dict[str, Any], tools: tuple[ToolSpec, ...], category: s
     _refuse_misspelled_keys(row)
     intent = None if row.get("expected_intent") in (None, "") else read_label(row["expected_intent"], "expected_intent")
     scope, expected_calls = _read_expectation(row, intent)
+    assertions = read_assertions(row)
+    if assertions.says and scope == Scope.TURN and expected_calls:
+        raise invalid("says", "is about a reply in words, and this case expects a call. Use expected_steps")
     prompt = _read_prompt(row, offered_tools(row.get("tools"), tools))
     return Case(
         id=read_label(row.get("test_id"), "test_id"),
@@ -43,15 +48,8 @@ def read_test_case(row: dict[str, Any], tools: tuple[ToolSpec, ...], category: s
         scope=scope,
         call_details=expected_calls,
         intent=intent,
+        assertions=assertions,
     )
-
-
-def read_label(value: Any, field: str) -> str:
-    """Reads an id, a category or an intent, which may be written as a number but must not be blank."""
-    text = read_text(str(value) if type(value) in (int, float) else value, field).strip()
-    if not text:
-        raise invalid(field, "is blank")
-    return text
 
 
 def offered_tools(listed: Any, given: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
@@ -112,7 +110,7 @@ def _read_expectation(row: dict[str, Any], intent: str | None) -> tuple[Scope, t
             for index, (entry, field) in enumerate(objects(row[key], key))
         )
         return (Scope.EPISODE if are_steps and calls else Scope.TURN), calls
-    if "expected_tool" in row:
+    if "expected_tool" in row or (row.get("says") and intent is None):
         return Scope.TURN, ()
     if intent is None:
         raise invalid("expected_tool", "is missing; write null where no call is due")

@@ -81,16 +81,23 @@ def metric_rows(evaluation: Evaluation) -> list[tuple[str, list[str]]]:
         if any(cells):
             rows.append((title, [cell or "n/a" for cell in cells]))
 
-    add_row("Accuracy", lambda model: percent(model.accuracy))
+    are_tasks = any(case.task for case in evaluation.cases)
+    add_row("Task success" if are_tasks else "Accuracy", lambda model: percent(model.accuracy))
     add_row("95% interval", lambda model: interval_text(model.interval))
     add_row("Passed", lambda model: f"{model.passed:,} of {model.cases:,}")
     if any(model.errors for model in evaluation.models):
         add_row("Unanswered", lambda model: _count_text(model.errors))
     if evaluation.repeat > 1:
         add_row("Passes every time", lambda model: _rate_text(model.pass_every_time))
+        add_row(
+            f"pass^k, k = 1 to {evaluation.repeat}", lambda model: " ".join(map(percent, model.pass_hat_k.values()))
+        )
         add_row("Flaky cases", lambda model: _count_text(len(model.flaky)))
     add_row("Missed calls", lambda model: _rate_text(model.missed_call_rate))
     add_row("False calls", lambda model: _rate_text(model.false_call_rate))
+    add_row("Turns of the model, mean", lambda model: None if model.turns is None else f"{model.turns:.1f}")
+    if any(model.tool_errors for model in evaluation.models):
+        add_row("Exceptions in tools", lambda model: _count_text(sum(model.tool_errors.values())))
     add_row("Latency, median and p95", _latency_text)
     add_row("Tokens", lambda model: _count_text(model.tokens))
     add_row("Output tokens", lambda model: _count_text(model.output_tokens))

@@ -3,6 +3,7 @@
 "use strict";
 
 const PAGE = 100;
+const MARKED = { "first wrong action": "mistake", "right action": "correction" };
 const { models, baselines, focus: focusIndex, compact, texts, cases } = JSON.parse(document.getElementById("data").textContent);
 const [form, list, more] = ["filters", "cases", "more"].map((id) => document.getElementById(id));
 let matching = [];
@@ -51,13 +52,14 @@ function chosenModel() {
 }
 
 function applyFilters() {
-  const { show, model, kind, category, tool, failure, search } = Object.fromEntries(new FormData(form));
+  const { show, model, kind, category, tool, failure, search, ...columns } = Object.fromEntries(new FormData(form));
   const modelIndices = model ? [chosenModel()] : [...models.keys()];
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
   matching = cases.filter(
     (item) =>
       (!kind || item.kind === kind) &&
       (!category || item.category === category) &&
+      Object.entries(columns).every(([name, value]) => !value || item.columns[name] === value) &&
       (!tool || item.tools.includes(tool)) &&
       modelIndices.some((modelIndex) => SHOW[show](item, modelIndex) && (!failure || item.results[modelIndex]?.failure === failure)) &&
       words.every((word) => searchable(item).includes(word)),
@@ -100,11 +102,13 @@ function caseRow(item) {
 
 function labelled(pairs) {
   const filled = pairs.filter(([, text]) => text);
-  return element("dl", "", ...filled.flatMap(([label, text]) => [element("dt", "", label), element("dd", "", text)]));
+  return element("dl", "", ...filled.flatMap(([label, text]) => [element("dt", MARKED[label], label), element("dd", MARKED[label], text)]));
 }
 
 function caseDetails(item) {
-  const asked = [["case", item.id], texts[item.offered], ...item.messages.map((index) => texts[index]), ["expected", item.expected]];
+  // A task's first request is in its script and in each transcript, so it is not shown a third time.
+  const messages = (item.isTask ? item.messages.slice(0, -1) : item.messages).map((index) => texts[index]);
+  const asked = [["case", item.id], texts[item.offered], ...messages, ["expected", item.expected]];
   const chosen = chosenModel();
   const order = [...models.keys()].sort((first, second) => (second === chosen) - (first === chosen));
   const answers = order.filter((index) => item.results[index]).map((index) => resultSection(item.results[index], index));
@@ -114,11 +118,11 @@ function caseDetails(item) {
 function resultSection(result, modelIndex) {
   const heading = element("h3", "", element("span", `model m${modelIndex % 6}`, models[modelIndex]), " ", badge(result, modelIndex));
   const said = [["verdict", result.message], ["error", result.error], ["attempts", result.attempts], ...result.output];
-  return element("section", "", heading, ...result.diff.map(diffTable), labelled(said));
+  return element("section", "", heading, ...result.diff.map((rows) => diffTable(rows, result.diffOf)), labelled(said));
 }
 
-function diffTable(rows) {
-  const heading = element("tr", "", ...["", "expected", "actual"].map((text) => element("th", "", text)));
+function diffTable(rows, title) {
+  const heading = element("tr", "", ...[title, "expected", "actual"].map((text) => element("th", "", text)));
   const lines = rows.map(([what, expected, actual, status]) => {
     const cells = [[expected, actual], [actual, expected]].map(([own, other]) => diffCell(own, status === "wrong" ? other : null));
     return element("tr", status, element("td", "", what), ...cells);
@@ -152,6 +156,7 @@ const choices = {
   tool: cases.flatMap((item) => item.tools).sort(),
   failure: cases.flatMap((item) => item.results.map((result) => result?.failure)).filter(Boolean).sort(),
 };
+for (const name of Object.keys(cases[0].columns)) choices[name] = cases.map((item) => item.columns[name]).sort();
 for (const [name, values] of Object.entries(choices)) {
   for (const value of new Set(values)) form.elements[name].add(new Option(value, value));
 }

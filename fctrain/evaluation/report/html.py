@@ -11,12 +11,14 @@ from typing import Any
 
 from fctrain.chat.conversation import Assistant, Message, System, ToolResult, User
 from fctrain.evaluation.cases import Case, CaseKind, Scope
-from fctrain.evaluation.diff import call_diffs
+from fctrain.evaluation.diff import DiffRow, call_diffs
 from fctrain.evaluation.evaluator import Evaluation
-from fctrain.evaluation.grading import CaseResult, matcher_of
+from fctrain.evaluation.grading import CaseResult, GradedAnswer, matcher_of
 from fctrain.evaluation.metrics import ConfusionCell, GroupScore, ModelMetrics, expected_tools
 from fctrain.evaluation.report.formatting import comparison_sentence, conclusion, metric_rows
 from fctrain.evaluation.report.page import own_script, render
+from fctrain.rollout.outcome import AttemptOutcome
+from fctrain.rollout.tasks import Task
 
 TEMPLATE = "evaluation/report/report.html.jinja"
 GROUPS_SHOWN = 12  # categories or tools in a breakdown
@@ -24,14 +26,19 @@ CONFUSED_SHOWN = 12  # tools in a confusion matrix
 MODELS_SIDE_BY_SIDE = 3  # with more models than this, breakdowns are tables and the list of cases is compact
 
 _ROLES = {System: "system", User: "user", Assistant: "assistant", ToolResult: "tool"}
-_KIND_LABELS = {CaseKind.CALL: "Calls", CaseKind.DECLINE: "Declines", CaseKind.REPLY: "Replies after a result"}
+_KIND_LABELS = {
+    CaseKind.CALL: "Calls",
+    CaseKind.DECLINE: "Declines",
+    CaseKind.REPLY: "Replies after a result",
+    CaseKind.TASK: "Tasks",
+}
 
 
 @dataclass(frozen=True)
 class Breakdown:
     """One chart of the report: every model's accuracy for each kind of case, each category, or each expected tool."""
 
-    key: str  # "kind", "category" or "tool", which is also the name of a filter of the list of cases
+    key: str  # "kind", "category", "tool" or "column:NAME", which also names a filter of the list of cases
     rows: dict[str, list[GroupScore]]  # each group that is shown, with a score for each model
     group_count: int  # including the groups that are not shown
 
@@ -67,6 +74,9 @@ def report_html(
         _breakdown("category", [model.by_category for model in models]),
         _breakdown("tool", [model.by_tool for model in models]),
     ]
+    columns = list(dict.fromkeys(column for model in models for column in model.by_column))
+    for column in columns:
+        breakdowns.append(_breakdown(f"column:{column}", [model.by_column.get(column, {}) for model in models]))
     return render(
         template,
         evaluation=evaluation,
@@ -75,6 +85,8 @@ def report_html(
         focus=focus_index,
         remarks=remarks or {},
         many_models=many_models,
+        columns=columns,
+        are_tasks=any(case.task for case in evaluation.cases),
         comparisons=[(comparison, comparison_sentence(comparison)) for comparison in evaluation.comparisons],
         metric_rows=metric_rows(evaluation),
         breakdowns=[breakdown for breakdown in breakdowns if breakdown.group_count > 1],
@@ -143,9 +155,11 @@ def _script_data(evaluation: Evaluation) -> dict[str, Any]:
             "id": case.id,
             "kind": "" if case.scope == Scope.INTENT else _KIND_LABELS[case.kind],
             "category": case.category,
+            "columns": {f"column:{column}": value for column, value in case.columns},
             "tools": expected_tools(case),
             "offered": text_index("offered", ", ".join(tool.name for tool in case.prompt.tools)),
             "messages": [text_index(_ROLES[type(message)], _message_text(message)) for message in case.prompt.messages],
+            "isTask": bool(case.task),
             "expected": _expected_text(case),
             "results": [_result_data(results[case.id]) if case.id in results else None for results in results_by_model],
         }
@@ -163,6 +177,8 @@ def _message_text(message: Message) -> str:
 
 
 def _expected_text(case: Case) -> str:
+    if case.task:
+        return _task_text(case.task.task)
     lines = []
     for number, expected in enumerate(case.expected_calls, 1):
         if case.scope == Scope.EPISODE:
@@ -176,11 +192,52 @@ def _expected_text(case: Case) -> str:
         lines.append("no call")
     if case.intent:
         lines.append(f"intent: {case.intent}")
+    return "\n".join([*lines, *str(case.assertions).splitlines()])
+
+
+def _task_text(task: Task) -> str:
+    """Returns a task's script: each message of the user, with its reference calls and assertions below it."""
+    lines = []
+    for number, turn in enumerate(task.turns, 1):
+        lines.append(f"{number}. {turn.user}")
+        lines += [f"    {line}" for line in (*map(str, turn.calls), *str(turn.assertions).splitlines())]
     return "\n".join(lines)
 
 
+def _transcript(outcome: AttemptOutcome) -> list[tuple[str, str]]:
+    """Returns an attempt's messages after the system prompt as (label, text). The first wrong action is labelled so."""
+    lines = []
+    for index, message in enumerate(outcome.messages):
+        if outcome.mistake and index == outcome.mistake.index:
+            lines.append(("first wrong action", _message_text(message) or "(nothing)"))
+            if outcome.mistake.correction:
+                lines.append(("right action", _message_text(outcome.mistake.correction)))
+        elif not isinstance(message, System):
+            lines.append((_ROLES[type(message)], _message_text(message)))
+    return lines
+
+
 def _result_data(result: CaseResult) -> dict[str, Any]:
-    case, attempt = result.case, result.shown_attempt
+    outcome = result.shown_attempt.answer.outcome
+    if outcome:
+        state_rows = [DiffRow(*difference, "wrong") for difference in outcome.state_differences]
+        output, diff = _transcript(outcome), [state_rows] if state_rows else []
+    else:
+        output, diff = _output_and_diff(result.case, result.shown_attempt)
+    return {
+        "passRate": result.pass_rate,
+        "attempts": f"{result.passes} of {len(result.attempts)} attempts passed" if len(result.attempts) > 1 else "",
+        "failure": result.failure,
+        "message": result.message,
+        "error": result.error,
+        "output": output,
+        "diff": diff,
+        "diffOf": "state" if outcome else "",
+    }
+
+
+def _output_and_diff(case: Case, attempt: GradedAnswer) -> tuple[list[tuple[str, str]], list[list[DiffRow]]]:
+    """Returns what a model wrote as (label, text), and the tables that compare its calls with the expected ones."""
     answer = attempt.answer
     tool_results = iter(answer.tool_results)
     output = []
@@ -191,12 +248,4 @@ def _result_data(result: CaseResult) -> dict[str, Any]:
     if attempt.intent:
         output.append(("intent", attempt.intent))
     has_diff = answer.replies and expected_tools(case)
-    return {
-        "passRate": result.pass_rate,
-        "attempts": f"{result.passes} of {len(result.attempts)} attempts passed" if len(result.attempts) > 1 else "",
-        "failure": result.failure,
-        "message": result.message,
-        "error": result.error,
-        "output": output,
-        "diff": call_diffs(attempt.calls, matcher_of(case, attempt.calls)) if has_diff else [],
-    }
+    return output, call_diffs(attempt.calls, matcher_of(case, attempt.calls)) if has_diff else []

@@ -16,7 +16,7 @@ from transformers import GenerationConfig
 from fctrain.chat.encoder import Encoder, TokenIds
 from fctrain.chat.model import Reply, Request, Usage, reply_of
 from fctrain.chat.truncation import fit_prompt
-from fctrain.errors import RequestError
+from fctrain.errors import PromptTooLong
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.cpu_weights import pack_output_head, store_weights_by_column
@@ -82,7 +82,7 @@ class LocalModel:
         for prompt in {request.prompt for request in requests}:
             ids = fit_prompt(prompt, self.base.encoder, self.base.window)
             if ids is None:
-                raise RequestError(f"The tools and the last exchange exceed the window of {self.base.window} tokens.")
+                raise PromptTooLong(f"The tools and the last exchange exceed the window of {self.base.window} tokens.")
             encoded[prompt] = ids
         return [encoded[request.prompt] for request in requests]
 

@@ -1,21 +1,24 @@
-"""The agent loop: ask the model, run its calls, and repeat until it answers in words or a guard stops it.
+"""An episode deals with one request: the model's calls are run until it answers in words or a guard stops it.
 
-`Agent`, the evaluation of episodes and the teacher in data synthesis all use this loop. However it ends, every call in
-the conversation has a result. So any server accepts the conversation again, and it is valid training data.
+However it ends, every call in the conversation has a result. So any server accepts the conversation again, and it is
+valid training data.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fctrain.agent.execution import RunCall, run_calls, sanitize_result
-from fctrain.agent.guards import Guards, StopReason
-from fctrain.agent.history import truncate_history
 from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall, ToolResult
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import ChatModel, Reply, Request
+from fctrain.errors import RequestError
+from fctrain.rollout.execution import RunCall, run_calls, sanitize_result
+from fctrain.rollout.guards import Guards, StopReason
+from fctrain.rollout.history import truncate_history
+from fctrain.rollout.judging import same_call
+from fctrain.rollout.loop import run_rollouts
 from fctrain.tools.failures import error_result
 from fctrain.tools.toolbox import invalid_call_result
 
@@ -28,8 +31,9 @@ _INTERRUPTED = error_result("interrupted", "the agent was interrupted; the call 
 
 @dataclass
 class Episode:
-    """The state of the loop for one user request: the model's turns and the tools' results so far."""
+    """A `Rollout` for one user request. It holds the model's turns and the tools' results so far."""
 
+    model: ChatModel
     first_request: Request
     run_call: RunCall
     guards: Guards
@@ -39,18 +43,21 @@ class Episode:
     replies: list[Reply] = field(default_factory=list)
     stop_reason: StopReason | None = None
     offending_tool: str = ""  # the tool whose call made a guard stop the episode
+    error: RequestError | None = None
 
     @property
     def conversation(self) -> Conversation:
         return self.first_request.prompt.then(*self.added)
 
-    def next_request(self) -> Request:
+    def next_request(self) -> tuple[ChatModel, Request] | None:
         """Build the request for the model's next turn. Each turn of a sampled episode gets its own seed."""
+        if self.stop_reason or self.error:
+            return None
         seed = self.first_request.seed
         if seed and self.replies:
             seed = f"{seed} {len(self.replies)}"
         prompt = truncate_history(self.conversation, self.guards.max_history_chars)
-        return Request(prompt, self.first_request.temperature, seed)
+        return self.model, Request(prompt, self.first_request.temperature, seed)
 
     def step(self, reply: Reply) -> None:
         """Add the model's reply, run any calls in it, and set `stop_reason` if the episode is over."""
@@ -67,6 +74,9 @@ class Episode:
         if not self.stop_reason and len(self.replies) >= self.guards.max_turns:
             self.stop_reason = StopReason.MAX_TURNS
 
+    def fail(self, error: RequestError) -> None:
+        self.error = error
+
     def finish(self) -> StopReason:
         """Return why the episode ended. If an exception interrupted it, give each unanswered call an error result."""
         call_count = len(Conversation(tuple(self.added)).calls())
@@ -78,7 +88,7 @@ class Episode:
         """Run a turn's calls, unless a guard stops the episode. A turn with an invalid call is not trained on."""
         tools = self.first_request.prompt.tools
         invalid = [call.name for call in turn.calls if invalid_call_result(call, tools)]
-        repeated = [call.name for call in turn.calls if self._is_repeated(call.name)]
+        repeated = [call.name for call in turn.calls if self._is_repeated(call)]
         self._add(replace(turn, trained=not invalid))
         if repeated:
             self.stop_reason, self.offending_tool = StopReason.REPEATED_TOOL, repeated[0]
@@ -92,13 +102,15 @@ class Episode:
                 for result in run_calls(turn.calls, self.run_call, self.guards):
                     self._add_result(result)
 
-    def _is_repeated(self, name: str) -> bool:
-        """Whether the tool has now been called in more than `max_repeats` consecutive turns."""
+    def _is_repeated(self, call: ToolCall) -> bool:
+        """Whether this call, with the same arguments, has now been made in more than `max_repeats` turns in a row."""
         limit = self.guards.max_repeats
         if limit is None or len(self.replies) <= limit:
             return False
         turns = (reply.turn for reply in self.replies[-limit - 1 :])
-        return all(isinstance(turn, Assistant) and any(call.name == name for call in turn.calls) for turn in turns)
+        return all(
+            isinstance(turn, Assistant) and any(same_call(made, call, ()) for made in turn.calls) for turn in turns
+        )
 
     def _handle_malformed(self, reply: Reply, turn: Malformed) -> None:
         """Tell the model that its call could not be parsed, or stop the episode if it may not try again.
@@ -123,10 +135,8 @@ class Episode:
         self.on_message(message)
 
 
-def run_episodes(model: ChatModel, episodes: Sequence[Episode]) -> Sequence[Episode]:
-    """Run all the episodes to their ends. They advance together, so that the model answers each round in one batch."""
-    while active := [episode for episode in episodes if not episode.stop_reason]:
-        replies = model.reply([episode.next_request() for episode in active])
-        for episode, reply in zip(active, replies, strict=True):
-            episode.step(reply)
-    return episodes
+def run_episode(episode: Episode) -> None:
+    """Run one episode to its end, and raise the RequestError if a request to the model fails."""
+    run_rollouts([episode])
+    if episode.error:
+        raise episode.error

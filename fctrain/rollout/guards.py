@@ -28,7 +28,7 @@ class Guards:
 
     Attributes:
         max_turns: How many turns the model may take for one request.
-        max_repeats: In how many consecutive turns the model may call the same tool.
+        max_repeats: In how many consecutive turns the model may make the same call, with the same arguments.
         retry_invalid: Whether the model may try again after it names an unknown tool or passes invalid arguments.
         retry_malformed: Whether the model may try again after it writes a call that cannot be parsed.
         tool_timeout: How many seconds a call may take before its result is replaced by a timeout error.
@@ -39,7 +39,7 @@ class Guards:
         fallback: The answer when a guard stops the agent. The default is an apology that says why.
     """
 
-    max_turns: int = 5
+    max_turns: int = 20
     max_repeats: int | None = 3
     retry_invalid: bool = True
     retry_malformed: bool = True

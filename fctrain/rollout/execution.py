@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from functools import partial
 
-from fctrain.agent.guards import Guards
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolCall
 from fctrain.chat.dialects import DIALECTS
+from fctrain.rollout.guards import Guards
 from fctrain.tools.background import in_background
-from fctrain.tools.failures import TIMED_OUT, error_result
+from fctrain.tools.failures import TIMED_OUT, error_result, reported_error
 
 RunCall = Callable[[ToolCall], str]  # runs one call, and returns its result as JSON text
 
@@ -49,15 +49,14 @@ def sanitize_result(result: str, limit: int | None) -> str:
     escaped = _escape_special_tokens(result)
     if limit is None or len(escaped) <= limit:
         return escaped
-    value = strict_json.parsed(result)
+    error = reported_error(result)
 
     def truncated(length: int) -> str:
-        match value:
-            case {"error": {"type": str(error_type), "message": str(message), "retryable": bool(retryable)}}:
-                text = error_result(error_type[:40], f"{message[:length]}… (truncated)", retryable=retryable)
-            case _:
-                note = f"the result has {len(result)} characters, and was cut after {length}"
-                text = strict_json.dumps({"truncated": True, "note": note, "beginning": result[:length]})
+        if error:
+            text = error_result(error.type[:40], f"{error.message[:length]}… (truncated)", retryable=error.retryable)
+        else:
+            note = f"the result has {len(result)} characters, and was cut after {length}"
+            text = strict_json.dumps({"truncated": True, "note": note, "beginning": result[:length]})
         return _escape_special_tokens(text)
 
     # Escaping makes some characters longer, so a binary search finds the longest beginning that fits.
