@@ -263,7 +263,7 @@ def _scores_by_column(results: Sequence[CaseResult]) -> dict[str, dict[str, Grou
 
 
 def _pass_hat_k(answered: Sequence[CaseResult]) -> dict[int, float]:
-    """Returns tau-bench's pass^k: the mean of C(c, k) / C(n, k) over the cases, where c of a case's n attempts passed."""
+    """Returns pass^k: the mean of C(c, k) / C(n, k) over the cases, where c of a case's n attempts passed."""
     counts = [(result.passes, len(result.verdicts)) for result in answered]
     most_attempts = max((attempts for _, attempts in counts), default=0)
     return {

@@ -65,4 +65,4 @@ def notes_on_tasks(cases: Sequence[Case], *, has_simulated_user: bool) -> Iterat
     if has_simulated_user:
         read_only = [checked.task for checked in tasks if not checked.changes_state]
         if idle := sum(not any(turn.calls and turn.assertions.says for turn in task.turns) for task in read_only):
-            yield f"{idle} task(s) change no state and look nothing up, so with --user a model that does nothing passes."
+            yield f"{idle} task(s) change no state and look nothing up, so with --user an idle model passes them."

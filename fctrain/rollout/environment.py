@@ -57,7 +57,7 @@ class Environment:
 
 
 class EnvironmentFailure(RequestError):
-    """The environment itself broke, as when `reset` raises. The attempt is then an error, and not the model's failure."""
+    """The environment itself broke, as when `reset` raises. The attempt is then an error, and not a failure."""
 
 
 class Instance:

@@ -75,7 +75,7 @@ def load_tasks(
 
 
 def _wanted_rows(source: RowSource, environment: Environment, where: Mapping[str, Any], seed: int) -> Iterator[RawRow]:
-    """Yields a source's rows that `where` keeps. Generated tasks are drawn until there are as many as were asked for."""
+    """Yields a source's rows that `where` keeps. Generated tasks are drawn until there are enough of them."""
     generated = generated_source(source)
     if generated and not generated.count:
         return

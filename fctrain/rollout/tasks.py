@@ -41,7 +41,7 @@ class Task:
 
 
 def read_task(row: Mapping[str, Any], default_id: str) -> Task:
-    """Reads `{id, setup, turns, goal}`, or raises RowError. Other keys are columns that `--by` and `--where` can use."""
+    """Reads `{id, setup, turns, goal}`, or raises RowError. Other keys are columns for `--by` and `--where`."""
     for key in map(str, row):
         if key not in _TASK_KEYS and (similar := get_close_matches(key.lower(), _TASK_KEYS, n=1, cutoff=0.85)):
             raise invalid(key, f"is not read; write {similar[0]}")

@@ -93,7 +93,7 @@ def source_digest(toolbox: Toolbox) -> str:
 
 
 def code_digest(functions: Iterable[Callable[..., Any]]) -> str:
-    """Returns a hash of the files that define the functions. One without a file, as in a notebook, adds its bytecode."""
+    """Returns a hash of the files that define the functions. One from a notebook adds its bytecode."""
     codes = [code for function in functions if (code := getattr(inspect.unwrap(function), "__code__", None))]
     files = sorted(filter(Path.is_file, {Path(code.co_filename) for code in codes}))
     contents = [path.read_bytes() for path in files]

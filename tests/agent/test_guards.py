@@ -14,9 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fctrain import Agent, FctrainError, Guards, ToolError, tool
-from fctrain.chat.conversation import User
+from fctrain.chat.conversation import Assistant, User
 from fctrain.chat.dialects.qwen import QWEN
+from fctrain.chat.model import Reply, Request
 from fctrain.data.audit.checks import check_well_formed
+from fctrain.data.rows import ReadOptions, read_rows
+from fctrain.rollout.episode import Episode
 from fctrain.rollout.execution import sanitize_result
 from fctrain.tools.failures import TIMED_OUT, error_result
 from tests.scripted import CUT, Scripted, call, results
@@ -168,17 +171,36 @@ def test_a_slow_tool_times_out_and_the_other_results_are_kept(tools):
     assert results(outcome.messages) == [json.loads(TIMED_OUT), "a"]
 
 
-def test_the_agent_stops_after_five_turns(tools):
-    outcome, model = ask(tools, *[call("echo", text="a"), call("book", **GOOD)] * 3)
-    assert (outcome.stop_reason, len(model.prompts)) == ("max_turns", 5)
-    assert outcome.answer == "Sorry, I could not finish that: I had no answer after 5 turn(s)."
+def test_the_agent_stops_after_twenty_turns(tools):
+    outcome, model = ask(tools, *[call("echo", text="a"), call("book", **GOOD)] * 11)
+    assert (outcome.stop_reason, len(model.prompts)) == ("max_turns", 20)
+    assert outcome.answer == "Sorry, I could not finish that: I had no answer after 20 turn(s)."
     assert ask(tools, call("echo", text="a"), max_turns=1, fallback="Call us.")[0].answer == "Call us."
 
 
-def test_a_fourth_consecutive_call_to_a_tool_is_not_run_and_stops_the_agent(tools, ran):
-    echoes = [call("echo", text=text) for text in "abcd"]
+def test_the_default_guards_stop_no_successful_airline_trajectory(public_data):
+    reading = ReadOptions(fields={"messages": "traj"}, where={"reward": 1})
+    rows = list(read_rows(str(public_data / "tau-bench" / "gpt-4o-airline.json"), reading))
+    assert len(rows) == 84
+    for conversation in (row.item for row in rows):
+        for exchange in conversation.exchanges():
+            turns = [m for m in conversation.messages[exchange.start : exchange.stop] if isinstance(m, Assistant)]
+            episode = Episode(None, Request(conversation.before(exchange.start + 1)), lambda _: "{}", Guards())
+            for turn in turns:
+                episode.step(Reply("", turn))
+                assert episode.stop_reason in (None, "answered")
+
+
+def test_a_tool_that_returns_json_text_is_not_encoded_twice(tools):
+    texts = ['{"id": 7}', "[1,2]", "7", "plain"]
+    outcome, _ = ask(tools, *(call("echo", text=text) for text in texts), "Done.")
+    assert results(outcome.messages) == [{"id": 7}, [1, 2], "7", "plain"]
+
+
+def test_a_fourth_identical_call_in_a_row_is_not_run_and_stops_the_agent(tools, ran):
+    echoes = [call("echo", text="a")] * 4
     outcome, _ = ask(tools, *echoes, request="请重复这些字母")
-    assert (outcome.stop_reason, ran) == ("repeated_tool", ["a", "b", "c"])
+    assert (outcome.stop_reason, ran) == ("repeated_tool", ["a", "a", "a"])
     assert outcome.answer == "抱歉，这件事没有办完：我一直在重复调用 echo。"
     assert results(outcome.messages)[-1]["error"]["type"] == "not_run"
     assert ask(tools, *echoes, "Done.", max_repeats=None)[0].answer == "Done."

@@ -33,7 +33,7 @@ def released_agent(
 
 def released_guards(
     *,
-    max_turns=5,
+    max_turns=20,  # it was released as 5, which stopped real conversations that were going well
     max_repeats=3,
     retry_invalid=True,
     retry_malformed=True,
