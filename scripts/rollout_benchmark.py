@@ -3,7 +3,7 @@
     python scripts/rollout_benchmark.py MODEL [--tasks 500] [--plain-tasks 20]
 
 The plain loop plays one task at a time, and gives `generate` the whole conversation in each turn. Its time for a task
-does not depend on the other tasks, so `--plain-tasks` may limit it to an evenly spaced sample. Its time for all tasks is
+does not depend on the other tasks, so `--plain-tasks` may limit it to an evenly spaced sample. The time for all is
 then estimated from that sample's time for each turn. Both are greedy, in fp32 on the CPU. Only fctrain's time includes
 loading the model and checking the tasks. It exits with 1 if any transcript differs.
 """

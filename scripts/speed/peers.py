@@ -11,6 +11,7 @@ from typing import Any
 from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.files import read_json, write_json
 from speed.model import BenchmarkModel
 from speed.trainers import LEARNING_RATE
 from speed.workloads import Step
@@ -31,7 +32,7 @@ def run_peer(
         benchmark_model.model.save_pretrained(adapter, save_embedding_layers=False)
         job = {
             "peer": peer,
-            "model": str(folder),
+            "model": str(_float32_folder(folder, Path(scratch, "model"))),
             "model_type": benchmark_model.model.config.model_type,
             "adapter": str(adapter),
             "learning_rate": LEARNING_RATE,
@@ -49,6 +50,19 @@ def run_peer(
         result = json.loads(result_file.read_text())
     log.info("  %s with %s: %.3f s.", peer, result["settings"], result["step_seconds"])
     return result
+
+
+def _float32_folder(folder: Path, copy: Path) -> Path:
+    """Returns a copy of a model's folder whose config asks for float32.
+
+    LLaMA-Factory loads the dtype that the config names, and bfloat16 is many times slower on a CPU that lacks it.
+    """
+    copy.mkdir()
+    for file in folder.iterdir():
+        if file.name != "config.json":
+            (copy / file.name).symlink_to(file)
+    write_json(copy / "config.json", read_json(folder / "config.json") | {"dtype": "float32", "torch_dtype": "float32"})
+    return copy
 
 
 def _as_text(row: Encoded, encoder: Encoder) -> dict[str, Any]:
