@@ -30,7 +30,7 @@ class RowError(FctrainError):
 
 @contextmanager
 def wrap_os_errors() -> Iterator[None]:
-    """Raises an OSError, such as a missing file or a full disk, as a FctrainError. It also works as a decorator.
+    """A context manager and decorator that turns any OSError, such as a missing file, into a FctrainError.
 
     The public functions use it, so that their callers have one exception to catch.
     """

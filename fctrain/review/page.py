@@ -39,8 +39,8 @@ def review_page(pairs: Sequence[ReplyPair], review_id: str, title: str) -> str:
 def _history(prompt: Conversation) -> list[tuple[str, str]]:
     """Returns the conversation that the rating page shows above two replies, as a list of (role, text).
 
-    Consecutive tool calls become one "action" line. The system prompt is left out, because it often describes the
-    tools.
+    Raters judge only the prose, so the tools are hidden from them. Calls and their results become one line which says
+    that the assistant did something, and the system prompt, which often describes the tools, is left out.
     """
     lines = []
     for message in prompt.messages:

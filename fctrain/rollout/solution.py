@@ -49,7 +49,7 @@ def reference_reply(turn: TaskTurn) -> Assistant:
 
 
 def warn_of_missing_replies(tasks: Iterable[CheckedTask]) -> None:
-    """Warns if tasks that become training data have turns without a `reply`, since made-up ones are poor."""
+    """Warns if tasks that become training data lack a `reply`, for which `reference_reply` can only write filler."""
     if count := sum(not turn.reply for checked in tasks for turn in checked.task.turns):
         log.warning(
             '%d turn(s) have no `reply`. Their answer is the texts in `says`, or else an "OK." that is not trained. '

@@ -127,7 +127,8 @@ def jaccard(first: frozenset[str], second: frozenset[str]) -> float:
 def may_do_the_same(first: ToolSpec, second: ToolSpec) -> bool:
     """Whether one tool might serve the other's requests, judged by the words of their names and descriptions.
 
-    It is true if half of those words overlap, or if both touch one of `RELATED_TOPICS`, as weather and air quality do.
+    Augmentation uses it so as not to teach a refusal, or add a distractor, where a call would be right. It is true if
+    the two sets of words have a Jaccard overlap of a half, or touch the same one of `RELATED_TOPICS`.
     """
     return _words_of(first).overlaps(_words_of(second))
 

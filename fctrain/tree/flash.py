@@ -121,9 +121,10 @@ def _trunk(group: list[Branch]) -> NodeIndices:
 
 
 class _FlashFunction(torch.autograd.Function):
-    """The forward and backward pass of attention over a prefix tree, from one or two flash kernel calls on a GPU.
+    """Attention over a prefix tree on a GPU: one flash kernel call, and a second if many branches share a long prefix.
 
-    The query, the key, the value and the output are [nodes, heads, head size]. The log-sum-exps are [heads, nodes].
+    The query, the key, the value and the output are [nodes, heads, head size]. The forward pass also saves each
+    softmax's log-sum-exp, as [heads, nodes], for the backward pass.
     """
 
     @staticmethod
