@@ -10,7 +10,7 @@ from fctrain.config.settings import BUILT_IN_STAGES, Config
 _MAY_CHANGE = re.compile(
     r"run_dir|packing|report_to|resume_from|init_from|runtime\..*"
     r"|data\.(folder|exclude|tools|on_error|\w+\.\d+\.(path|tools))|augment\.distractor_tools"
-    r"|environment\.(name|tasks|validation|test|tool_timeout)"
+    r"|environment\.(name|tasks|validation|test|tool_timeout)|general_chat\.check"
 )
 
 

@@ -163,6 +163,9 @@ class StageConfig(Section):
     epochs: NonNegativeFloat | None = None
     learning_rate: PositiveFloat | None = None
     rows_per_step: PositiveInt | None = None
+    # In place of `epochs`, this stage's share of the rows that `curriculum=mixed` would train on. Stages that have one
+    # share an optimizer and a schedule, and are resampled to hold as many declines as all the rows do.
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
 BUILT_IN_STAGES = {
@@ -170,10 +173,14 @@ BUILT_IN_STAGES = {
     "multi_turn": StageConfig(rows=("multi_turn",), replay=0.2),
     "multi_step": StageConfig(rows=("multi_step",), replay=0.2),
     "mixed": StageConfig(rows=("single_turn", "multi_turn", "multi_step")),
+    "cumulative_1": StageConfig(rows=("single_turn",), share=0.1),
+    "cumulative_2": StageConfig(rows=("single_turn", "multi_turn"), share=0.15),
+    "cumulative_3": StageConfig(rows=("single_turn", "multi_turn", "multi_step"), share=0.75),
 }
 
 CURRICULA: dict[str, tuple[str, ...]] = {
     "staged": ("single_turn", "multi_turn", "multi_step"),
+    "cumulative": ("cumulative_1", "cumulative_2", "cumulative_3"),  # Each stage adds harder rows to the earlier ones.
     "mixed": ("mixed",),  # Plain SFT: all rows, shuffled, in one stage.
     "none": (),  # No SFT, for DPO rounds on top of init_from.
 }
@@ -193,7 +200,7 @@ Stages = Annotated[dict[StageName, StageConfig], AfterValidator(lambda stages: B
 
 
 class TrainingConfig(Section):
-    """`sft.*`: the optimizer and its schedule. Each stage runs through a schedule of its own."""
+    """`sft.*`: the optimizer and its schedule. A stage has a schedule of its own, unless it has a `share`."""
 
     epochs: NonNegativeFloat = 2.0  # May be a fraction.
     rows_per_step: PositiveInt = 32  # The global batch size, over all processes.
@@ -226,7 +233,22 @@ class DpoConfig(TrainingConfig):
     rounds: NonNegativeInt = 2
     beta: PositiveFloat = 0.1
     nll_weight: NonNegativeFloat = 0.2  # The weight of an SFT loss on the chosen turn, which keeps that turn likely.
+    preference_weight: NonNegativeFloat = 1.0  # The weight of the DPO loss. 0 gives a control run of equal compute.
+    # The weight of an SFT loss on the reference turns of all the prompts or tasks that a round sampled on.
+    rehearsal_weight: NonNegativeFloat = 0.0
+    shared_schedule: bool = False  # One optimizer, one warm-up and one decay span all the rounds.
+    # `no_worse` refuses a round if validation accuracy fell at all. `paired` refuses it if a sign test finds that it
+    # added failures, missed calls or false calls.
+    promotion: Literal["no_worse", "paired"] = "no_worse"
     mining: MiningConfig = MiningConfig()
+
+
+class GeneralChatConfig(Section):
+    """`general_chat.*`: keeping the model able to answer plain questions that need no tool."""
+
+    check: bool = True  # Ask the base model and the final one some built-in questions, and warn of a loss.
+    rows: NonNegativeInt = 0  # Add this many SFT rows in which the base model answers other such questions.
+    rows_with_tools: NonNegativeInt = 0  # Add this many more, in which the run's tools are offered and not called.
 
 
 class EvalConfig(Section):
@@ -277,6 +299,7 @@ class Config(Section):
     stages: Stages = BUILT_IN_STAGES  # The built-in stages are always here, whichever of them are trained.
     sft: TrainingConfig = TrainingConfig()
     dpo: DpoConfig = DpoConfig()
+    general_chat: GeneralChatConfig = GeneralChatConfig()
     eval: EvalConfig = EvalConfig()
     runtime: RuntimeConfig = RuntimeConfig()
 

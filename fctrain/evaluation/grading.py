@@ -29,6 +29,23 @@ class GradedAnswer:
     calls: tuple[ToolCall, ...] = ()
     intent: str | None = None
 
+    @property
+    def decision_error(self) -> Failure | None:
+        """MISSED_CALL if the model answered where it should have called, FALSE_CALL for the reverse, and else None.
+
+        In a task, this compares the first wrong action with the right one.
+        """
+        outcome, failure = self.answer.outcome, self.verdict.failure if self.verdict else None
+        if not outcome:
+            return failure if failure in (Failure.MISSED_CALL, Failure.FALSE_CALL) else None
+        if failure in UNREADABLE or not outcome.mistake or not outcome.mistake.correction:
+            return None
+        wrong = outcome.messages[outcome.mistake.index]
+        did_call = isinstance(wrong, Assistant) and bool(wrong.calls)
+        if did_call == bool(outcome.mistake.correction.calls):
+            return None
+        return Failure.FALSE_CALL if did_call else Failure.MISSED_CALL
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class CaseResult:

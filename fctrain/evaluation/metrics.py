@@ -168,6 +168,7 @@ def summarize(name: str, results: Sequence[CaseResult], threshold: float | None 
     judged_on_calls = [result for result in answered if result.case.scope != Scope.INTENT and result.output is not None]
     calls = [result for result in judged_on_calls if result.case.kind == CaseKind.CALL]
     declines = [result for result in judged_on_calls if result.case.kind == CaseKind.DECLINE]
+    tasks = [result for result in answered if result.case.task]
     return ModelMetrics(
         **vars(overall),
         name=name,
@@ -176,8 +177,8 @@ def summarize(name: str, results: Sequence[CaseResult], threshold: float | None 
         pass_hat_k=_pass_hat_k(answered),
         flaky=tuple(result.id for result in answered if result.pass_rate not in (0, 1)),
         decision_accuracy=score_of(calls + declines).accuracy,
-        missed_call_rate=_failure_rate(calls, Failure.MISSED_CALL),
-        false_call_rate=_failure_rate(declines, Failure.FALSE_CALL),
+        missed_call_rate=_failure_rate(calls + tasks, Failure.MISSED_CALL),
+        false_call_rate=_failure_rate(declines + tasks, Failure.FALSE_CALL),
         failures=dict(Counter(str(result.failure) for result in answered if result.failure).most_common()),
         free_text_only=sum(result.free_text_only for result in answered),
         by_category=_scores_by(results, lambda case: [case.category]),
@@ -288,7 +289,8 @@ def _total(counts: Sequence[int | None]) -> int | None:
 
 
 def _failure_rate(results: Sequence[CaseResult], failure: Failure) -> float | None:
-    return _mean([verdict.failure == failure for result in results for verdict in result.verdicts])
+    attempts = (attempt for result in results for attempt in result.attempts if attempt.verdict)
+    return _mean([attempt.decision_error == failure for attempt in attempts])
 
 
 def _expected_and_actual(case: Case, attempt: GradedAnswer) -> list[tuple[str, str]]:

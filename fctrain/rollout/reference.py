@@ -39,6 +39,11 @@ class CheckedTask:
         return records[-1].state if records else self.initial_state
 
     @property
+    def has_reference(self) -> bool:
+        """False for a task that lists no calls and is judged by `get_reward`. No solution of it is known."""
+        return self.passing_reward is None or bool(self.task.calls)
+
+    @property
     def changes_state(self) -> bool:
         return not same_state(self.initial_state, self.state_after(len(self.reference)))
 

@@ -52,6 +52,11 @@ class StageFolder:
         return self.path / "adapter"
 
     @property
+    def optimizer(self) -> Path:
+        """The optimizer's state at the end of the stage. It exists only if a later stage may continue from it."""
+        return self.path / "optimizer.pt"
+
+    @property
     def history(self) -> Path:
         """The JSON file with the loss and other logged metrics of each of this stage's optimizer steps."""
         return self.path / "history.json"
@@ -106,6 +111,11 @@ class RunFolder:
         Those may be Python files, and with this copy the run's data can be read again without executing them.
         """
         return self.path / "loaded_tools.json"
+
+    @property
+    def general_chat(self) -> Path:
+        """The folder with the base and the final model's saved answers to the built-in plain questions."""
+        return self.path / "general_chat"
 
     @property
     def logs(self) -> Path:

@@ -111,6 +111,16 @@ class DataCounts:
 
 
 @dataclass(frozen=True)
+class GeneralChatScores:
+    """How many of the built-in plain questions the `base` and the `final` model answer, with no tools offered."""
+
+    questions: int
+    base: int
+    final: int
+    lost: tuple[str, ...]  # the questions that only the base model answers
+
+
+@dataclass(frozen=True)
 class RunMetrics:
     model: str
     final: str  # the name of the last promoted stage
@@ -119,6 +129,7 @@ class RunMetrics:
     data: DataCounts
     stages: tuple[StageMetrics, ...]  # the base model first
     adapter_sha256: str | None = None  # of the weights in final/; format 1 did not record it
+    general_chat: GeneralChatScores | None = None
 
     @property
     def final_stage(self) -> StageMetrics:

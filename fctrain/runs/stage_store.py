@@ -68,7 +68,8 @@ class StageStore:
         return self._is_intact([self.folder.reference])
 
     def has_adapter(self) -> bool:
-        return self._is_intact([*self._adapter_files, self.folder.history])
+        optimizer = [self.folder.optimizer] if self._key(self.folder.optimizer) in self.record.digests else []
+        return self._is_intact([*self._adapter_files, self.folder.history, *optimizer])
 
     def has_results(self) -> bool:
         return self._is_intact([self.folder.results])
@@ -86,7 +87,8 @@ class StageStore:
     def finish_adapter(self) -> None:
         if self._has_changed(self.folder.adapter / ADAPTER_WEIGHTS):
             self._discard_evaluation()
-        self._finish([*self._adapter_files, self.folder.history])
+        optimizer = [self.folder.optimizer] if self.folder.optimizer.exists() else []
+        self._finish([*self._adapter_files, self.folder.history, *optimizer])
 
     def finish_results(self) -> None:
         self._finish([self.folder.results])
@@ -144,8 +146,7 @@ def lost_file(folder: StageFolder) -> Path | None:
     except FctrainError:
         return folder.record
     needed = [folder.adapter / ADAPTER_WEIGHTS, folder.adapter / ADAPTER_CONFIG, folder.history]
-    if folder.pairs.name in digests:
-        needed.append(folder.pairs)
+    needed += [path for path in (folder.pairs, folder.optimizer) if path.name in digests]
     for path in needed:
         recorded = digests.get(path.relative_to(folder.path).as_posix())
         if not recorded or recorded != file_digest(path):

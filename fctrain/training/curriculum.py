@@ -3,15 +3,16 @@
 Only the seed decides. Packing, memory budgets and the number of processes do not change a step's rows.
 """
 
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fctrain.augment.before_training import check_dialect, join_requests
 from fctrain.augment.step import StepAugmenter
-from fctrain.chat.conversation import Conversation
+from fctrain.chat.conversation import Conversation, User
 from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.chat.token_bound import TokenBound
 from fctrain.chat.truncation import split_into_windows
@@ -19,6 +20,7 @@ from fctrain.config.settings import Config, TrainingConfig
 from fctrain.console import log, tracked
 from fctrain.data.rows import Problem, Row
 from fctrain.data.structure import Structure, structure_of
+from fctrain.training.schedules import SharedSchedule
 
 STEPS_AHEAD = 2  # How many steps are prepared while a GPU trains on the current one.
 
@@ -31,6 +33,7 @@ class SftStage:
     settings: TrainingConfig
     windows: list[Conversation]  # The stage's own, followed by those that it replays from earlier stages.
     replayed: int  # How many of them are replayed.
+    shared_schedule: SharedSchedule | None = None
 
 
 def windows_by_structure(
@@ -82,7 +85,48 @@ def plan_curriculum(by_structure: dict[Structure, list[Conversation]], config: C
     for structure in Structure:
         if by_structure[structure] and structure not in trained:
             log.warning("No SFT stage trains on the %d %s rows.", len(by_structure[structure]), structure)
-    return stages
+    return _share_one_schedule(stages, [window for group in trained.values() for window in group], config)
+
+
+def _share_one_schedule(stages: list[SftStage], all_windows: list[Conversation], config: Config) -> list[SftStage]:
+    """Sizes the stages that have a `share`, and puts them under one schedule. The others are returned as they are.
+
+    Together they take as many steps as one shuffled stage of `all_windows` would. The rate decays only in the last.
+    """
+    shares = {stage.name: config.stages[stage.name.removeprefix("sft:")].share or 0.0 for stage in stages}
+    sharing = [stage for stage in stages if shares[stage.name]]
+    if not sharing:
+        return stages
+    rows_left = max(1, round(config.sft.epochs * len(all_windows)))
+    rows_per_share = rows_left / sum(shares.values())
+    warmup_steps = int(config.sft.warmup * math.ceil(rows_left / config.sft.rows_per_step))
+    decline_share = sum(map(_has_decline, all_windows)) / len(all_windows)
+    sized, steps_before = {}, 0
+    for stage in sharing:
+        is_last, rows_per_step = stage is sharing[-1], stage.settings.rows_per_step
+        rows = rows_left if is_last else rows_per_step * round(shares[stage.name] * rows_per_share / rows_per_step)
+        rows, steps = max(1, rows), max(1, math.ceil(rows / rows_per_step))
+        windows = _with_decline_share(stage.windows, decline_share, random.Random(f"{config.seed} {stage.name} level"))
+        schedule = SharedSchedule(config.sft.scheduler, steps, steps_before, warmup_steps, 0.0, 1.0 if is_last else 0.0)
+        settings = stage.settings.model_copy(update={"epochs": rows / len(windows)})
+        sized[stage.name] = replace(stage, settings=settings, windows=windows, shared_schedule=schedule)
+        rows_left, steps_before = rows_left - rows, steps_before + steps
+    return [sized.get(stage.name, stage) for stage in stages]
+
+
+def _has_decline(row: Conversation) -> bool:
+    """Whether the assistant answers one of the user's messages directly, without a call."""
+    return any(not turn.calls and isinstance(row.messages[index - 1], User) for index, turn in row.trained_turns())
+
+
+def _with_decline_share(windows: list[Conversation], share: float, rng: random.Random) -> list[Conversation]:
+    """Repeats or leaves out rows that have a decline, so that they are `share` of the result."""
+    declines = [window for window in windows if _has_decline(window)]
+    others = [window for window in windows if not _has_decline(window)]
+    if not declines or not others:
+        return windows
+    repeats, remainder = divmod(round(len(others) * share / (1 - share)), len(declines))
+    return others + declines * repeats + rng.sample(declines, remainder)
 
 
 def plan_steps(rows: int, settings: TrainingConfig, seed: str) -> list[list[int]]:

@@ -42,7 +42,9 @@ class AnswerGenerator:
 
         With a vLLM `server`, the main process sends it all the queries.
         """
-        queries = [replace(_without_file_name(query), tasks=self.attempts) for query in queries]
+        queries = [
+            replace(_without_file_name(query), tasks=self.attempts if query.case.task else None) for query in queries
+        ]
         saved = self.distributed.on_main(lambda: self._saved_answers(queries, folder))
         missing = [query for query in queries if query.key not in saved]
         if missing:

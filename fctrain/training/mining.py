@@ -14,7 +14,6 @@ from fctrain.chat.conversation import Assistant, Preference
 from fctrain.chat.model import Reply, Request
 from fctrain.config.settings import MiningConfig
 from fctrain.errors import RowError
-from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.cases import Case
 from fctrain.evaluation.queries import Query
 from fctrain.models.local.base import BaseLM
@@ -57,36 +56,6 @@ def mine(
     return mined
 
 
-def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM, settings: MiningConfig) -> MinedPairs:
-    """Pairs the first wrong action of each failed attempt at a task with the reference's action from the same history.
-
-    `answers` are the policy's attempts at `sampling_queries`, in that order.
-    """
-    mined = MinedPairs()
-    for index, case in enumerate(cases):
-        paired: list[Preference] = []
-        for answer in answers[index * settings.samples : (index + 1) * settings.samples]:
-            assert case.task and answer.outcome
-            verdict = answer.outcome.verdict
-            preference = answer.outcome.preference(case.task.tools[answer.outcome.last_turn])
-            if verdict.passed:
-                outcome = "passed"
-            elif preference is None:
-                outcome = "no_reference"
-            elif answer.replies[-1].cut_off and preference.rejected == answer.outcome.messages[-1:]:
-                outcome = "cut_off"
-            elif preference in paired or len(paired) >= settings.pairs_per_prompt:
-                outcome = "surplus"
-            elif base.encoder.dialect.turn_token_in(preference.rejected[0].content) or not _fits(preference, base):
-                outcome = "unusable"
-            else:
-                outcome = "paired"
-                paired.append(preference)
-                mined.pairs.append(DpoPair(case.id, "sampled", preference, verdict))
-            mined.samples[outcome] += 1
-    return mined
-
-
 def _pair_samples(case: Case, samples: Sequence[Reply], base: BaseLM, max_pairs: int, mined: MinedPairs) -> None:
     rejected: list[Assistant] = []
     for reply in samples:
@@ -101,7 +70,7 @@ def _pair_samples(case: Case, samples: Sequence[Reply], base: BaseLM, max_pairs:
             outcome = "reworded"
         elif turn in rejected or len(rejected) >= max_pairs:
             outcome = "surplus"
-        elif base.encoder.dialect.turn_token_in(reply.text) or not _fits(preference, base):
+        elif base.encoder.dialect.turn_token_in(reply.text) or not fits(preference, base):
             outcome = "unusable"
         else:
             outcome = "paired"
@@ -127,11 +96,11 @@ def _near_miss_pairs(case: Case, base: BaseLM, rng: random.Random) -> Iterator[D
     for rule, turn in near_misses(case.prompt, case.expected, rng):
         verdict = judge(turn, case.prompt.tools, case.expected)
         preference = Preference(case.prompt, (case.expected,), (turn,))
-        if not verdict.passed and not verdict.free_text_only and _fits(preference, base):
+        if not verdict.passed and not verdict.free_text_only and fits(preference, base):
             yield DpoPair(case.id, "rule", preference, verdict, rule)
 
 
-def _fits(preference: Preference, base: BaseLM) -> bool:
+def fits(preference: Preference, base: BaseLM) -> bool:
     try:
         encode_pair(preference, base)
     except RowError:

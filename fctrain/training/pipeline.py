@@ -13,8 +13,9 @@ from pathlib import Path
 from peft import PeftModel
 
 from fctrain.augment.step import StepAugmenter
-from fctrain.config.settings import Config
+from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.console import log
+from fctrain.data.structure import Structure
 from fctrain.evaluation.metrics import ModelMetrics
 from fctrain.evaluation.report.page import percent
 from fctrain.models.local.adapters import load_with_adapter, load_with_new_adapter
@@ -22,21 +23,26 @@ from fctrain.models.local.memory import explain_out_of_memory
 from fctrain.runs.digests import adapter_digest
 from fctrain.runs.final import publish
 from fctrain.runs.folder import BASE_STAGE, RunFolder, dpo_stage_name
-from fctrain.runs.metrics import HeldOutSplit, RunMetrics, StageMetrics
+from fctrain.runs.metrics import GeneralChatScores, HeldOutSplit, RunMetrics, StageMetrics
 from fctrain.runs.prompt import PROMPT_FILE
 from fctrain.runs.run import Run, finished_run_to_keep, open_run
 from fctrain.runs.stage_files import read_history
 from fctrain.runs.stage_store import StageStore
 from fctrain.training import mining, scoring
-from fctrain.training.curriculum import SftStage, StepEncoder, plan_steps
+from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum, plan_steps
 from fctrain.training.distributed import DistributedContext
+from fctrain.training.general_chat import general_chat_rows, loss_warning, score_general_chat
 from fctrain.training.generation import AnswerGenerator
 from fctrain.training.given_data import GivenData
 from fctrain.training.memory import training_advice
 from fctrain.training.pairs import DpoPair, count_pairs, encode_pair, read_pairs, write_pairs
 from fctrain.training.preflight import PreparedRun, prepare
+from fctrain.training.promotion import reason_to_refuse
+from fctrain.training.rehearsal import rehearsal_rows, steps_with_rehearsal
 from fctrain.training.report import run_report
+from fctrain.training.schedules import SharedSchedule, round_schedule
 from fctrain.training.stage import chosen_drop_warning, train_stage
+from fctrain.training.task_mining import mine_attempts
 from fctrain.training.tracking import Tracker, tracking
 from fctrain.training.trainers import DpoTrainer, LazySftTrainer, SftTrainer, TrainingJob
 from fctrain.tree.packing import packing_of
@@ -53,12 +59,13 @@ def run_pipeline(config: Config, distributed: DistributedContext, given: GivenDa
         with tracking(config.report_to, folder, distributed) as tracker, prepared.base.keeping_weights() as base:
             pipeline = Pipeline(replace(prepared, base=base), folder, distributed, tracker)
             pipeline.score_base_model()
-            for stage in prepared.data.sft_stages:
+            for stage in pipeline.sft_stages():
                 pipeline.run_sft_stage(stage)
             for number in range(1, config.dpo.rounds + 1):
                 if not pipeline.run_dpo_round(number):
                     break
-            distributed.on_main(pipeline.finish)
+            chat_scores = pipeline.check_general_chat()
+            distributed.on_main(lambda: pipeline.finish(chat_scores))
         return distributed.on_main(lambda: open_run(folder.path))
 
 
@@ -66,6 +73,7 @@ def run_pipeline(config: Config, distributed: DistributedContext, given: GivenDa
 class ScoredStage:
     metrics: StageMetrics
     results: ModelMetrics  # case by case, on the split that the run reports
+    validation: ModelMetrics
     adapter: Path | None
 
 
@@ -104,6 +112,17 @@ class Pipeline:
         start = self.prepared.data.starting_adapter
         self.stages.append(self.score(BASE_STAGE, self.open_stage(BASE_STAGE, start), start))
 
+    def sft_stages(self) -> list[SftStage]:
+        """Return the curriculum's stages. Any rows of general chat are generated now, and join the single turns."""
+        data, settings = self.prepared.data, self.config.general_chat
+        if not data.sft_stages or not (settings.rows or settings.rows_with_tools):
+            return data.sft_stages
+        rows = general_chat_rows([row for rows in data.windows.values() for row in rows], self.generator, self.folder)
+        base = self.prepared.base
+        fitting = [row for row in rows if len(base.encoder.encode(row)) <= base.window]
+        single_turns = data.windows[Structure.SINGLE_TURN] + fitting
+        return plan_curriculum(data.windows | {Structure.SINGLE_TURN: single_turns}, self.config)
+
     def run_sft_stage(self, stage: SftStage) -> None:
         """Train on the stage's rows, and score the result. An SFT stage is always promoted."""
         base, store = self.prepared.base, self.open_stage(stage.name, self.best.adapter)
@@ -117,14 +136,18 @@ class Pipeline:
             # On a CPU, a thread that works ahead would only take its time from training.
             with encoder.encoding_ahead() if base.device.type == "cuda" else nullcontext(encoder.encode) as encode:
                 self.train(
-                    stage.name, store, steps, lambda model, job: LazySftTrainer(model, encode, job, stage.settings)
+                    stage.name,
+                    store,
+                    steps,
+                    lambda model, job: LazySftTrainer(model, encode, job, stage.settings),
+                    stage.shared_schedule,
                 )
         scored = self.score(stage.name, store, store.folder.adapter)
         metrics = replace(scored.metrics, rows=len(stage.windows), replayed=stage.replayed)
         self.stages.append(replace(scored, metrics=metrics))
 
     def run_dpo_round(self, number: int) -> bool:
-        """Mine pairs, train on them, and promote the result unless validation fell. False if there are no pairs."""
+        """Mine pairs, train on them, and promote the result unless it did harm. False if there are no pairs."""
         name, settings = dpo_stage_name(number), self.config.dpo
         seed, store = f"{self.config.seed} {name}", self.open_stage(name, self.best.adapter)
         pairs = self.pairs_of_round(name, number, seed, store)
@@ -135,23 +158,35 @@ class Pipeline:
         log.info("%s: %d sampled pairs, %d by rule, %d from files.", name, counts.sampled, counts.rule, counts.file)
 
         if not self.distributed.on_main(store.has_adapter):
-            encoded = [encode_pair(pair.preference, self.prepared.base) for pair in pairs]
-            steps = plan_steps(len(pairs), settings, seed)
-            self.train(name, store, steps, lambda model, job: DpoTrainer(model, encoded, job, settings))
+            self.train_round(number, pairs, seed, store)
         history = read_history(store.folder.history)
         if warning := chosen_drop_warning(history, settings.beta):
             self.warn(f"In {name}, {warning}")
 
         scored = self.score(name, store, store.folder.adapter)
-        before, after = self.best.metrics.validation.accuracy, scored.metrics.validation.accuracy
-        has_fallen = before is not None and after is not None and after < before
-        promoted = self.distributed.on_main(lambda: store.decide(promoted=not has_fallen))
+        refusal = reason_to_refuse(self.best.validation, scored.validation, settings)
+        promoted = self.distributed.on_main(lambda: store.decide(promoted=not refusal))
         if not promoted:
-            log.info("%s is not promoted: validation went from %s to %s.", name, percent(before), percent(after))
+            log.info("%s is not promoted: %s.", name, refusal or "that was decided before the run was continued")
         first_loss = history[0]["sigmoid_loss"]
         metrics = replace(scored.metrics, promoted=promoted, pairs=counts, first_sigmoid_loss=first_loss)
         self.stages.append(replace(scored, metrics=metrics))
         return True
+
+    def train_round(self, number: int, pairs: list[DpoPair], seed: str, store: StageStore) -> None:
+        """Train a DPO round on its pairs, and with rehearsal also on the references of the cases that it sampled on."""
+        base, data, settings = self.prepared.base, self.prepared.data, self.config.dpo
+        encoded = [encode_pair(pair.preference, base) for pair in pairs]
+        cases = mining.prompts_of_round(data.mining_cases, number, settings.mining) if settings.rehearsal_weight else []
+        rehearsal = rehearsal_rows(cases, data.mining_solutions, base)
+        case_ids, rows = [case_id for case_id, _ in rehearsal], [row for _, row in rehearsal]
+        steps = steps_with_rehearsal(plan_steps(len(pairs), settings, seed), pairs, case_ids, seed)
+        schedule = None
+        if settings.shared_schedule:
+            promoted_rounds = [stage.metrics for stage in self.stages if stage.metrics.pairs and stage.metrics.promoted]
+            schedule = round_schedule(number, len(steps), sum(done.steps or 0 for done in promoted_rounds), settings)
+        name = dpo_stage_name(number)
+        self.train(name, store, steps, lambda model, job: DpoTrainer(model, encoded, job, settings, rows), schedule)
 
     def pairs_of_round(self, name: str, number: int, seed: str, store: StageStore) -> list[DpoPair]:
         """Read the round's pairs back, after mining them if that has not been done yet."""
@@ -163,7 +198,7 @@ class Pipeline:
 
             def mine_and_save() -> None:
                 if self.prepared.attempts:
-                    mined = mining.mine_attempts(cases, answers, self.prepared.base, settings)
+                    mined = mine_attempts(cases, answers, self.prepared.base, settings)
                 else:
                     replies = [answer.replies[0] for answer in answers]
                     mined = mining.mine(cases, replies, self.prepared.base, settings, seed)
@@ -182,9 +217,11 @@ class Pipeline:
         store: StageStore,
         steps: list[list[int]],
         make_trainer: Callable[[PeftModel, TrainingJob], SftTrainer | DpoTrainer],
+        schedule: SharedSchedule | None,
     ) -> None:
         """Train the best adapter so far, or a new one, for the given steps."""
         config, base, packing = self.config, self.prepared.base, packing_of(self.prepared.base.tree)
+        optimizer = self.folder.stage(self.best.metrics.name).optimizer
         job = TrainingJob(
             name=name,
             checkpoints=store.folder.checkpoints,
@@ -194,6 +231,8 @@ class Pipeline:
             distributed=self.distributed,
             runtime=config.runtime,
             seed=config.seed,
+            shared_schedule=schedule,
+            optimizer_from=optimizer if schedule and schedule.steps_before and optimizer.exists() else None,
         )
         if self.best.adapter:
             model = load_with_adapter(base, self.best.adapter)
@@ -235,13 +274,23 @@ class Pipeline:
         )
         if is_new:
             self.tracker.log_scores(self.steps_done + (metrics.steps or 0), metrics)
-        return ScoredStage(metrics, results[self.scored_on], adapter)
+        return ScoredStage(metrics, results[self.scored_on], results["validation"], adapter)
 
     def warn(self, message: str) -> None:
         log.warning("%s", message)
         self.warnings.append(message)
 
-    def finish(self) -> None:
+    def check_general_chat(self) -> GeneralChatScores | None:
+        """Compare the final model with the base model on plain questions. The tiny random model answers none."""
+        if not self.config.general_chat.check or not self.best.adapter or self.config.model.name == TINY_MODEL:
+            return None
+        scores = score_general_chat(self.best.adapter, self.generator, self.folder)
+        log.info("Plain questions answered: %d of %d, and %d before.", scores.final, scores.questions, scores.base)
+        if warning := loss_warning(scores):
+            self.warn(warning)
+        return scores
+
+    def finish(self, general_chat: GeneralChatScores | None) -> None:
         """Publish the best adapter as final/, with the report and the metrics. Only the main process calls it."""
         best = self.best
         base_accuracy, final_accuracy = self.stages[0].metrics.accuracy, best.metrics.accuracy
@@ -260,6 +309,7 @@ class Pipeline:
             data=self.prepared.data.data_counts,
             stages=tuple(stage.metrics for stage in self.stages),
             adapter_sha256=adapter_digest(best.adapter),
+            general_chat=general_chat,
         )
 
         def write_model(folder: Path) -> None:

@@ -46,9 +46,11 @@ class PreparedData:
     """What the main process makes of a run's inputs, and sends to the other processes."""
 
     starting_adapter: Path | None  # the final adapter of `init_from`
+    windows: dict[Structure, list[Conversation]]  # the SFT rows, fitted to the context window
     sft_stages: list[SftStage]
     held_out: dict[HeldOutSplit, list[Case]]
     mining_cases: list[Case]
+    mining_solutions: dict[str, Conversation]  # the reference solution of each task that is mined on, by its id
     preferences: list[DpoPair]
     distractors: list[ToolSpec]
     data_counts: DataCounts
@@ -134,8 +136,20 @@ def _prepare_data(
     if not config.dpo.rounds and preferences:
         log.warning("dpo.rounds=0, so data.preferences is not used.")
     rows = {name: len(rows) for name, rows in corpus.parts().items()}
+    mined_tasks = corpus.tasks.by_split["mining"] if corpus.tasks else []
+    solutions = {task.checked.task.id: task.row.item for task in mined_tasks if task.checked.has_reference}
     counts = DataCounts(rows, len(corpus.dropped), tuple(sorted(corpus.held_out_tools)), not_scored)
-    return PreparedData(starting_adapter, sft_stages, held_out, mining_cases, preferences, corpus.distractors, counts)
+    return PreparedData(
+        starting_adapter,
+        windows,
+        sft_stages,
+        held_out,
+        mining_cases,
+        solutions,
+        preferences,
+        corpus.distractors,
+        counts,
+    )
 
 
 def fit_corpus(

@@ -72,6 +72,9 @@ def _save_result(trainer: SftTrainer | DpoTrainer, store: StageStore) -> None:
         write_json(folder.history, [entry for entry in trainer.state.log_history if "loss" in entry])
         with atomically(folder.adapter) as scratch:
             save_adapter(trainer.model, scratch)
+        if trainer.job.shared_schedule:
+            with atomically(folder.optimizer) as scratch:
+                torch.save(trainer.optimizer.state_dict(), scratch)
         store.finish_adapter()
     shutil.rmtree(folder.checkpoints, ignore_errors=True)
 

@@ -26,7 +26,7 @@ class SolvedTask:
     """A checked task, and its reference solution as a row."""
 
     checked: CheckedTask
-    row: Row[Conversation]
+    row: Row[Conversation]  # only the opening, if the task has no known solution
 
     @property
     def family(self) -> str:
@@ -98,6 +98,9 @@ def load_task_splits(environment: Environment, config: Config, in_memory: Mappin
     else:
         count = min(round(config.dpo.mining.share * len(train)), mining_count)
         train, mining = _hold_out(train, count, f"{config.seed} mining")
+    # A task without a known solution gives no SFT row, but its attempts can still be paired by their rewards.
+    mining += [task for task in train if not task.checked.has_reference]
+    train = [task for task in train if task.checked.has_reference]
     splits.by_split |= {"train": train, "mining": mining}
     warn_of_missing_replies(task.checked for task in train)
     return splits
@@ -112,8 +115,10 @@ def _solve(
     for checked in tracked("Solving tasks", tasks):
         raw = checked.row
         try:
-            conversation = reference_conversation(checked, attempts, str(config.seed))
-            validate_conversation(conversation, DIALECTS[config.model.dialect])
+            conversation = checked.opening
+            if checked.has_reference:
+                conversation = reference_conversation(checked, attempts, str(config.seed))
+                validate_conversation(conversation, DIALECTS[config.model.dialect])
         except RowError as error:
             problems.append(Problem(raw.file, raw.number, str(error.code), str(error), raw.line))
         else:

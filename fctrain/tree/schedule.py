@@ -59,8 +59,11 @@ def pack(sequences: Sequence[Encoded]) -> PackedTree:
 
 
 def sequences_of(rows: Sequence[SequenceGroup]) -> list[Encoded]:
-    """Lists the rows' sequences in the order that TRL expects: for DPO, all the chosen sides and then the rejected."""
-    return [sequence for side in zip(*rows, strict=True) for sequence in side]
+    """Lists the rows' sequences in the order that TRL expects: for DPO, all the chosen sides and then the rejected.
+
+    A DPO step may also hold SFT rows, which then stand among the chosen sides.
+    """
+    return [row[0] for row in rows] + [sequence for row in rows for sequence in row[1:]]
 
 
 @dataclass(frozen=True)
@@ -197,13 +200,17 @@ def training_schedule(rows: Sequence[SequenceGroup], budget: int) -> PassSchedul
 
 def _predicting_nodes_of_pairs(tree: PrefixTree, rows: Sequence[SequenceGroup]) -> list[NodeIndices]:
     """Returns, for each DPO pair, the nodes from which the tokens of its two completions are predicted."""
-    if len(rows[0]) == 1:
+    pairs = [index for index, row in enumerate(rows) if len(row) == 2]
+    if not pairs:
         return []
     by_sequence = [
         path[np.flatnonzero(sequence.loss_mask) - 1]
         for path, sequence in zip(tree.paths, sequences_of(rows), strict=True)
     ]
-    return [np.concatenate(by_sequence[index :: len(rows)]) for index in range(len(rows))]
+    return [
+        np.concatenate([by_sequence[index], rejected])
+        for index, rejected in zip(pairs, by_sequence[len(rows) :], strict=True)
+    ]
 
 
 def _cut(tree: PrefixTree, budget: int, pairs: list[NodeIndices]) -> list[_Piece]:

@@ -1,6 +1,6 @@
 """The DPO trainer, which also computes the log-probabilities that serve as its reference model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,7 +13,7 @@ from fctrain.config.settings import DpoConfig
 from fctrain.training.trainers.whole_step import TrainingJob, WholeStepTrainer, count_trained_tokens, training_arguments
 from fctrain.tree.packing import padded_batch
 from fctrain.tree.passes import TokenScores
-from fctrain.tree.schedule import sequences_of
+from fctrain.tree.schedule import SequenceGroup, sequences_of
 
 REFERENCE_PAIRS_PER_BATCH = 256  # A batch's scores are padded to its longest row, so this bounds their memory.
 
@@ -28,17 +28,30 @@ class EncodedPair:
 
 
 class DpoTrainer(WholeStepTrainer, DPOTrainer):
-    """Trains on preference pairs with DPO's mean sigmoid loss, plus `nll_weight` times an SFT loss on the chosen sides.
+    """Trains on preference pairs, and on any SFT rows that are rehearsed beside them. A step's loss is
 
-    Before training, set `reference` to what `log_probs()` returns for the policy at the start of the round.
+        preference_weight * the mean sigmoid loss of its pairs
+        + nll_weight * the mean token loss of their chosen sides
+        + rehearsal_weight * the mean token loss of its rehearsal rows.
+
+    The job's steps index the pairs, and then the rehearsal rows. Before training, set `reference` to what
+    `log_probs()` returns for the policy at the start of the round.
     """
 
-    def __init__(self, model: PeftModel, pairs: Sequence[EncodedPair], job: TrainingJob, settings: DpoConfig) -> None:
+    def __init__(
+        self,
+        model: PeftModel,
+        pairs: Sequence[EncodedPair],
+        job: TrainingJob,
+        settings: DpoConfig,
+        rehearsal: Sequence[Encoded] = (),
+    ) -> None:
         args = DPOConfig(**training_arguments(job, settings, model), beta=settings.beta, loss_type=["sigmoid"])
-        super().__init__(model, [(pair.chosen, pair.rejected) for pair in pairs], job, args)
+        rows: list[SequenceGroup] = [(pair.chosen, pair.rejected) for pair in pairs]
+        super().__init__(model, rows + [(row,) for row in rehearsal], job, args)
         self.precompute_ref_logps = True  # TRL then reads the reference's log-probabilities from the batch.
         self.pairs = pairs
-        self.nll_weight = settings.nll_weight
+        self.settings = settings
         self.reference: Sequence[Sequence[float]] = ()
 
     @torch.no_grad()
@@ -57,16 +70,33 @@ class DpoTrainer(WholeStepTrainer, DPOTrainer):
         return [by_index[index] for index in range(len(self.pairs))]
 
     def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
-        sequences = sequences_of([self.rows[index] for index in batch])
-        reference = torch.tensor([self.reference[index] for index in batch], device=self.args.device)  # [pairs, 2]
-        inputs = padded_batch(sequences, self.args.device)
-        inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = reference.T
-        sigmoid_loss = self.compute_loss(lambda **_: scores, inputs)
-        self._metrics["train"]["sigmoid_loss"].append(sigmoid_loss.item())
+        def is_pair(index: int) -> bool:
+            return index < len(self.pairs)
 
+        def mean_token_loss(is_included: Callable[[int], bool]) -> Tensor:
+            """Returns this batch's term of the step's mean loss over some rows. Of a pair, it takes the chosen side."""
+            positions = [position for position, index in enumerate(batch) if is_included(index)]
+            step_tokens = count_trained_tokens([self.rows[index][0] for index in step if is_included(index)])
+            return -scores.log_probs[positions].sum() / max(step_tokens, 1)
+
+        settings = self.settings
+        share_of_step = sum(map(is_pair, batch)) / sum(map(is_pair, step))
+        loss = settings.preference_weight * share_of_step * self._sigmoid_loss(scores, batch) if share_of_step else 0.0
         # Rated pairs are left out of the SFT term: their chosen side is the model's own text.
-        unrated = [position for position, index in enumerate(batch) if not self.pairs[index].rated]
-        step_tokens = count_trained_tokens([self.pairs[index].chosen for index in step if not self.pairs[index].rated])
-        nll_loss = -scores.log_probs[unrated].sum() / max(step_tokens, 1)
-        share_of_step = len(batch) / len(step)
-        return share_of_step * sigmoid_loss + self.nll_weight * nll_loss, share_of_step
+        chosen_loss = mean_token_loss(lambda index: is_pair(index) and not self.pairs[index].rated)
+        rehearsal_loss = mean_token_loss(lambda index: not is_pair(index))
+        return loss + settings.nll_weight * chosen_loss + settings.rehearsal_weight * rehearsal_loss, share_of_step
+
+    def _sigmoid_loss(self, scores: TokenScores, batch: list[int]) -> Tensor:
+        """Returns TRL's DPO loss over the pairs among a batch's rows, and has TRL record its metrics."""
+        chosen_positions = [position for position, index in enumerate(batch) if index < len(self.pairs)]
+        pairs = [batch[position] for position in chosen_positions]
+        inputs = padded_batch(sequences_of([self.rows[index] for index in pairs]), self.args.device)
+        reference = torch.tensor([self.reference[index] for index in pairs], device=self.args.device)  # [pairs, 2]
+        inputs["ref_chosen_logps"], inputs["ref_rejected_logps"] = reference.T
+        if len(pairs) < len(batch):
+            sides, width = [*chosen_positions, *range(len(batch), len(batch) + len(pairs))], inputs["input_ids"].size(1)
+            scores = TokenScores(**{name: values[sides, : width - 1] for name, values in vars(scores).items()})
+        loss = self.compute_loss(lambda **_: scores, inputs)
+        self._metrics["train"]["sigmoid_loss"].append(loss.item())
+        return loss

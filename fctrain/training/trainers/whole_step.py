@@ -25,6 +25,7 @@ import torch
 from datasets import Dataset
 from peft import PeftModel
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from torch.utils.data import DataLoader
 from transformers import PreTrainedTokenizerBase, PrinterCallback, Trainer
 from typing_extensions import override
@@ -36,6 +37,7 @@ from fctrain.models.local.adapters import save_adapter
 from fctrain.runs.checkpoints import seal
 from fctrain.runs.disk import explain_write_errors
 from fctrain.training.distributed import DistributedContext
+from fctrain.training.schedules import SharedSchedule
 from fctrain.training.sharding import Lockstep, shard_frozen_layers
 from fctrain.training.stopping import Terminated
 from fctrain.tree.packing import Packing
@@ -55,6 +57,8 @@ class TrainingJob:
     distributed: DistributedContext
     runtime: RuntimeConfig
     seed: int
+    shared_schedule: SharedSchedule | None = None  # None gives the stage a schedule and an optimizer of its own.
+    optimizer_from: Path | None = None  # The file with the optimizer's state at the end of the stage before.
 
 
 class WholeStepTrainer(Trainer):
@@ -195,6 +199,23 @@ class WholeStepTrainer(Trainer):
         steps: Any = self.job.steps
         # With a generator of its own, starting the loader does not advance the random state that dropout draws on.
         return DataLoader(steps, collate_fn=lambda batch: {"rows": batch[0]}, generator=torch.Generator())
+
+    @override
+    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+        """Creates the optimizer, with the moments that the stage before left if the two share a schedule."""
+        optimizer: torch.optim.Optimizer = super().create_optimizer(model)
+        if self.job.optimizer_from:
+            earlier = torch.load(self.job.optimizer_from, map_location=self.args.device, weights_only=True)
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": earlier["state"]})
+        return optimizer
+
+    @override
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LRScheduler:
+        """Creates this stage's part of a schedule that spans several stages, or else transformers' own schedule."""
+        if schedule := self.job.shared_schedule:
+            # A scheduler's checkpoint would hold a callable object's attributes, but nothing of a plain function.
+            self.lr_scheduler = LambdaLR(optimizer or self.optimizer, lambda step: schedule.factor(step))
+        return super().create_scheduler(num_training_steps, optimizer)
 
     @override
     def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
