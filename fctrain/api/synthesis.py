@@ -126,7 +126,7 @@ def synthesize(
         _refuse("needs an environment (--env)", tasks=tasks, where=where, failure_rate=failure_rate)
     else:
         others = {"tools": tools, "phrasebook": phrasebook, "kinds": kinds, "thoughts": thoughts, "system": system}
-        _refuse("does not go with an environment", **others, language=language, split=split if tasks else None)
+        _refuse("does not go with an environment", **others, language=language, split=None if tasks is None else split)
     if teacher is not None and not (isinstance(teacher, str) and teacher.startswith("openai:")):
         raise FctrainError(f"The teacher must be written as openai:NAME, not {teacher}.")
     _check_numbers(rows=rows, concurrency=concurrency, max_new_tokens=max_new_tokens, timeout=timeout, seed=seed)
@@ -211,7 +211,8 @@ def _check_source(tools: object, phrasebook: object, teacher: object, split: obj
 def _refuse(complaint: str, **arguments: object) -> None:
     """Raises if any of these arguments was given."""
     for name, value in arguments.items():
-        if value not in (None, "", 0):
+        is_empty = value is None or (isinstance(value, str | int | float | Mapping) and not value)
+        if not is_empty:
             raise FctrainError(f"--{name.replace('_', '-')} ({name}=) {complaint}.")
 
 

@@ -116,6 +116,7 @@ class EnvironmentConfig(Section):
     failure_rate: Share = 0.0  # The probability that a call in a training row first meets a timeout or an error.
     max_turns: PositiveInt = 20  # Of the model, for one message of the user.
     tool_timeout: Annotated[float, Field(gt=0, le=86400)] | None = 30.0  # In seconds.
+    max_result_chars: Annotated[int, Field(ge=200)] | None = 4000  # A longer result is truncated.
 
 
 class AugmentConfig(Section):

@@ -11,6 +11,7 @@ from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.evaluator import Evaluation
 from fctrain.evaluation.grading import GradedAnswer
 from fctrain.files import write_json_lines
+from fctrain.verify.verdict import differs_only_in_wording
 
 FailureFormat = Literal["rows", "pairs"]
 
@@ -31,7 +32,7 @@ def save_failures(evaluation: Evaluation, path: Path, failure_format: FailureFor
                 left_out["have no known right action, such as a reference reply"] += 1
             elif failure_format == "rows":
                 ids_by_item.setdefault(pair.sides()[0], result.id)
-            elif attempt.verdict.free_text_only or attempt.answer.replies[-1].cut_off:
+            elif differs_only_in_wording(pair) or attempt.answer.replies[-1].cut_off:
                 left_out["were cut off or only reworded, and would make misleading pairs"] += 1
             else:
                 ids_by_item.setdefault(pair, result.id)

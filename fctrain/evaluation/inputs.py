@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -13,7 +13,7 @@ from fctrain.chat.dialects.qwen import QWEN
 from fctrain.console import log
 from fctrain.data.rows import NO_VALUE, read_options
 from fctrain.data.sources import RowSource
-from fctrain.data.sources.tools import can_be_reloaded, load_toolbox
+from fctrain.data.sources.tools import ToolSource, can_be_reloaded, load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.evaluation.cases import Case
 from fctrain.evaluation.evaluator import EvaluationSetup
@@ -30,7 +30,7 @@ from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import CLASSIFIER, ModelSpec, service_of, specs_named
 from fctrain.runs.folder import RECORD
 from fctrain.runs.record import read_record
-from fctrain.tools.toolbox import source_digest
+from fctrain.tools.toolbox import Toolbox, source_digest
 
 TEST_CASE_THRESHOLD = 0.95  # the default threshold where there are test cases; other cases have none
 
@@ -97,11 +97,9 @@ def load_setup(options: EvalOptions) -> EvaluationSetup:
         if all((column, NO_VALUE) in case.columns for case in cases):
             raise FctrainError(f"No case has a value under {column!r}, so scores cannot be broken down by it (--by).")
     if tasks:
-        notes += notes_on_tasks(cases, has_simulated_user=bool(options.user))
-    if episodes and not can_be_reloaded(options.tools):
-        notes.append(
-            "These tools are Python objects, so episodes share their state. An environment gives each its own."
-        )
+        notes += notes_on_tasks(cases, options)
+    if episodes and not episodes.reload:
+        notes.append("These tools cannot be loaded afresh, so episodes share their state. An environment avoids that.")
     threshold = options.threshold
     if threshold is None and suite.has_test_cases:
         threshold = TEST_CASE_THRESHOLD
@@ -175,14 +173,24 @@ def _episode_settings(options: EvalOptions) -> EpisodeSettings:
     toolbox = load_toolbox(options.tools)
     return EpisodeSettings(
         toolbox=toolbox,
-        fresh_toolbox=partial(load_toolbox, options.tools, anew=True)
-        if can_be_reloaded(options.tools)
-        else lambda: toolbox,
+        reload=_reloader(options.tools),
         toolbox_version=source_digest(toolbox),
         max_turns=options.max_turns,
         tool_timeout=options.tool_timeout,
         max_result_chars=options.max_result_chars,
     )
+
+
+def _reloader(tools: ToolSource) -> Callable[[], Toolbox] | None:
+    """Returns a function that loads the tools afresh, or None if they are objects or their file can run only once."""
+    if not can_be_reloaded(tools):
+        return None
+    reload = partial(load_toolbox, tools, anew=True)
+    try:
+        reload()
+    except FctrainError:
+        return None
+    return reload
 
 
 def _held_out_max_new_tokens(options: EvalOptions) -> int | None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.chat.conversation import ToolCall
+from fctrain.data.formats.fields import read_label
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case
-from fctrain.evaluation.readers.testcases import read_label
 from fctrain.files import read_json_or_yaml
 
 REPLY_IN_WORDS = "null"  # the key of the intent of a reply that calls nothing

@@ -32,7 +32,7 @@ class EpisodeSettings:
     """The tools that an episode runs, and the limits on running them."""
 
     toolbox: Toolbox
-    fresh_toolbox: Callable[[], Toolbox]  # loads the tools again, so that an episode sees no other's side effects
+    reload: Callable[[], Toolbox] | None  # loads the tools again, so that an episode sees no other's side effects
     toolbox_version: str  # a digest of the tools' source, so that saved answers expire when it changes
     max_turns: int
     tool_timeout: float | None
@@ -174,7 +174,9 @@ def _answer_episodes(model: ChatModel, queries: Sequence[Query]) -> list[Answer]
     episodes = []
     for query in queries:
         assert query.episode
-        run_call = partial(_run_call, query.case, query.episode.fresh_toolbox())
+        with query.episode.tool_lock:
+            toolbox = query.episode.reload() if query.episode.reload else query.episode.toolbox
+        run_call = partial(_run_call, query.case, toolbox)
         episodes.append(Episode(model, query.request, run_call, query.episode.guards, query.episode.tool_lock))
     run_rollouts(episodes)
     return [

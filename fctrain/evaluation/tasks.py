@@ -13,6 +13,7 @@ from fctrain.models.specs import ModelSpec, find_local, open_chat_model
 from fctrain.rollout.attempt import AttemptSettings
 from fctrain.rollout.loading import load_environment
 from fctrain.rollout.loop import ConcurrentModel
+from fctrain.rollout.reference import task_warnings
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,11 @@ def with_user(setup: EvaluationSetup, user: SimulatedUser | None) -> EvaluationS
     return replace(setup, generation=replace(setup.generation, tasks=tasks))
 
 
-def notes_on_tasks(cases: Sequence[Case], *, has_simulated_user: bool) -> Iterator[str]:
-    """Yields a warning for each way in which these tasks are easier to pass than their author may think."""
-    tasks = [case.task for case in cases if case.task and case.task.passing_reward is None]
-    if tasks and all(checked.state_after(len(checked.reference)) is None for checked in tasks):
-        yield "The environment has neither `state` nor `get_reward`, so a wrong write cannot be seen."
-    if has_simulated_user:
-        read_only = [checked.task for checked in tasks if not checked.changes_state]
+def notes_on_tasks(cases: Sequence[Case], options: EvalOptions) -> Iterator[str]:
+    """Yields a warning for each way in which these tasks may be easier or harder than their author thinks."""
+    tasks = [case.task for case in cases if case.task]
+    yield from task_warnings(tasks, options.max_result_chars)
+    if options.user:
+        read_only = [checked.task for checked in tasks if checked.passing_reward is None and not checked.changes_state]
         if idle := sum(not any(turn.calls and turn.assertions.says for turn in task.turns) for task in read_only):
             yield f"{idle} task(s) change no state and look nothing up, so with --user an idle model passes them."

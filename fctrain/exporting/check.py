@@ -50,7 +50,8 @@ def choose_prompts(run: Run, base: BaseLM, count: int) -> list[Conversation]:
     They come from the held-out conversations in the run folder, so this needs neither the run's data nor its tool
     files. If there are too few, the built-in demo conversations fill the gap.
     """
-    files = [path for path in map(run.folder.held_out, HELD_OUT_SPLITS) if path.is_file() and path.stat().st_size]
+    file_of = run.folder.solutions if run.record.config.environment.name else run.folder.held_out
+    files = [path for path in map(file_of, HELD_OUT_SPLITS) if path.is_file() and path.stat().st_size]
     held_out: list[Row[Any]] = [row for path in files for row in read_rows(str(path)) if isinstance(row, Row)]
     prompts = _varied_prompts(held_out, base, count)
     if missing := count - len(prompts):

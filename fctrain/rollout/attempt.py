@@ -63,7 +63,7 @@ class Attempt:
         self._checked, self._task = checked, checked.task
         self._model, self._settings = model, settings
         self._temperature, self._seed = temperature, seed
-        self._failure_rng = random.Random(f"{seed} {checked.task.id} failures")
+        self._failure_rng = random.Random(f"{seed} {checked.task.setup_json} {checked.task.turns} failures")
         self._messages: tuple[Message, ...] = ()  # up to the end of the last finished user turn
         self._records: list[CallRecord] = []
         self._records_before_turn = 0
@@ -189,12 +189,12 @@ class Attempt:
     def _end(self, verdict: Verdict, turn_start: int | None, reward: float | None = None) -> None:
         """Records the outcome. `turn_start` is where the failed turn's messages begin, if one turn is at fault."""
         self.outcome = AttemptOutcome(self._messages, verdict, self._turn_index, reward=reward)
-        if not verdict.passed:
+        if not verdict.passed and self._checked.has_reference:
             if turn_start is None or self._settings.user or self._checked.passing_reward is not None:
                 turn, turn_start = self._whole_task(), 0
             else:
                 turn = self._played_turn(turn_start)
-            found = first_mistake(turn)
+            found = first_mistake(turn, verdict.failure)
             # Without turns to align, the reference's next call may lack something from the user, such as a yes.
             correction = found.correction if turn_start or self._is_one_scripted_turn else None
             differences = tuple(state_differences(turn.expected_state, turn.state))[:MAX_STATE_DIFFERENCES]

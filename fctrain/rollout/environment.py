@@ -100,6 +100,11 @@ class Instance:
             self.state = state
         return CallRecord(call, result, self.state, changed)
 
+    def read_state(self) -> Any:
+        """Reads the state anew. `state` is only as it was after this instance's last call."""
+        assert self._backend, "the instance is open"
+        return self._on_thread("state", self._backend.state)
+
     def reward(self) -> float | None:
         assert self._backend, "the instance is open"
         return self._on_thread("get_reward", self._backend.reward)

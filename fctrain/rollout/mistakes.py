@@ -10,6 +10,8 @@ from fctrain.chat.conversation import Assistant
 from fctrain.rollout.judging import CallRecord, PlayedTurn, same_call
 from fctrain.rollout.state import same_state
 from fctrain.tools.failures import is_error_result
+from fctrain.verify.reply import holds
+from fctrain.verify.verdict import Failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,25 +22,41 @@ class Mistake:
     correction: Assistant | None
 
 
-def first_mistake(turn: PlayedTurn) -> Mistake:
+def first_mistake(turn: PlayedTurn, failure: Failure | None) -> Mistake:
     """Returns the first of the model's turns that is neither a reference call nor a harmless read.
 
-    If all its calls were harmless, the mistake is its last turn: it answered too soon, or said the wrong thing.
+    If there is none, the mistake is its last turn, which came too soon or said the wrong thing. So it is too if only
+    the reply failed, although the model had all the results that the reference has: any detour then did no harm.
     """
-    pending = list(turn.reference)  # the reference calls that are still to be made
+    pending = _still_needed(turn)  # the reference calls that are still to be made
     records = iter(turn.calls)
     made: list[CallRecord] = []
+    wrong_calls = []
     actions = [(index, message) for index, message in enumerate(turn.messages) if isinstance(message, Assistant)]
     for index, action in actions:
-        correction = _next_action(pending, turn.expected.reply)
+        mistake = Mistake(index, _next_action(pending, turn.expected.reply))
+        if failure == Failure.WRONG_REPLY and action.calls and _says_forbidden_text(action, turn):
+            return mistake
         for _ in action.calls:
             record = next(records, None)  # None if a guard stopped the attempt before this call
-            if record and record.injected:
-                continue
-            if record is None or not (_advance(pending, record, turn) or _is_harmless(record, made)):
-                return Mistake(index, correction)
-            made.append(record)
-    return Mistake(actions[-1][0], correction)
+            if record is None:
+                wrong_calls.append(mistake)
+            elif not record.injected:
+                if not _advance(pending, record, turn) and not _is_harmless(record, made):
+                    wrong_calls.append(mistake)
+                made.append(record)
+    only_the_reply_failed = failure == Failure.WRONG_REPLY and not pending
+    return wrong_calls[0] if wrong_calls and not only_the_reply_failed else mistake
+
+
+def _still_needed(turn: PlayedTurn) -> list[CallRecord]:
+    """Returns the turn's reference calls, without the lookups whose results the model has from earlier turns."""
+
+    def is_known(due: CallRecord) -> bool:
+        is_lookup = due.state is not None and not due.changed_state
+        return is_lookup and any(_repeats(made, due, turn) for made in turn.earlier_calls)
+
+    return [due for due in turn.reference if not is_known(due)]
 
 
 def _next_action(pending: Sequence[CallRecord], reply: str) -> Assistant | None:
@@ -50,14 +68,20 @@ def _next_action(pending: Sequence[CallRecord], reply: str) -> Assistant | None:
 def _advance(pending: list[CallRecord], record: CallRecord, turn: PlayedTurn) -> bool:
     """Removes from `pending` the reference calls that the model's call has taken care of. False if there are none."""
     for position, due in enumerate(pending):
-        # A write counts only if it has an effect. Another write that leads to the reference's state counts too.
+        # Any write that leads to one of the reference's states stands for all the reference's writes up to there. The
+        # lookups before it stay pending, because the reference reply may quote their results.
         if record.changed_state and due.changed_state and same_state(record.state, due.state):
-            del pending[: position + 1]
+            pending[: position + 1] = [read for read in pending[:position] if not read.changed_state]
             return True
-        if same_call(record.call, due.call, turn.tools) and record.changed_state == due.changed_state:
+        is_same_write = record.changed_state and due.changed_state and same_call(record.call, due.call, turn.tools)
+        if is_same_write or (not record.changed_state and not due.changed_state and _repeats(record, due, turn)):
             del pending[position]
             return True
     return False
+
+
+def _repeats(made: CallRecord, due: CallRecord, turn: PlayedTurn) -> bool:
+    return same_call(made.call, due.call, turn.tools) and made.result == due.result
 
 
 def _is_harmless(record: CallRecord, earlier: Sequence[CallRecord]) -> bool:
@@ -65,3 +89,7 @@ def _is_harmless(record: CallRecord, earlier: Sequence[CallRecord]) -> bool:
     is_repeat = any(made.call == record.call and made.result == record.result for made in earlier)
     has_state = record.state is not None  # without one, a read cannot be told from a write
     return has_state and not record.changed_state and not is_error_result(record.result) and not is_repeat
+
+
+def _says_forbidden_text(action: Assistant, turn: PlayedTurn) -> bool:
+    return any(holds(action.content, text) for text in turn.expected.assertions.never_says)

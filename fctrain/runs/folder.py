@@ -141,6 +141,10 @@ class RunFolder:
         """Returns the JSONL file with the validation or test conversations that every stage is scored on."""
         return self.path / "held_out" / f"{split}.jsonl"
 
+    def solutions(self, split: str) -> Path:
+        """Returns the JSONL file with the reference solutions of a split's tasks, as conversations."""
+        return self.path / "held_out" / "solutions" / f"{split}.jsonl"
+
     def unscored(self, split: str) -> Path:
         """Returns the JSONL file with the conversations of `split` that are held out from training but not scored.
 

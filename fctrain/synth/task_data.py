@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from fctrain.chat.model import ChatModel
+from fctrain.console import log
 from fctrain.data.sources import RowSource
 from fctrain.errors import FctrainError
 from fctrain.rollout.attempt import AttemptSettings
 from fctrain.rollout.environment import Environment
-from fctrain.rollout.reference import CheckedTask, load_tasks
+from fctrain.rollout.reference import CheckedTask, load_tasks, task_warnings
 from fctrain.rollout.solution import warn_of_missing_replies
 from fctrain.synth.attempts import GeneratedRows, SynthesisSettings, generate_from_tasks
 from fctrain.synth.journal import Journal
@@ -46,6 +47,8 @@ class TaskSynthesis:
         if problems:
             listed = "".join(f"\n  {problem}" for problem in problems[:PROBLEMS_SHOWN])
             raise FctrainError(f"{len(problems)} task(s) cannot be used:{listed}")
+        for warning in task_warnings(tasks, attempts.max_result_chars):
+            log.warning("%s", warning)
         return TaskSynthesis(tasks, attempts, settings)
 
     def from_reference(self) -> GeneratedRows:

@@ -125,9 +125,7 @@ def load_corpus(
         _make_splits(corpus, config)
     _augment(corpus, config)
     if corpus.tasks:
-        corpus.dropped += corpus.tasks.overlapping
-        for name, tasks in corpus.tasks.by_split.items():
-            corpus.parts()[name].extend(task.row for task in tasks)
+        _add_tasks(corpus, corpus.tasks)
     corpus.train, corpus.preferences = repeat_by_weight(corpus.train), repeat_by_weight(corpus.preferences)
     candidates = distractor_candidates(config.augment, [row.item for row in corpus.train], reader.tools)
     corpus.distractors = [tool for tool in candidates if tool.name not in corpus.held_out_tools]
@@ -191,6 +189,18 @@ def _make_splits(corpus: Corpus, config: Config) -> None:
     count = min(round(mining.share * len(train.rows)), config.dpo.rounds * mining.max_prompts)
     corpus.mining = train.hold_out(count, f"{config.seed} mining")
     corpus.train = train.rows
+
+
+def _add_tasks(corpus: Corpus, tasks: TaskSplits) -> None:
+    """Adds the tasks' solutions to each split, and drops the rows and pairs that ask what a held-out task asks."""
+    held_out = [task.row for split in ("validation", "test") for task in tasks.by_split[split]]
+    corpus.train, related_rows = split_off_related(corpus.train, held_out)
+    corpus.preferences, related_pairs = split_off_related(corpus.preferences, held_out)
+    related: list[Row[Any]] = [*related_rows, *related_pairs]
+    corpus.dropped += [row.problem("overlap", "a held-out task has the same requests") for row in related]
+    corpus.dropped += tasks.left_out
+    for name, solved in tasks.by_split.items():
+        corpus.parts()[name].extend(task.row for task in solved)
 
 
 def _augment(corpus: Corpus, config: Config) -> None:

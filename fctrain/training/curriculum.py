@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from fctrain.augment.before_training import check_dialect, join_requests
 from fctrain.augment.step import StepAugmenter
-from fctrain.chat.conversation import Conversation, User
+from fctrain.chat.conversation import Conversation
 from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.chat.token_bound import TokenBound
 from fctrain.chat.truncation import split_into_windows
@@ -115,8 +115,8 @@ def _share_one_schedule(stages: list[SftStage], all_windows: list[Conversation],
 
 
 def _has_decline(row: Conversation) -> bool:
-    """Whether the assistant answers one of the user's messages directly, without a call."""
-    return any(not turn.calls and isinstance(row.messages[index - 1], User) for index, turn in row.trained_turns())
+    """Whether the row's last request is answered without a call. A question that leads to a call does not count."""
+    return not row.exchanges()[-1].call_rounds
 
 
 def _with_decline_share(windows: list[Conversation], share: float, rng: random.Random) -> list[Conversation]:

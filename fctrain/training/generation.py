@@ -13,7 +13,7 @@ from pathlib import Path
 from fctrain.chat.model import ChatModel, reply_of
 from fctrain.config.settings import Config
 from fctrain.console import log, progress
-from fctrain.errors import FctrainError
+from fctrain.errors import FctrainError, PromptTooLong
 from fctrain.evaluation.answers import Answer, open_answers, read_answer_folder
 from fctrain.evaluation.generation import generate_answers
 from fctrain.evaluation.models import from_chat_model
@@ -23,6 +23,7 @@ from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.memory import explain_out_of_memory
 from fctrain.models.remote.vllm import served_models, serving_adapter, vllm_service
 from fctrain.rollout.attempt import AttemptSettings
+from fctrain.rollout.environment import EnvironmentFailure
 from fctrain.runs import format_1
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.memory import generation_advice
@@ -40,7 +41,8 @@ class AnswerGenerator:
     ) -> list[Answer]:
         """The answer of the base model with `adapter` to each query. Every process must call it, and gets them all.
 
-        With a vLLM `server`, the main process sends it all the queries.
+        With a vLLM `server`, the main process sends it all the queries. An error stops the run, except in a sampled
+        attempt at a task: an odd call may break the environment, and would do so again in a continued run.
         """
         queries = [
             replace(_without_file_name(query), tasks=self.attempts if query.case.task else None) for query in queries
@@ -85,7 +87,13 @@ class AnswerGenerator:
                 if self.attempts or server:
                     advance(size)
 
-            answers = generate_answers(queries, model, file, stop_on_error=True, keep_order=True, on_progress=on_batch)
+            are_sampled_tasks = bool(queries[0].tasks and queries[0].request.temperature)
+            answers = generate_answers(
+                queries, model, file, stop_on_error=not are_sampled_tasks, keep_order=True, on_progress=on_batch
+            )
+        for error in (answer.error for answer in answers):
+            if error and not isinstance(error, EnvironmentFailure | PromptTooLong):
+                raise error
         return {query.key: answer for query, answer in zip(queries, answers, strict=True)}
 
     @contextmanager

@@ -88,6 +88,8 @@ def with_given_tasks(
 ) -> tuple[Config, GivenData]:
     """Adds an environment's class and its tasks to the given data, and points the config at those tasks."""
     given = replace(given, environment=env if isinstance(env, type) else None)
+    if config.environment.name and (config.data.validation or config.data.test):
+        raise FctrainError("A run with an environment is scored on tasks, so it takes no validation or test rows.")
     if tasks is None:
         return config, given
     if not config.environment.name:

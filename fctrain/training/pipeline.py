@@ -29,7 +29,7 @@ from fctrain.runs.run import Run, finished_run_to_keep, open_run
 from fctrain.runs.stage_files import read_history
 from fctrain.runs.stage_store import StageStore
 from fctrain.training import mining, scoring
-from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum, plan_steps
+from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.general_chat import general_chat_rows, loss_warning, score_general_chat
 from fctrain.training.generation import AnswerGenerator
@@ -180,7 +180,7 @@ class Pipeline:
         cases = mining.prompts_of_round(data.mining_cases, number, settings.mining) if settings.rehearsal_weight else []
         rehearsal = rehearsal_rows(cases, data.mining_solutions, base)
         case_ids, rows = [case_id for case_id, _ in rehearsal], [row for _, row in rehearsal]
-        steps = steps_with_rehearsal(plan_steps(len(pairs), settings, seed), pairs, case_ids, seed)
+        steps = steps_with_rehearsal(pairs, case_ids, settings, seed)
         schedule = None
         if settings.shared_schedule:
             promoted_rounds = [stage.metrics for stage in self.stages if stage.metrics.pairs and stage.metrics.promoted]

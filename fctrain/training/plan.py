@@ -24,7 +24,7 @@ from fctrain.training.given_data import GivenData
 from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
 from fctrain.training.pairs import encode_pair
 from fctrain.training.plan_types import DevicePlan, DpoRoundPlan, MemoryPlan, Plan, SftStagePlan
-from fctrain.training.preflight import fit_corpus, require_work, select_cases
+from fctrain.training.preflight import cases_of_split, fit_corpus, require_work, select_cases
 from fctrain.training.time_estimate import estimate_time, time_estimator
 from fctrain.tree.packing import PLAIN, TREE, packing_of
 from fctrain.tree.schedule import PASS_OVERHEAD, PassSchedule, training_schedule
@@ -59,6 +59,8 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
     describe(corpus, listed=False)
     sft_stages = plan_curriculum(windows, config)
     mining_cases, _ = select_cases(corpus.mining, "mining", config, base)
+    # The time of a task is estimated from its solution's turns, or from its opening if it has no solution.
+    mining_cases = mining_cases or cases_of_split(corpus, "mining", config, base)[0]
     require_work(sft_stages, mining_cases, preferences, corpus, config)
 
     # The longest row, or both sides of the longest pair, bounds how many keys and values a pass attends to.

@@ -28,9 +28,22 @@ def reason_to_refuse(before: ModelMetrics, after: ModelMetrics, settings: DpoCon
         has_fallen = after.accuracy < before.accuracy
         return f"validation went from {percent(before.accuracy)} to {percent(after.accuracy)}" if has_fallen else None
     for harm, is_free in _HARMS.items():
-        old, new = ({result.id: float(is_free(result)) for result in model.results} for model in (before, after))
+        old = {result.id: float(is_free(result)) for result in before.results}
+        # Only a task's first mistake is seen. One that shows because the model now gets further is not a new one.
+        new = {
+            result.id: float(is_free(result) or (old[result.id] and _gets_further(result, earlier)))
+            for earlier, result in zip(before.results, after.results, strict=True)
+        }
         comparison = compare_models(before.name, old, after.name, new)
         added, removed = len(comparison.broken), len(comparison.fixed)
         if added > removed and comparison.p_value < HARM_LEVEL:
             return f"it adds {added} {harm} on validation, and removes {removed} ({p_value_text(comparison.p_value)})"
     return None
+
+
+def _gets_further(result: CaseResult, earlier: CaseResult) -> bool:
+    """Whether two models both fail a task, but the later one makes its first mistake further into the conversation."""
+    now, then = (graded.shown_attempt.answer.outcome for graded in (result, earlier))
+    if not (now and now.mistake and then and then.mistake):
+        return False
+    return (now.last_turn, now.mistake.index) > (then.last_turn, then.mistake.index)

@@ -3,14 +3,17 @@
 A round's pairs hold only mistakes. Alone, they move the model's readiness to call, and do not hold what it does right.
 """
 
-import random
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from fctrain.chat.conversation import Conversation, untrained
 from fctrain.chat.encoder import Encoded
 from fctrain.chat.truncation import split_into_windows
+from fctrain.config.settings import DpoConfig
 from fctrain.evaluation.cases import Case
 from fctrain.models.local.base import BaseLM
+from fctrain.training.curriculum import plan_steps
 from fctrain.training.pairs import DpoPair
 
 
@@ -32,22 +35,33 @@ def rehearsal_rows(
 
 
 def steps_with_rehearsal(
-    steps: Sequence[Sequence[int]], pairs: Sequence[DpoPair], case_ids: Sequence[str], seed: str
+    pairs: Sequence[DpoPair], case_ids: Sequence[str], settings: DpoConfig, seed: str
 ) -> list[list[int]]:
-    """Adds each rehearsal row to one step. `steps` index `pairs`, and the rows are numbered on after the last pair.
+    """Returns the indices of each step's pairs and rehearsal rows. The rows are numbered on after the last pair.
 
     `case_ids` has each row's case. A row joins a step that has a pair from the same case, with which it shares most of
-    its tokens. The other rows are shuffled and dealt out evenly.
+    its tokens. The other rows are shuffled and dealt out evenly. If there are more rows than pairs, a step gets fewer
+    pairs, so that it has about `rows_per_step` rows.
     """
-    step_of_case = {pairs[index].id: number for number, step in enumerate(steps) for index in step}
-    filled = [list(step) for step in steps]
+    if len(case_ids) > len(pairs):
+        pairs_per_step = math.ceil(settings.rows_per_step * len(pairs) / len(case_ids))
+        settings = settings.model_copy(update={"rows_per_step": pairs_per_step})
+    steps = plan_steps(len(pairs), settings, seed)
+    paired_cases = {pair.id for pair in pairs}
+    rows_of_case = defaultdict(list)
     unpaired = []
     for index, case_id in enumerate(case_ids, len(pairs)):
-        if case_id in step_of_case:
-            filled[step_of_case[case_id]].append(index)
+        if case_id in paired_cases:
+            rows_of_case[case_id].append(index)
         else:
             unpaired.append(index)
-    random.Random(seed).shuffle(unpaired)
-    for position, index in enumerate(unpaired):
-        filled[position % len(filled)].append(index)
+
+    # A case's rows follow its first pair, so they too are trained once in each epoch.
+    first_pair_of_case = {pair.id: index for index, pair in reversed(list(enumerate(pairs)))}
+    rows_of_pair = {index: rows_of_case[case_id] for case_id, index in first_pair_of_case.items()}
+    filled = [step + [row for index in step for row in rows_of_pair.get(index, ())] for step in steps]
+    if unpaired:
+        order = [unpaired[index] for step in plan_steps(len(unpaired), settings, seed) for index in step]
+        for position, row in enumerate(order):
+            filled[position * len(filled) // len(order)].append(row)
     return filled

@@ -32,6 +32,7 @@ def write_run_files(
             write_json_lines(
                 folder.held_out(split), (case.task.row.value | {"id": case.id} for case in cases if case.task)
             )
+            _write_rows(folder.solutions(split), [row.item for row in corpus.parts()[split]])
         else:
             _write_held_out(corpus.parts()[split], cases, split, folder)
 

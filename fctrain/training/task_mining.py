@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from fctrain.chat.conversation import Assistant, Conversation, Preference, untrained
 from fctrain.config.settings import MiningConfig
+from fctrain.console import log
 from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.cases import Case
 from fctrain.models.local.base import BaseLM
@@ -15,6 +16,7 @@ from fctrain.rollout.outcome import AttemptOutcome
 from fctrain.rollout.reference import CheckedTask
 from fctrain.training.mining import MinedPairs, fits
 from fctrain.training.pairs import DpoPair
+from fctrain.verify.verdict import differs_only_in_wording
 
 
 def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM, settings: MiningConfig) -> MinedPairs:
@@ -24,8 +26,12 @@ def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM
         attempts = answers[index * settings.samples : (index + 1) * settings.samples]
         outcomes = [answer.outcome for answer in attempts if answer.outcome]
         paired: list[Preference] = []
-        for answer, attempt in zip(attempts, outcomes, strict=True):
+        for answer in attempts:
             assert case.task
+            if not (attempt := answer.outcome):
+                log.warning("An attempt at %s broke off, and gives no pair: %s", case.id, answer.error)
+                mined.samples["error"] += 1
+                continue
             preference = _preference(case.task, attempt, outcomes)
             if attempt.verdict.passed:
                 result = "passed"
@@ -33,6 +39,8 @@ def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM
                 result = "no_better_action"
             elif answer.replies[-1].cut_off and len(preference.prompt.messages) == len(attempt.messages) - 1:
                 result = "cut_off"
+            elif differs_only_in_wording(preference):
+                result = "reworded"
             elif preference in paired or len(paired) >= settings.pairs_per_prompt:
                 result = "surplus"
             elif base.encoder.dialect.turn_token_in(preference.rejected[0].content) or not fits(preference, base):
@@ -48,7 +56,7 @@ def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM
 def _preference(checked: CheckedTask, attempt: AttemptOutcome, others: Sequence[AttemptOutcome]) -> Preference | None:
     """Returns the pair that corrects an attempt by the reference, or else by the best of the other attempts."""
     tools = checked.tools[attempt.last_turn]
-    if checked.has_reference and (by_reference := attempt.preference(tools)):
+    if by_reference := attempt.preference(tools):
         return by_reference
     if checked.passing_reward is None:
         return None
@@ -60,6 +68,8 @@ def _preference(checked: CheckedTask, attempt: AttemptOutcome, others: Sequence[
             continue
         if not isinstance(better, Assistant) or not isinstance(worse, Assistant) or not better.trained:
             return None  # chance in the environment parted them, or the better attempt made an invalid call here
+        if not better.calls and not worse.calls:
+            return None  # two wordings of a reply say little about what earned the reward
         prompt = Conversation(untrained(attempt.messages[:index]), tools)
         # The chosen side is the model's own text, which `rated` keeps out of the SFT term.
         return Preference(prompt, (better,), (Assistant(worse.content, worse.calls),), rated=True)

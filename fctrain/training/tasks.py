@@ -2,19 +2,19 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fctrain.chat.conversation import Conversation
 from fctrain.chat.dialects import DIALECTS
 from fctrain.config.settings import Config
-from fctrain.console import tracked
+from fctrain.console import log, tracked
 from fctrain.data.rows import NO_VALUE, Problem, Row, column_values
 from fctrain.data.sources import MemoryRows
 from fctrain.data.splits import normalize_request
 from fctrain.errors import FctrainError, RowError
 from fctrain.rollout.attempt import AttemptSettings
 from fctrain.rollout.environment import Environment
-from fctrain.rollout.reference import CheckedTask, load_tasks
+from fctrain.rollout.reference import CheckedTask, load_tasks, task_warnings
 from fctrain.rollout.solution import warn_of_missing_replies
 from fctrain.rollout.task_sources import GeneratedSource, generated_source
 from fctrain.synth.kinds import validate_conversation
@@ -41,12 +41,13 @@ class TaskSplits:
 
     by_split: dict[str, list[SolvedTask]] = field(default_factory=dict)
     faulty: list[Problem] = field(default_factory=list)
-    overlapping: list[Problem] = field(default_factory=list)
+    left_out: list[Problem] = field(default_factory=list)  # sound tasks that repeat a held-out one, or teach nothing
 
 
 def attempt_settings(environment: Environment, config: Config) -> AttemptSettings:
     """Returns the settings with which a run's model attempts tasks, in evaluation and in mining."""
-    return AttemptSettings(environment, config.environment.max_turns, config.environment.tool_timeout)
+    settings = config.environment
+    return AttemptSettings(environment, settings.max_turns, settings.tool_timeout, settings.max_result_chars)
 
 
 def load_task_splits(environment: Environment, config: Config, in_memory: Mapping[str, MemoryRows]) -> TaskSplits:
@@ -61,7 +62,7 @@ def load_task_splits(environment: Environment, config: Config, in_memory: Mappin
         sources = [in_memory.get(name, name) for name in names]
         timeout = settings.tool_timeout
         tasks, problems = load_tasks(sources, environment, where=settings.where, seed=config.seed, tool_timeout=timeout)
-        attempts = AttemptSettings(environment, tool_timeout=timeout, failure_rate=failure_rate)
+        attempts = replace(attempt_settings(environment, config), failure_rate=failure_rate)
         solved, unsolved = _solve(tasks, attempts, config)
         splits.faulty += problems + unsolved
         return solved
@@ -69,14 +70,13 @@ def load_task_splits(environment: Environment, config: Config, in_memory: Mappin
     def without_held_out(tasks: list[SolvedTask]) -> list[SolvedTask]:
         taken = {task.family for held_out in splits.by_split.values() for task in held_out}
         message = "a held-out task is a duplicate of this one, or is in its group"
-        splits.overlapping += [task.row.problem("overlap", message) for task in tasks if task.family in taken]
+        splits.left_out += [task.row.problem("overlap", message) for task in tasks if task.family in taken]
         return [task for task in tasks if task.family not in taken]
 
     generated = generated_source(settings.tasks[0]) if len(settings.tasks) == 1 else None
-    if generated and generated.split != "train":
-        raise FctrainError(
-            f"environment.tasks={generated} would train on held-out tasks. Write train:{generated.count}."
-        )
+    for source in filter(None, map(generated_source, settings.tasks)):
+        if source.split != "train":
+            raise FctrainError(f"environment.tasks={source} would train on held-out tasks. Write train:{source.count}.")
     mining_count = config.dpo.rounds * config.dpo.mining.max_prompts
     sources = [str(GeneratedSource("train", generated.count + mining_count))] if generated else settings.tasks
     train = load(sources, settings.failure_rate)
@@ -88,6 +88,8 @@ def load_task_splits(environment: Environment, config: Config, in_memory: Mappin
             tasks = load(files)
         elif generated:
             tasks = load([str(GeneratedSource(split, count))])
+        elif count >= len(train) > 0 and isinstance(size, int):
+            raise FctrainError(f"data.{split}_size={size} leaves none of the {total} tasks to train on.")
         else:
             train, tasks = _hold_out(train, count, f"{config.seed} {split}")
         splits.by_split[split] = without_held_out(tasks)
@@ -100,16 +102,33 @@ def load_task_splits(environment: Environment, config: Config, in_memory: Mappin
         train, mining = _hold_out(train, count, f"{config.seed} mining")
     # A task without a known solution gives no SFT row, but its attempts can still be paired by their rewards.
     mining += [task for task in train if not task.checked.has_reference]
-    train = [task for task in train if task.checked.has_reference]
+    train = _trainable([task for task in train if task.checked.has_reference], config, splits)
     splits.by_split |= {"train": train, "mining": mining}
     warn_of_missing_replies(task.checked for task in train)
+    all_tasks = [task.checked for tasks in splits.by_split.values() for task in tasks]
+    for warning in task_warnings(all_tasks, settings.max_result_chars):
+        log.warning("%s", warning)
     return splits
+
+
+def _trainable(tasks: list[SolvedTask], config: Config, splits: TaskSplits) -> list[SolvedTask]:
+    """Returns the tasks whose solutions pass the checks of any training row, and notes the others in `splits`."""
+    trainable = []
+    for task in tasks:
+        try:
+            validate_conversation(task.row.item, DIALECTS[config.model.dialect])
+        except RowError as error:
+            problems = splits.faulty if task.row.item.trained_turns() else splits.left_out
+            problems.append(task.row.problem(error.code, f"{task.checked.task.id}: {error}"))
+        else:
+            trainable.append(task)
+    return trainable
 
 
 def _solve(
     tasks: Sequence[CheckedTask], attempts: AttemptSettings, config: Config
 ) -> tuple[list[SolvedTask], list[Problem]]:
-    """Plays each task's reference solution. Returns those that can be trained on, and a problem for each other."""
+    """Plays each task's reference solution. Returns those that pass, and a problem for each other."""
     solved, problems = [], []
     group_keys = [config.data.group_key] if config.data.group_key else []
     for checked in tracked("Solving tasks", tasks):
@@ -118,7 +137,6 @@ def _solve(
             conversation = checked.opening
             if checked.has_reference:
                 conversation = reference_conversation(checked, attempts, str(config.seed))
-                validate_conversation(conversation, DIALECTS[config.model.dialect])
         except RowError as error:
             problems.append(Problem(raw.file, raw.number, str(error.code), str(error), raw.line))
         else:

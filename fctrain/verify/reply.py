@@ -8,6 +8,7 @@ from fctrain.verify.verdict import Failure, Verdict
 
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _ZERO_DECIMALS = re.compile(r"(?<![\d.])(\d+)\.(\d*?)0+(?!\.?\d)")
+_SPACE_BESIDE_HAN = re.compile(r" (?=[\u4e00-\u9fff])|(?<=[\u4e00-\u9fff]) ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,7 @@ def _normalize(text: str) -> str:
     # Separators go first, because NFKC turns a Chinese comma, which never separates thousands, into an ASCII one.
     text = unicodedata.normalize("NFKC", _THOUSANDS_SEPARATOR.sub("", text)).casefold().replace("’", "'")
     text = _ZERO_DECIMALS.sub(lambda number: f"{number[1]}.{number[2]}".rstrip("."), text)
-    return " ".join(text.split())
+    return _SPACE_BESIDE_HAN.sub("", " ".join(text.split()))
 
 
 def _either(alternatives: tuple[str, ...]) -> str:

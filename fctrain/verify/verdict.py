@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
+from fctrain.chat.conversation import Assistant, Preference, ToolCall, ToolSpec
 from fctrain.chat.dialect import Malformed
 from fctrain.tools.schema import argument_error, find_tool, no_such_tool, parameters_of
 from fctrain.verify.matching import ABSENT, Difference, differences
@@ -83,6 +83,13 @@ def judge(
         return differences(expected.calls[index].arguments, call.arguments, parameters_of(tools, call.name))
 
     return _compare_calls(turn.calls, expected.calls, compare or compare_exactly)
+
+
+def differs_only_in_wording(pair: Preference) -> bool:
+    """Whether a pair's sides make the same calls but for the wording of free text, so that either may be right."""
+    chosen, rejected = pair.chosen[0], pair.rejected[0]
+    assert isinstance(chosen, Assistant) and isinstance(rejected, Assistant)
+    return judge(rejected, pair.prompt.tools, chosen).free_text_only
 
 
 def _compare_calls(calls: Sequence[ToolCall], expected: Sequence[ToolCall], compare: CompareArguments) -> Verdict:

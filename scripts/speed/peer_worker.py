@@ -2,7 +2,7 @@
 
     python peer_worker.py JOB.json RESULT.json
 
-It imports nothing of fctrain's. Each row comes as the text of a prompt and of a reply, and the trainer is given its
+It imports nothing of fctrain's. Each row comes as the texts of its prompts and replies, and the trainer is given an
 empty chat template, so that it trains on the same tokens as fctrain. Every run is one step from the same adapter.
 """
 
@@ -25,7 +25,7 @@ CANDIDATES = {
     "ms-swift": [(1, False), (2, False), (4, False)],
 }
 
-TextRow = dict[str, Any]  # Its keys are "prompt", "reply" and "tokens". The reply has no end-of-turn token.
+TextRow = dict[str, Any]  # Its keys are "turns", of (prompt, reply), and "tokens". A reply has no end-of-turn token.
 
 
 class StepRecorder(TrainerCallback):
@@ -79,9 +79,14 @@ def run_step(job: dict[str, Any], rows: list[TextRow], micro_batch: int, packing
 def _run_llamafactory(
     job: dict[str, Any], rows: list[TextRow], folder: Path, arguments: dict[str, Any], recorder: StepRecorder
 ) -> None:
-    examples = [{"instruction": row["prompt"], "input": "", "output": row["reply"] + job["end"]} for row in rows]
+    examples = []
+    for row in rows:
+        *history, (prompt, reply) = [(prompt, reply + job["end"]) for prompt, reply in row["turns"]]
+        examples.append({"instruction": prompt, "input": "", "output": reply, "history": history})
     (folder / "rows.json").write_text(json.dumps(examples))
-    (folder / "dataset_info.json").write_text(json.dumps({"rows": {"file_name": "rows.json"}}))
+    (folder / "dataset_info.json").write_text(
+        json.dumps({"rows": {"file_name": "rows.json", "columns": {"history": "history"}}})
+    )
     own = {
         "stage": "sft",
         "do_train": True,
@@ -105,7 +110,9 @@ def _run_swift(
 ) -> None:
     with (folder / "rows.jsonl").open("w") as file:
         for row in rows:
-            messages = [{"role": "user", "content": row["prompt"]}, {"role": "assistant", "content": row["reply"]}]
+            messages = []
+            for prompt, reply in row["turns"]:
+                messages += [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply + job["end"]}]
             print(json.dumps({"messages": messages}), file=file)
     own = {
         "model": job["model"],
@@ -113,7 +120,7 @@ def _run_swift(
         "adapters": [job["adapter"]],
         "tuner_type": "lora",
         "dataset": [str(folder / "rows.jsonl")],
-        "template": "dummy",
+        "template": "verbatim",
         "torch_dtype": "float32",
         "attn_impl": "sdpa",
         "max_length": rows[0]["tokens"] + 8,
@@ -123,6 +130,9 @@ def _run_swift(
         "check_model": False,  # Otherwise it asks ModelScope whether the model is up to date.
         "report_to": ["none"],
     }
+    templates = import_module("swift.template")
+    verbatim = templates.TemplateMeta("verbatim", prefix=[], prompt=["{{QUERY}}"], chat_sep=[], suffix=[])
+    templates.register_template(verbatim, exist_ok=True)
     pipeline = import_module("swift.pipelines.train.sft").SwiftSft(
         import_module("swift").SftArguments(**arguments | own)
     )

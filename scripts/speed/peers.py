@@ -66,9 +66,10 @@ def _float32_folder(folder: Path, copy: Path) -> Path:
 
 
 def _as_text(row: Encoded, encoder: Encoder) -> dict[str, Any]:
-    prompt, reply = row.ids[: row.loss_mask.argmax()], row.ids[row.loss_mask]
-    text = {"prompt": encoder.decode(prompt.tolist()), "reply": encoder.decode(reply[:-1].tolist())}
-    return text | {"tokens": len(row)}
+    """Returns a row as the text of its untrained and trained spans, in (prompt, reply) pairs."""
+    texts = [text for text, _ in encoder.spans(row)]
+    replies = [reply.removesuffix(encoder.dialect.end_of_turn) for reply in texts[1::2]]
+    return {"turns": list(zip(texts[::2], replies, strict=False)), "tokens": len(row)}
 
 
 def against_peers(result: dict[str, Any]) -> dict[str, Any]:

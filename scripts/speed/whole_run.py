@@ -57,6 +57,7 @@ SETTINGS = {
     "dpo.mining.pairs_per_prompt": 1,
     "dpo.mining.min_pairs": 4,
     "eval.max_new_tokens": 48,
+    "general_chat.check": False,  # The plain run has no such step.
     "runtime.device": "cpu",
 }
 # The two runs' weights drift apart by rounding, which can also turn a greedy reply at a close choice.

@@ -16,7 +16,8 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_composes_and_opens_with_its_command(name):
-    assert load_config([f"recipe={name}", "run_dir=x"]).data.train
+    config = load_config([f"recipe={name}", "run_dir=x"])
+    assert config.data.train or config.environment.name
     assert re.search(rf"fctrain train (--multirun )?recipe=(\w+,)?{name}\b", RECIPES[name].read_text().splitlines()[0])
 
 

@@ -3,7 +3,6 @@ import random
 import re
 import subprocess
 import sys
-import unicodedata
 from collections import Counter
 from itertools import combinations
 
@@ -14,6 +13,8 @@ from fctrain.demo.shop import Shop
 from fctrain.demo.shop.tasks import INTENTS, LANGUAGES
 from fctrain.demo.shop.wording import SPLITS, load_wording
 from fctrain.errors import FctrainError
+from fctrain.rollout.tasks import read_assertions
+from fctrain.verify.reply import holds
 
 ORDER = {"id": "K417", "email": "ann@example.com", "item": "lamp", "status": "shipped", "price": 42}
 ORDER |= {"address": "3 Elm Road", "tracking": "Z1234", "days": 3}
@@ -36,16 +37,8 @@ def open_shop(setup):
     return shop
 
 
-def holds(reply, text):
-    """Whether the text is in the reply, in any case or width. A number must not be part of a longer one."""
-    reply, text = (unicodedata.normalize("NFKC", words).casefold() for words in (reply, text))
-    return bool(re.search(rf"(?<!\d){text}(?!\d)", reply)) if text.isdigit() else text in reply
-
-
 def passes(turn, reply):
-    says = [entry if isinstance(entry, list) else [entry] for entry in turn["says"]]
-    said = all(any(holds(reply, text) for text in entry) for entry in says)
-    return said and not any(holds(reply, text) for text in turn["never_says"])
+    return read_assertions(turn).judge(reply).passed
 
 
 def statuses(shop):

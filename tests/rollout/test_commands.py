@@ -33,11 +33,11 @@ def test_two_equal_models_get_equal_scores(tasks, concurrency):
     assert [(model.accuracy, model.turns) for model in scored.models] == [(1.0, 4.0)] * 2
 
 
-def test_eval_reports_failures_columns_and_exceptions(fctrain, tasks, caplog):
+def test_eval_reports_failures_columns_and_exceptions(fctrain, tasks):
     with serving(served(call("get_order", order_id="Z"), LOOK, CANCEL, "Done?")) as (url, _):
         words = ["eval", tasks, "--env", ENV, "--model", f"openai:m@{url}", "--by", "language", "--out", "out"]
         code, out, _ = fctrain(*words, "--json")
-        _, table, _ = fctrain(*words)
+        _, table, warnings = fctrain(*words)
     [model] = json.loads(out)["models"]
     first = model["results"][0]
     assert (code, model["cases"], model["passed"], first["failure"]) == (0, 2, 0, "wrong_state")
@@ -47,7 +47,7 @@ def test_eval_reports_failures_columns_and_exceptions(fctrain, tasks, caplog):
     assert first["state_differences"] == [{"path": "A1.status", "expected": '"open"', "actual": '"cancelled"'}]
     assert list(model["by_column"]["language"]) == ["en", "zh"]
     assert model["tool_errors"] == {"KeyError: 'Z'": 2}
-    assert "Task success" in table and "language = zh" in table and "Tools raised 2 exception(s)" in caplog.text + table
+    assert "Task success" in table and "language = zh" in table and "Tools raised 2 exception(s)" in warnings
 
 
 def test_pass_hat_k_over_repeats(tasks):
@@ -75,6 +75,16 @@ def test_an_unfinished_evaluation_plays_only_the_tasks_that_are_left(tasks):
         second = library.evaluate(tasks, f"openai:m@{url}", env=ENV, out="out", retries=0).models[0]
     assert (first.errors, second.errors, second.passed, len(seen) - asked_before) == (1, 0, 1, 2)
     assert second.results[0].as_dict() == first.results[0].as_dict()
+
+
+def test_a_served_model_that_fills_its_window_fails_the_task(tasks):
+    def answer(body):
+        too_long = 400, {"error": {"code": "context_length_exceeded", "message": "Too long."}}
+        return too_long if len(body["messages"]) > 2 else served(LOOK)(body)
+
+    with serving(answer) as (url, _):
+        [model] = library.evaluate(tasks, f"openai:m@{url}", env=ENV).models
+    assert (model.errors, model.failures) == (0, {"no_answer": 2})
 
 
 def test_a_served_model_plays_the_user(fctrain, tasks):

@@ -12,7 +12,7 @@ from fctrain.data.sources import MemoryRows
 from fctrain.errors import PromptTooLong, RequestError
 from fctrain.rollout.attempt import Attempt, AttemptSettings, run_attempts
 from fctrain.rollout.loading import load_environment
-from fctrain.rollout.reference import load_tasks
+from fctrain.rollout.reference import load_tasks, task_warnings
 from tests.orders import ASK, CANCEL, CANCEL_TASK, DONE, LOOK, READ_TASK, Orders, Player, attempt, checked
 from tests.scripted import call
 
@@ -152,18 +152,32 @@ def test_a_state_that_no_model_could_reach_again_is_refused():
             self.state.append(uuid.uuid4().hex)
 
     class Shared:
-        state = []  # noqa: RUF012
+        state = {}  # noqa: RUF012
 
         def reset(self):
             pass
 
         def note(self, text: str) -> None:
             """Saves a note."""
-            self.state.append(text)
+            self.state["note"] = text
 
-    for cls in (RandomIds, Shared):
+    for cls, message in ((RandomIds, "two replays leave different states"), (Shared, "changed another's state")):
         [problem] = problems_of(NOTE_TASK, cls=cls)
-        assert "two replays leave different states" in problem
+        assert message in problem
+
+
+def test_doubtful_tasks_are_warned_of():
+    class Doubtful:
+        def reset(self):
+            pass
+
+        def note(self, text: str) -> dict:
+            """Saves a note."""
+            return {"error": "full", "trace": uuid.uuid4().hex * 10}
+
+    warnings = "\n".join(task_warnings([checked(NOTE_TASK, Doubtful)], 300))
+    assert all(text in warnings for text in ("neither `state`", "returns an error", "over 300", "other results"))
+    assert not list(task_warnings([checked()], 300))
 
 
 def test_files_as_people_save_them_give_the_same_tasks(tmp_path):

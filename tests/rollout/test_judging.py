@@ -28,6 +28,7 @@ def test_any_route_to_the_right_state_passes(texts):
         pytest.param((ASK, CANCEL, OTHER_CANCEL, DONE), "wrong_state", OTHER_CANCEL, DONE, id="unasked write"),
         pytest.param((ASK, LOOK, DONE), "wrong_state", DONE, CANCEL, id="false claim"),
         pytest.param((ASK, OTHER_ROUTE, "You get $142.50."), "wrong_reply", "You get $142.50.", DONE, id="invented"),
+        pytest.param((ASK, TYPO, CANCEL, "Gone."), "wrong_reply", "Gone.", DONE, id="harmless detour"),
         pytest.param((ASK, TYPO, "It is gone."), "wrong_state", TYPO, CANCEL, id="failed lookup"),
         pytest.param((ASK, LOOK), "no_answer", LOOK, CANCEL, id="loop"),
         pytest.param((ASK, "<tool_call>{"), "malformed", "<tool_call>{", CANCEL, id="malformed"),
@@ -42,6 +43,12 @@ def test_a_failure_names_the_first_wrong_action_and_the_right_one(texts, failure
     assert pair.prompt.messages[-1].content == outcome.messages[outcome.mistake.index - 1].content
     assert not pair.prompt.trained_turns()
     assert AttemptOutcome.from_dict(outcome.as_dict()) == outcome
+
+
+def test_a_correction_never_quotes_a_result_that_the_model_has_not_seen():
+    turn = CANCEL_TASK["turns"][1]
+    task = CANCEL_TASK | {"turns": [turn | {"calls": READ_TASK["turns"][0]["calls"] + turn["calls"]}]}
+    assert QWEN.render_turn(attempt(CANCEL, "Gone.", task=task).outcome.mistake.correction) == LOOK
 
 
 def test_an_attempt_ends_at_the_turn_that_fails_and_shows_the_difference_in_state():
@@ -105,6 +112,7 @@ def test_a_simulated_user_who_never_stops_is_cut_off_and_a_silent_one_is_an_erro
         ("数量是1，200元", "1200", False),
         ("退款４２元，确认吗？", "42", True),
         ("确认吗？", "?", True),
+        ("转200欧元", "200 欧元", True),
         ("It was CANCELLED", "cancel", True),
         ("I can’t\ndo that", "can't do", True),
         ("Version 1.10.0", "1.10.0", True),

@@ -5,6 +5,7 @@ import pytest
 
 import fctrain as library
 from fctrain.config.compose import config_from
+from fctrain.exporting.check import choose_prompts
 from fctrain.rollout.loading import load_environment
 from fctrain.runs.digests import adapter_digest
 from fctrain.training.corpus import load_corpus
@@ -19,7 +20,8 @@ class Generating(Orders):
 
 
 SETTINGS = {"data.train": [], "environment.tasks": "train:8", "data.validation_size": 2, "data.test_size": 3}
-SETTINGS |= {"dpo.mining.max_prompts": 3, "dpo.rounds": 1, "curriculum": "mixed"}
+SETTINGS |= {"dpo.mining.max_prompts": 3, "dpo.rounds": 1, "curriculum": "mixed", "sft.epochs": 30}
+SETTINGS |= {"adapter.rank": 16, "dpo.rehearsal_weight": 1, "runtime.save_steps": 99}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,7 @@ def test_a_run_trains_on_solutions_and_mines_fresh_tasks(run):
     base, sft, dpo = run.stages
     pairs = [json.loads(line) for line in run.folder.stage("dpo:1").pairs.read_text().splitlines()]
     assert (base.test.cases, base.validation.cases, sft.rows) == (3, 2, 8)
-    assert sum(dpo.pairs.samples.values()) == 6
+    assert sum(dpo.pairs.samples.values()) == 6 and pairs
     assert {pair["id"] for pair in pairs} <= {"train-9", "train-10", "train-11"}
     assert "of the test tasks done" in run.report.read_text()
 
@@ -80,3 +82,16 @@ def test_plan_counts_tasks():
 def test_settings_that_would_mislead_are_refused(settings, message):
     with pytest.raises(library.FctrainError, match=message):
         library.plan("smoke", env=Generating, settings=SETTINGS | settings)
+
+
+def test_rows_that_repeat_a_held_out_task_are_not_trained_on(tmp_path):
+    rows = library.synthesize(env=Generating, split="test", rows=5, out=tmp_path / "rows.jsonl").rows
+    settings = SETTINGS | {"environment.name": "x:y", "data.train": str(tmp_path / "rows.jsonl")}
+    corpus = load_corpus(config_from("smoke", settings), environment=load_environment(Generating))
+    assert [problem.code for problem in corpus.dropped] == ["overlap"] * 3 and len(corpus.train) == 8 + 2
+    with pytest.raises(library.FctrainError, match="takes no validation or test rows"):
+        library.plan("smoke", env=Generating, test=rows, settings=SETTINGS)
+
+
+def test_an_export_is_checked_on_the_runs_own_tasks(run, open_tiny):
+    assert {prompt.tools[0].name for prompt in choose_prompts(run, open_tiny(), 4)} == {"cancel_order"}

@@ -219,7 +219,9 @@ def test_bfloat16_with_activation_checkpointing_goes_through(train, tmp_path):
 def test_each_7b_recipe_runs_with_a_tiny_untied_model_in_its_place(fctrain, tiny_folder, tmp_path, recipe):
     assert not read(tiny_folder / "config.json")["tie_word_embeddings"]
     overrides = [f"model.name={tiny_folder}", "runtime.device=cpu", "data.train=[{path:demo,rows:12}]"]
-    overrides += ["eval.max_new_tokens=2", "dpo.rounds=1", "curriculum=mixed"]
+    overrides += ["eval.max_new_tokens=2", "dpo.rounds=1", "curriculum=mixed", "general_chat.check=false"]
+    if "agent" in recipe:
+        overrides += ["environment.tasks=train:8", "dpo.mining.max_prompts=2", "eval.max_new_tokens=8"]
     assert fctrain("train", f"recipe={recipe}", *overrides, f"run_dir={tmp_path}")[0] == 0
     assert read(tmp_path / "metrics.json")["final"] == "dpo:1"
 

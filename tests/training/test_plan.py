@@ -23,8 +23,10 @@ def qwen_7b(tmp_path_factory, tiny_folder, open_tiny):
 @pytest.fixture
 def plan_7b(fctrain, qwen_7b):
     def plan(recipe, *words):
-        data = "data.train=[{path:demo,rows:20}]"
-        code, out, err = fctrain("plan", f"recipe={recipe}", f"model.name={qwen_7b}", data, "--json", *words)
+        data = ["data.train=[{path:demo,rows:20}]"]
+        if "agent" in recipe:
+            data = ["environment.tasks=train:20", "dpo.mining.max_prompts=4"]
+        code, out, err = fctrain("plan", f"recipe={recipe}", f"model.name={qwen_7b}", *data, "--json", *words)
         assert code == 0, err
         return json.loads(out)["memory"]
 

@@ -16,10 +16,13 @@ from fctrain.evaluation.grading import grade_answers
 from fctrain.evaluation.metrics import summarize
 from fctrain.evaluation.readers.tasks import case_of_task
 from fctrain.training.curriculum import _has_decline, plan_curriculum, plan_steps
+from fctrain.training.pairs import DpoPair
 from fctrain.training.promotion import reason_to_refuse
+from fctrain.training.rehearsal import steps_with_rehearsal
 from fctrain.training.task_mining import mine_attempts
 from fctrain.training.trainers import DpoTrainer, SftTrainer
 from tests.orders import ASK, CANCEL, CANCEL_TASK, DONE, LOOK, SETUP, Orders, attempt, checked
+from tests.samples import feeds, row, says, user
 from tests.trainers import (
     UNCLIPPED,
     adapted,
@@ -153,3 +156,39 @@ def test_tasks_without_a_reference_are_mined_on_and_not_imitated():
         9,
         ["dpo:1", "dpo:2"],
     )
+
+
+def test_a_round_removes_a_planted_habit_and_harms_nothing_else(tmp_path):
+    def rows(answer_to_thanks):
+        requests = [("Feed the goats", feeds("goats")), ("Feed the hens", feeds("hens")), ("Thanks", answer_to_thanks)]
+        made = [row(user(text + ending), turn) for text, turn in requests for ending in ("!", ".", "?", "")]
+        return made + [row(user(f"Hello{ending}"), says("Done.")) for ending in ("!", ".", "?", "")]
+
+    def failed_requests(run):
+        [model] = library.evaluate(rows(says("Done.")), run, max_new_tokens=40).models
+        return {result.case.prompt.requests()[0].strip("!.?") for result in model.results if not result.passed}
+
+    settings = {"data.test_size": 0, "data.validation_size": 0, "adapter.rank": 16, "eval.max_new_tokens": 40}
+    settings |= {"runtime.save_steps": 999, "runtime.save_replies": 256}
+    sft = {"dpo.rounds": 0, "sft.epochs": 120, "sft.rows_per_step": 16, "sft.scheduler": "constant_with_warmup"}
+    planted = library.train("smoke", tmp_path / "habit", data=rows(feeds("goats")), settings=settings | sft)
+    assert failed_requests(planted) == {"Thanks"}
+
+    dpo = {"init_from": str(planted.path), "curriculum": "none", "dpo.rounds": 1, "dpo.epochs": 15}
+    dpo |= {"dpo.mining.share": 0.95, "dpo.mining.max_prompts": 16, "dpo.mining.min_pairs": 0}
+    dpo |= {
+        "dpo.mining.temperature": 0.1,
+        "dpo.learning_rate": 2e-3,
+        "dpo.rehearsal_weight": 4,
+        "dpo.rows_per_step": 16,
+    }
+    mended = library.train("smoke", tmp_path / "round", data=rows(says("Done.")), settings=settings | dpo)
+    assert set(mended.stages[-1].pairs.failures) == {"false_call"}
+    assert not failed_requests(mended)
+
+
+def test_each_rehearsal_row_is_trained_once_an_epoch_and_beside_its_own_pair():
+    pairs = [DpoPair(case_id, "sampled", None) for case_id in "aab"]
+    steps = steps_with_rehearsal(pairs, list("abcdefghi"), smoke("dpo.epochs=2", "dpo.rows_per_step=3").dpo, "seed")
+    assert sorted(index for step in steps for index in step) == sorted([*range(12)] * 2)
+    assert len(steps) == 6 and all((0 in step) == (3 in step) and (2 in step) == (4 in step) for step in steps)

@@ -4,6 +4,7 @@ The HTTP status alone is not enough. Some servers use 429 both for a rate limit 
 reports its errors under status 200.
 """
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -22,6 +23,9 @@ class ServerFailure:
     policy: RetryPolicy
     message: str
 
+
+# How OpenAI, vLLM and llama.cpp say that a prompt is longer than the model's window.
+CONTEXT_EXCEEDED = re.compile(r"context_length_exceeded|maximum context length|exceeds the available context size")
 
 # The values of `error.code` that OpenAI and Zhipu send.
 _POLICY_BY_ERROR_CODE = {

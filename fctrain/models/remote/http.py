@@ -14,8 +14,8 @@ from typing import Any
 import httpx
 
 from fctrain.chat import strict_json
-from fctrain.errors import FctrainError, RequestError
-from fctrain.models.remote.errors import RetryPolicy, ServerFailure, find_failure
+from fctrain.errors import FctrainError, PromptTooLong, RequestError
+from fctrain.models.remote.errors import CONTEXT_EXCEEDED, RetryPolicy, ServerFailure, find_failure
 
 MAX_WAIT_SECONDS = 120.0
 MAX_MESSAGE_LENGTH = 300
@@ -87,6 +87,8 @@ class Service:
             return FctrainError(f"Cannot reach {self.address}: {message}. Check the address, and that the server runs.")
         if failure.policy == RetryPolicy.STOP:
             return FctrainError(f"{self.address} refuses: {message}")
+        if failure.policy == RetryPolicy.SKIP and CONTEXT_EXCEEDED.search(message):
+            return PromptTooLong(message)
         return RequestError(message, retryable=failure.policy == RetryPolicy.RETRY)
 
 

@@ -18,7 +18,7 @@ import httpx
 from fctrain.chat.encoder import Encoder
 from fctrain.chat.model import Reply, Request, reply_of
 from fctrain.chat.truncation import fit_prompt
-from fctrain.errors import FctrainError, RequestError
+from fctrain.errors import FctrainError, PromptTooLong, RequestError
 from fctrain.models.remote.http import MAX_MESSAGE_LENGTH, Service, key_from
 
 CONCURRENCY = 64
@@ -45,7 +45,7 @@ class VllmModel:
     def _reply(self, request: Request) -> Reply:
         dialect = self.encoder.dialect
         if (prompt := fit_prompt(request.prompt, self.encoder, self.window)) is None:
-            raise RequestError(f"The tools and the last exchange exceed the window of {self.window} tokens.")
+            raise PromptTooLong(f"The tools and the last exchange exceed the window of {self.window} tokens.")
         body = {
             "model": self.name,
             "prompt": prompt.tolist(),

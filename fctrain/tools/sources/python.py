@@ -48,9 +48,9 @@ def load_namespace(name: str, purpose: str, *, anew: bool = False) -> dict[str, 
             if path.suffix == ".py":
                 return runpy.run_path(str(path))
             module = importlib.import_module(name)
-            if anew and module.__spec__ and module.__spec__.loader:
-                module, loader = importlib.util.module_from_spec(module.__spec__), module.__spec__.loader
-                loader.exec_module(module)
+            if anew and (spec := module.__spec__) and spec.loader:
+                module = importlib.util.module_from_spec(spec)
+                spec.loader.exec_module(module)
             return vars(module)
         except Exception as error:
             raise FctrainError(f"Cannot load {purpose} from {name}: {type(error).__name__}: {error}") from error
