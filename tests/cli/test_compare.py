@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from fctrain.files import write_json
+from fctrain.runs.digests import adapter_digest
+from fctrain.runs.folder import ADAPTER_WEIGHTS
 from fctrain.runs.metrics import DataCounts, RunMetrics, Score, SplitScores, StageMetrics
 from fctrain.runs.stage_files import StoredVerdict, write_verdicts
 from tests.trainers import read
@@ -28,7 +30,9 @@ def write_run(folder, final, file="rows.jsonl", request="Feed", **verdicts):
             StageMetrics(key.replace("_", ":"), score.accuracy, None, None, True, scores, scores, steps=steps)
         )
     write_json(folder / "run.json", RECORD)
-    write_json(folder / "metrics.json", RunMetrics("m", final, "test", (), DataCounts({}, 0, (), {}), stages).as_dict())
+    write_json(folder / "final" / ADAPTER_WEIGHTS, "Only its digest is read.")
+    metrics = RunMetrics("m", final, "test", (), DataCounts({}, 0, (), {}), stages, adapter_digest(folder / "final"))
+    write_json(folder / "metrics.json", metrics.as_dict())
 
 
 def first(count):

@@ -152,7 +152,7 @@ def test_a_setting_of_a_stage_that_is_not_trained_gets_a_warning(caplog):
         ("~sft.epoch", "Did you mean sft.epochs?"),
         ("drills.new_value=1", "Did you mean augment.new_values?"),
         ("stages.multistep.epochs=1", "stages.multistep.rows is missing"),
-        ("curriculum=stage", "choose one of staged, mixed, none"),
+        ("curriculum=stage", "choose one of staged, cumulative, mixed, none"),
         ("curriculum=[mixed,mixed]", "twice"),
         ("augment=all", "takes one of generalist, none"),
         ("drills=all", "takes one of generalist, none"),
