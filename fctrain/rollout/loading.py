@@ -19,6 +19,10 @@ def load_environment(source: EnvironmentSource) -> Environment:
     if not isinstance(source, str | os.PathLike):
         raise FctrainError(f"env must be a class or a name such as shop.py:Shop, not a {type(source).__name__} object.")
     name = os.fspath(source)
+    if name == "bfcl":
+        from fctrain.rollout.bfcl import bfcl_environment
+
+        return bfcl_environment()
     module, _, class_name = (_SHOP if name == "shop" else name).rpartition(":")
     if not module or not class_name.isidentifier():
         raise FctrainError(f"An environment is FILE.py:Class, module:Class, shop or bfcl; not {name}.")
