@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall, User
-from fctrain.chat.dialect import Malformed
+from fctrain.chat.dialect import Malformed, inert
 from fctrain.chat.model import ChatModel, Reply, Request
 from fctrain.errors import PromptTooLong, RequestError
 from fctrain.rollout.environment import Environment, Instance
 from fctrain.rollout.episode import Episode
+from fctrain.rollout.execution import TURN_TOKENS
 from fctrain.rollout.guards import Guards, StopReason
 from fctrain.rollout.judging import CallRecord, PlayedTurn, judge_state
 from fctrain.rollout.loop import run_rollouts
@@ -131,9 +132,10 @@ class Attempt:
         self._records_before_turn = len(self._records)
         prompt = Conversation(messages, self._instance.tools[self._turn_index])
         reference_repeats = any(len(set(turn.calls)) < len(turn.calls) for turn in self._task.turns)
+        may_repeat = reference_repeats or self._settings.environment.judges_only_calls
         guards = Guards(
             max_turns=self._settings.max_turns,
-            max_repeats=None if reference_repeats else _DEFAULT_GUARDS.max_repeats,
+            max_repeats=None if may_repeat else _DEFAULT_GUARDS.max_repeats,
             retry_malformed=False,
             tool_timeout=None,  # the instance applies it, on its own thread
             max_parallel_calls=1,
@@ -159,7 +161,10 @@ class Attempt:
         self._messages, self._episode = episode.conversation.messages, None
         verdict = _verdict_on_stop(episode)
         if verdict.failure in (Failure.MALFORMED, Failure.EMPTY):
-            self._messages += (Assistant(episode.replies[-1].text),)
+            text = episode.replies[-1].text
+            if self._settings.environment.judges_only_calls:  # the model may be shown this text in its next turn
+                text, verdict = inert(TURN_TOKENS, text), Verdict()
+            self._messages += (Assistant(text),)
         start = len(episode.first_request.prompt.messages)
         if verdict.passed and not self._settings.user and self._checked.passing_reward is None:
             verdict = self._settings.environment.judge_turn(self._played_turn(start))

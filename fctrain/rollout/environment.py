@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from fctrain.chat.conversation import Conversation, System, ToolCall, ToolSpec, User
 from fctrain.data.sources import RawRow, RowSource
-from fctrain.errors import RequestError
+from fctrain.errors import FctrainError, RequestError
 from fctrain.rollout.judging import CallRecord, PlayedTurn, judge_turn
 from fctrain.rollout.state import same_state
 from fctrain.rollout.tasks import Task
@@ -54,6 +54,15 @@ class Environment:
     create: Callable[[], Backend]
     task_rows: Callable[[RowSource, int], Iterator[RawRow]]  # (a source of tasks, a seed) -> its tasks, as JSON rows
     judge_turn: Callable[[PlayedTurn], Verdict] = judge_turn
+    judges_only_calls: bool = False  # an empty or malformed reply ends a turn like an answer, and calls may repeat
+    is_benchmark: bool = False
+
+    def require_trainable(self) -> None:
+        if self.is_benchmark:
+            raise FctrainError(
+                f"{self.name} is a benchmark, and its score would mean nothing after training on its tasks. "
+                "Use it with fctrain eval, and train in another environment."
+            )
 
 
 class EnvironmentFailure(RequestError):

@@ -38,6 +38,7 @@ class TaskSynthesis:
         settings: SynthesisSettings,
     ) -> "TaskSynthesis":
         """Loads and checks the tasks, and raises an error that names the faulty ones if there are any."""
+        environment.require_trainable()
         if not isinstance(failure_rate, int | float) or not 0 <= failure_rate <= 1:
             raise FctrainError(f"failure_rate must be a probability from 0 to 1, not {failure_rate!r}.")
         attempts = AttemptSettings(environment, failure_rate=failure_rate)

@@ -33,7 +33,11 @@ class GivenData:
     def load_environment(self, config: Config) -> Environment | None:
         """Returns the run's environment, or None if it has none. This runs the code that the config names."""
         source = self.environment or config.environment.name
-        return load_environment(source) if source else None
+        if not source:
+            return None
+        environment = load_environment(source)
+        environment.require_trainable()
+        return environment
 
     def load_tools(self, name: str) -> tuple[ToolSpec, ...]:
         return self.tools[name] if name in self.tools else load_tools(name)

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from fctrain import evaluate
-from fctrain.chat.conversation import ToolCall, ToolResult
+from fctrain.chat.conversation import Assistant, ToolCall, ToolResult
+from fctrain.chat.dialect import Malformed
 from fctrain.errors import FctrainError
 from fctrain.rollout.attempt import Attempt, AttemptSettings, run_attempts
 from fctrain.rollout.loading import load_environment
@@ -73,8 +74,8 @@ def load(environment, write_question):
 
 @pytest.fixture
 def play(environment):
-    def play_(checked, *turns):
-        attempt = Attempt(checked, ScriptedEpisode(list(turns)), AttemptSettings(environment))
+    def play_(checked, *turns, **options):
+        attempt = Attempt(checked, ScriptedEpisode(list(turns), **options), AttemptSettings(environment))
         run_attempts([attempt])
         assert attempt.error is None
         return attempt.outcome
@@ -204,6 +205,21 @@ def test_only_the_long_context_category_is_padded(load):
 )
 def test_the_checkers_rules(load, play, ground_truth, turns, failure):
     assert play(load(ground_truth), *turns).verdict.failure == failure
+
+
+@pytest.mark.parametrize("last_reply", [Assistant(""), Malformed("it is not JSON")])
+def test_a_turn_that_ends_without_words_is_judged_by_its_calls(load, play, last_reply):
+    checked = load([["ls()"], ["mkdir('new')"]])
+    assert play(checked, [LS] * 5, [MKDIR], last_reply=last_reply).verdict.passed
+    assert play(checked, [LS], [], last_reply=last_reply).verdict.failure == Failure.MISSED_CALL
+
+
+def test_training_on_the_benchmark_is_refused(environment, fctrain, tmp_path):
+    synth = f"data synth --env bfcl --tasks multi_turn_base --out {tmp_path}/rows.jsonl"
+    train = f"train recipe=smoke environment.name=bfcl environment.tasks=multi_turn_base run_dir={tmp_path}/run"
+    for command in (synth, train):
+        code, _, errors = fctrain(*command.split())
+        assert code != 0 and "bfcl is a benchmark" in errors
 
 
 def test_numbers_in_the_state_must_be_exactly_equal(load, play):

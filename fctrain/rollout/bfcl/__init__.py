@@ -22,4 +22,6 @@ def bfcl_environment() -> Environment:
         create=partial(BfclBackend, package),
         task_rows=lambda source, seed: task_rows(package, source),
         judge_turn=judge_turn,
+        judges_only_calls=True,
+        is_benchmark=True,
     )
