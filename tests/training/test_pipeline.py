@@ -165,8 +165,8 @@ def test_a_round_without_pairs_ends_the_rounds(train, tmp_path):
 
 def test_a_round_that_lowers_validation_is_kept_but_not_promoted(train, tmp_path, monkeypatch):
     # Validation, then test, for the base, the SFT stage and three rounds. Test would rank the rounds the other way.
-    accuracies, score = iter([0.1, 0.5, 0.6, 0.4, 0.5, 0.9, 0.7, 0.3, 0.6, 1.0]), scoring.split_scores
-    monkeypatch.setattr(scoring, "split_scores", lambda results: replace(score(results), accuracy=next(accuracies)))
+    accuracies, score = iter([0.1, 0.5, 0.6, 0.4, 0.5, 0.9, 0.7, 0.3, 0.6, 1.0]), scoring.summarize
+    monkeypatch.setattr(scoring, "summarize", lambda *arguments: replace(score(*arguments), accuracy=next(accuracies)))
     code, _, err = train("curriculum=mixed", "dpo.rounds=3")
     run = tmp_path / "run"
     assert [stage["promoted"] for stage in read(run / "metrics.json")["stages"]] == [True, True, False, True, False]
@@ -223,7 +223,8 @@ def test_each_7b_recipe_runs_with_a_tiny_untied_model_in_its_place(fctrain, tiny
     if "agent" in recipe:
         overrides += ["environment.tasks=train:8", "dpo.mining.max_prompts=2", "eval.max_new_tokens=8"]
     assert fctrain("train", f"recipe={recipe}", *overrides, f"run_dir={tmp_path}")[0] == 0
-    assert read(tmp_path / "metrics.json")["final"] == "dpo:1"
+    # In a task, a random model never ends its turn, and so gives no pair. test_environment.py covers such a round.
+    assert read(tmp_path / "metrics.json")["final"] == ("sft:mixed" if "agent" in recipe else "dpo:1")
 
 
 def test_the_smoke_recipe_passes_with_nf4_on_both_paths(train, tmp_path):
