@@ -34,7 +34,7 @@ from fctrain.tree.packing import TREE
 from fctrain.tree.schedule import training_schedule
 
 TERA = 1e12
-# These three are from the tables in docs/speed.md.
+# These three follow the tables in docs/speed.md. The CPU's share is set lower, since it also stands for generation.
 H200_TFLOPS = 762.0
 EFFICIENCY = {"cpu": 0.4, "cuda": 0.5}  # The share of the matrix-product rate that a training step reaches.
 MIN_STEP_SECONDS_PER_LAYER = {"cpu": 0.0, "cuda": 0.008}  # In a small step, a GPU waits for Python.

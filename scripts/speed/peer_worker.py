@@ -84,9 +84,8 @@ def _run_llamafactory(
         *history, (prompt, reply) = [(prompt, reply + job["end"]) for prompt, reply in row["turns"]]
         examples.append({"instruction": prompt, "input": "", "output": reply, "history": history})
     (folder / "rows.json").write_text(json.dumps(examples))
-    (folder / "dataset_info.json").write_text(
-        json.dumps({"rows": {"file_name": "rows.json", "columns": {"history": "history"}}})
-    )
+    columns = {"prompt": "instruction", "query": "input", "response": "output", "history": "history"}
+    (folder / "dataset_info.json").write_text(json.dumps({"rows": {"file_name": "rows.json", "columns": columns}}))
     own = {
         "stage": "sft",
         "do_train": True,
