@@ -25,8 +25,8 @@ class Mistake:
 def first_mistake(turn: PlayedTurn, failure: Failure | None) -> Mistake:
     """Returns the first of the model's turns that is neither a reference call nor a harmless read.
 
-    If there is none, the mistake is its last turn, which came too soon or said the wrong thing. So it is too if only
-    the reply failed, although the model had all the results that the reference has: any detour then did no harm.
+    If there is none, the mistake is its last turn, which came too soon or said the wrong thing. If only the reply
+    failed, a wrong call after which the model found its way back to the reference did no harm, and is passed over.
     """
     pending = _still_needed(turn)  # the reference calls that are still to be made
     records = iter(turn.calls)
@@ -42,11 +42,13 @@ def first_mistake(turn: PlayedTurn, failure: Failure | None) -> Mistake:
             if record is None:
                 wrong_calls.append(mistake)
             elif not record.injected:
-                if not _advance(pending, record, turn) and not _is_harmless(record, made):
+                is_reference_call = _advance(pending, record, turn)
+                if is_reference_call and failure == Failure.WRONG_REPLY:
+                    wrong_calls.clear()
+                elif not is_reference_call and not _is_harmless(record, made):
                     wrong_calls.append(mistake)
                 made.append(record)
-    only_the_reply_failed = failure == Failure.WRONG_REPLY and not pending
-    return wrong_calls[0] if wrong_calls and not only_the_reply_failed else mistake
+    return wrong_calls[0] if wrong_calls else mistake
 
 
 def _still_needed(turn: PlayedTurn) -> list[CallRecord]:

@@ -30,6 +30,7 @@ def test_any_route_to_the_right_state_passes(texts):
         pytest.param((ASK, OTHER_ROUTE, "You get $142.50."), "wrong_reply", "You get $142.50.", DONE, id="invented"),
         pytest.param((ASK, TYPO, CANCEL, "Gone."), "wrong_reply", "Gone.", DONE, id="harmless detour"),
         pytest.param((ASK, TYPO, "It is gone."), "wrong_state", TYPO, CANCEL, id="failed lookup"),
+        pytest.param((TYPO, "There is no A7."), "wrong_reply", TYPO, ASK, id="invented id"),
         pytest.param((ASK, LOOK), "no_answer", LOOK, CANCEL, id="loop"),
         pytest.param((ASK, "<tool_call>{"), "malformed", "<tool_call>{", CANCEL, id="malformed"),
         pytest.param(("",), "empty", "", ASK, id="empty"),
