@@ -131,8 +131,8 @@ class MemoryEstimator:
             copied += self.layer_parameters
         if is_float32 and not self.quantized:  # Merging copies the input embeddings too, which are as large.
             copied += head
-        if is_float32 and head >= MIN_WEIGHTS_TO_PACK:  # On AMD's CPUs, the head gets another copy for oneDNN.
-            copied += head
+        if is_float32 and head >= MIN_WEIGHTS_TO_PACK:  # On AMD's CPUs, linear layers get another copy for oneDNN.
+            copied += head if self.quantized else head + self.layer_parameters
         return copied * self.element_bytes
 
     def generation_bytes(self, tokens: int) -> float:

@@ -37,13 +37,12 @@ def test_shared_prefix_generation_equals_transformers_at_any_batch_size(open_tin
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This build of torch has no oneDNN.")
 @pytest.mark.parametrize("bias", [False, True])
-def test_a_packed_head_gives_the_logits_of_the_plain_one(monkeypatch, bias):
+def test_a_packed_layer_gives_the_output_of_the_plain_one(monkeypatch, bias):
     monkeypatch.setattr(cpu_weights, "_packing_pays", lambda _: True)
     head = torch.nn.Linear(48, 1001, bias=bias).requires_grad_(False)
-    batches = [torch.randn(shape) for shape in ((1, 1, 48), (5, 1, 48), (1, 70, 48))]
+    batches = [torch.randn(shape) for shape in ((1, 1, 48), (5, 1, 48), (1, 70, 48), (1, 200, 48))]
     expected = [head(hidden) for hidden in batches]
-    cpu_weights.store_weights_by_column(head)
-    cpu_weights.pack_output_head(head)
+    cpu_weights.lay_out_for_decoding(head, head)
     torch.testing.assert_close([head(hidden) for hidden in batches], expected)
 
 

@@ -3,42 +3,46 @@
 Most of a decoding step's time goes into multiplying a few hidden states by large weight matrices.
 """
 
-from functools import cache
-
 import torch
 from torch import Tensor
 
-# With fewer rows, the output head is faster by columns than packed.
-MIN_ROWS_TO_PACK = 3
-# A smaller head fits in the CPU's cache, and gains nothing from packing.
+from fctrain.tree.kernels import matmul
+
+MAX_PACKED_ROWS = 128  # A product with more rows gains nothing from a packed weight.
+# A model with a smaller output head fits in the CPU's cache, and gains nothing either.
 MIN_WEIGHTS_TO_PACK = 1 << 22
 TYPICAL_ROWS = 32  # oneDNN chooses its layout for this many rows, and the layout works for any number.
 
 
-def store_weights_by_column(model: torch.nn.Module) -> None:
-    """Stores linear weights in column-major order, in which a CPU multiplies a small batch about twice as fast."""
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous().T, requires_grad=False)
+def lay_out_for_decoding(model: torch.nn.Module, head: torch.nn.Module) -> None:
+    """Gives each linear layer's weight the layout in which a CPU multiplies a small batch fastest.
 
-
-def pack_output_head(head: torch.nn.Module) -> None:
-    """Speeds up the output head on AMD's CPUs, by giving it a copy of its weight in oneDNN's own memory layout.
-
-    There, torch's product of a few hidden states with a matrix as wide as the vocabulary spends most of its time
-    rearranging that matrix. The copy is made when a batch first has enough sequences, so a chat never pays for it.
+    On AMD's CPUs in float32, that is oneDNN's own, because torch's product spends most of its time rearranging the
+    weight. Elsewhere it is column-major order. `head` is the model's output head, whose size shows if packing pays.
     """
-    if type(head) is not torch.nn.Linear or not _packing_pays(head.weight):
-        return
-    weight, bias = head.weight, head.bias
-    packed_weight = cache(lambda: torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS))
+    packing_pays = type(head) is torch.nn.Linear and _packing_pays(head.weight)
+    for layer in model.modules():
+        if type(layer) is not torch.nn.Linear:
+            continue
+        weight = layer.weight.detach()
+        if packing_pays:
+            layer.__class__ = _PackedLinear
+            layer.packed_weight = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        else:
+            layer.weight = torch.nn.Parameter(weight.T.contiguous().T, requires_grad=False)
 
-    def forward(hidden: Tensor) -> Tensor:
-        if hidden.shape[:-1].numel() < MIN_ROWS_TO_PACK:
-            return torch.nn.functional.linear(hidden, weight, bias)
-        return torch.ops.mkldnn._linear_pointwise(hidden, packed_weight(), bias, "none", [], "")
 
-    head.forward = forward  # type: ignore[method-assign,assignment]
+class _PackedLinear(torch.nn.Linear):
+    """A linear layer for inference, which multiplies small batches by a copy of its weight in oneDNN's layout."""
+
+    packed_weight: Tensor
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[:-1].numel() <= MAX_PACKED_ROWS:
+            return torch.ops.mkldnn._linear_pointwise(input, self.packed_weight, self.bias, "none", [], "")
+        if self.bias is None:
+            return matmul(input.flatten(0, -2), self.weight.T).unflatten(0, input.shape[:-1])
+        return super().forward(input)
 
 
 def _packing_pays(weight: Tensor) -> bool:

@@ -19,7 +19,7 @@ from fctrain.chat.truncation import fit_prompt
 from fctrain.errors import PromptTooLong
 from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
-from fctrain.models.local.cpu_weights import pack_output_head, store_weights_by_column
+from fctrain.models.local.cpu_weights import lay_out_for_decoding
 from fctrain.tree import decoding
 from fctrain.tree.prefix_cache import PrefixCache
 
@@ -97,8 +97,7 @@ def load_for_generation(base: BaseLM, adapter: Path | None) -> torch.nn.Module:
     else:  # Merging the adapter is faster, but in 16 or 4 bits it would round away a DPO round's small update.
         model = load_with_adapter(base, adapter)
     if base.device.type == "cpu":
-        store_weights_by_column(model)
-        pack_output_head(model.get_output_embeddings())
+        lay_out_for_decoding(model, model.get_output_embeddings())
     return model.eval()
 
 
