@@ -12,9 +12,9 @@ from fctrain.console import log, show_notices
 from fctrain.data.sources import Data, splits_of
 from fctrain.data.sources.tools import ToolSource
 from fctrain.errors import FctrainError, wrap_os_errors
-from fctrain.rollout.loading import EnvironmentSource
+from fctrain.rollout.loading import EnvironmentSource, environment_name
 from fctrain.runs.run import Run, open_run
-from fctrain.training.given_data import GivenData, environment_name, with_given_data, with_given_tasks
+from fctrain.training.given_data import GivenData, with_given_data, with_given_tasks
 from fctrain.training.plan_types import Plan
 from fctrain.training.stopping import Terminated, on_sigterm, stop_now
 

@@ -21,7 +21,7 @@ from fctrain.evaluation.answers import Answer, digest
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.rollout.attempt import Attempt, AttemptSettings, run_attempts
 from fctrain.rollout.episode import Episode
-from fctrain.rollout.guards import Guards
+from fctrain.rollout.guards import Guards, scoring_guards
 from fctrain.rollout.loop import replies_or_errors, run_rollouts
 from fctrain.tools.toolbox import Toolbox, invalid_call_result
 from fctrain.verify.rules import CallMatcher, Rules
@@ -41,20 +41,8 @@ class EpisodeSettings:
 
     @property
     def guards(self) -> Guards:
-        """The limits on turns, tool time and result length under which the agent loop runs an episode that is scored.
-
-        Unlike in `fctrain chat`, a malformed turn gets no second try, because the case has already failed. Repeated
-        calls are not limited, because a case may expect them.
-        """
-        return Guards(
-            max_turns=self.max_turns,
-            max_repeats=None,
-            retry_malformed=False,
-            tool_timeout=self.tool_timeout,
-            max_parallel_calls=1,
-            max_result_chars=self.max_result_chars,
-            max_history_chars=None,
-        )
+        """The limits under which an episode runs. Repeated calls are not limited, because a case may expect them."""
+        return scoring_guards(self.max_turns, self.max_result_chars, max_repeats=None, tool_timeout=self.tool_timeout)
 
 
 @dataclass(frozen=True)

@@ -76,12 +76,11 @@ def _require_a_model(options: EvalOptions) -> None:
 def _evaluate(
     options: EvalOptions, setup: EvaluationSetup, models: Sequence[ModelUnderTest], resume: Resume, *, keep_loaded: bool
 ) -> Evaluation:
-    inputs = [Path(source) for source in case_sources(options) if isinstance(source, str)] + other_input_paths(options)
-    named = [Path(source) for source in options.cases if isinstance(source, str)] + other_input_paths(options)
-    if options.save_failures and options.save_failures.resolve() in {path.expanduser().resolve() for path in inputs}:
+    if options.save_failures and options.save_failures.resolve() in map(Path.resolve, _input_files(options)):
         raise FctrainError(f"The failures would overwrite {options.save_failures}. Choose another --save-failures.")
     if options.out:
-        with claim_output_folder(options.out, named):
+        named_cases = [Path(source) for source in options.cases if isinstance(source, str)]
+        with claim_output_folder(options.out, named_cases + other_input_paths(options)):
             evaluation = evaluate_models(setup, models, options.out / ANSWERS, resume, keep_loaded=keep_loaded)
             write_reports(evaluation, options.out)
     else:
@@ -108,11 +107,15 @@ def _wait_for_change(options: EvalOptions, before: Snapshot) -> Snapshot:
         time.sleep(POLL_SECONDS)
 
 
+def _input_files(options: EvalOptions) -> list[Path]:
+    """Returns the paths of all that an evaluation reads, with each folder of cases replaced by its files."""
+    case_files = [Path(source) for source in case_sources(options) if isinstance(source, str)]
+    return [path.expanduser() for path in case_files + other_input_paths(options)]
+
+
 def _snapshot(options: EvalOptions) -> Snapshot:
     try:
-        case_files = [Path(source) for source in case_sources(options) if isinstance(source, str)]
-        paths = [path.expanduser() for path in case_files + other_input_paths(options)]
-        stats = {path: path.stat() for path in paths if path.is_file()}
+        stats = {path: path.stat() for path in _input_files(options) if path.is_file()}
     except (FctrainError, FileNotFoundError):  # an editor is in the middle of replacing a file
         return None
     return [(path, stat.st_mtime_ns, stat.st_size) for path, stat in stats.items()]

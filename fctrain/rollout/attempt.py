@@ -15,7 +15,7 @@ from fctrain.errors import PromptTooLong, RequestError
 from fctrain.rollout.environment import Environment, Instance
 from fctrain.rollout.episode import Episode
 from fctrain.rollout.execution import TURN_TOKENS
-from fctrain.rollout.guards import Guards, StopReason
+from fctrain.rollout.guards import Guards, StopReason, scoring_guards
 from fctrain.rollout.judging import CallRecord, PlayedTurn, judge_state
 from fctrain.rollout.loop import run_rollouts
 from fctrain.rollout.mistakes import Mistake, first_mistake
@@ -133,14 +133,11 @@ class Attempt:
         prompt = Conversation(messages, self._instance.tools[self._turn_index])
         reference_repeats = any(len(set(turn.calls)) < len(turn.calls) for turn in self._task.turns)
         may_repeat = reference_repeats or self._settings.environment.judges_only_calls
-        guards = Guards(
-            max_turns=self._settings.max_turns,
+        guards = scoring_guards(
+            self._settings.max_turns,
+            self._settings.max_result_chars,
             max_repeats=None if may_repeat else _DEFAULT_GUARDS.max_repeats,
-            retry_malformed=False,
             tool_timeout=None,  # the instance applies it, on its own thread
-            max_parallel_calls=1,
-            max_result_chars=self._settings.max_result_chars,
-            max_history_chars=None,
         )
         self._episode = Episode(self._model, self._request(prompt, "assistant"), self._run_call, guards)
 

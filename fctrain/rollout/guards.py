@@ -64,6 +64,24 @@ class Guards:
             raise FctrainError("The fallback reply is empty.")
 
 
+def scoring_guards(
+    max_turns: int, max_result_chars: int | None, *, max_repeats: int | None, tool_timeout: float | None
+) -> Guards:
+    """Return the limits of an episode that is scored. It sees its whole history, and its calls run one at a time.
+
+    Unlike in `fctrain chat`, a malformed turn gets no second try.
+    """
+    return Guards(
+        max_turns=max_turns,
+        max_repeats=max_repeats,
+        retry_malformed=False,
+        tool_timeout=tool_timeout,
+        max_parallel_calls=1,
+        max_result_chars=max_result_chars,
+        max_history_chars=None,
+    )
+
+
 def _check_count(name: str, value: object, minimum: int = 1) -> None:
     if type(value) is not int or value < minimum:
         raise FctrainError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")

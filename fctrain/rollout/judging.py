@@ -53,9 +53,7 @@ def judge_turn(turn: PlayedTurn) -> Verdict:
     # The turn only reads, and has no `says`. Its calls are then the only evidence.
     for due in turn.reference:
         made_now = any(same_call(made.call, due.call, turn.tools) and not made.injected for made in turn.calls)
-        still_known = any(
-            same_call(made.call, due.call, turn.tools) and made.result == due.result for made in turn.earlier_calls
-        )
+        still_known = any(same_call_and_result(made, due, turn.tools) for made in turn.earlier_calls)
         if not made_now and not (still_known and turn.state is not None):
             return Verdict(Failure.MISSED_CALL, f"{due.call} is needed here")
     return Verdict()
@@ -74,3 +72,8 @@ def same_call(made: ToolCall, expected: ToolCall, tools: Sequence[ToolSpec]) -> 
     if made.name != expected.name:
         return False
     return not differences(expected.arguments, made.arguments, parameters_of(tools, made.name))
+
+
+def same_call_and_result(made: CallRecord, expected: CallRecord, tools: Sequence[ToolSpec]) -> bool:
+    """Whether a call told the model exactly what a reference call would have."""
+    return same_call(made.call, expected.call, tools) and made.result == expected.result

@@ -12,13 +12,20 @@ EnvironmentSource = str | os.PathLike[str] | type
 _SHOP = "fctrain.demo.shop:Shop"
 
 
+def environment_name(env: EnvironmentSource) -> str:
+    """Returns what `environment.name` is set to when a program passes `env`, which may be a class."""
+    if isinstance(env, type):
+        return f"{env.__module__}:{env.__name__}"
+    if not isinstance(env, str | os.PathLike):
+        raise FctrainError(f"env must be a class or a name such as shop.py:Shop, not a {type(env).__name__} object.")
+    return os.fspath(env)
+
+
 def load_environment(source: EnvironmentSource) -> Environment:
     """Returns the environment of a class, `FILE.py:Class`, `module:Class`, or a built-in name: `shop` or `bfcl`."""
     if isinstance(source, type):
         return environment_of_class(source, source.__name__)
-    if not isinstance(source, str | os.PathLike):
-        raise FctrainError(f"env must be a class or a name such as shop.py:Shop, not a {type(source).__name__} object.")
-    name = os.fspath(source)
+    name = environment_name(source)
     if name == "bfcl":
         from fctrain.rollout.bfcl import bfcl_environment
 

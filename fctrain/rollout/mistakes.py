@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fctrain.chat.conversation import Assistant
-from fctrain.rollout.judging import CallRecord, PlayedTurn, same_call
+from fctrain.rollout.judging import CallRecord, PlayedTurn, same_call, same_call_and_result
 from fctrain.rollout.state import same_state
 from fctrain.tools.failures import is_error_result
 from fctrain.verify.reply import holds
@@ -56,7 +56,7 @@ def _still_needed(turn: PlayedTurn) -> list[CallRecord]:
 
     def is_known(due: CallRecord) -> bool:
         is_lookup = due.state is not None and not due.changed_state
-        return is_lookup and any(_repeats(made, due, turn) for made in turn.earlier_calls)
+        return is_lookup and any(same_call_and_result(made, due, turn.tools) for made in turn.earlier_calls)
 
     return [due for due in turn.reference if not is_known(due)]
 
@@ -76,14 +76,11 @@ def _advance(pending: list[CallRecord], record: CallRecord, turn: PlayedTurn) ->
             pending[: position + 1] = [read for read in pending[:position] if not read.changed_state]
             return True
         is_same_write = record.changed_state and due.changed_state and same_call(record.call, due.call, turn.tools)
-        if is_same_write or (not record.changed_state and not due.changed_state and _repeats(record, due, turn)):
+        are_reads = not record.changed_state and not due.changed_state
+        if is_same_write or (are_reads and same_call_and_result(record, due, turn.tools)):
             del pending[position]
             return True
     return False
-
-
-def _repeats(made: CallRecord, due: CallRecord, turn: PlayedTurn) -> bool:
-    return same_call(made.call, due.call, turn.tools) and made.result == due.result
 
 
 def _is_harmless(record: CallRecord, earlier: Sequence[CallRecord]) -> bool:

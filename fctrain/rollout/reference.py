@@ -65,7 +65,8 @@ def load_tasks(
             try:
                 if not isinstance(row.value, dict):
                     raise row.value if isinstance(row.value, RowError) else invalid("a task", "must be an object")
-                label = f"{row.value['id']}: " if str(row.value.get("id") or "\n").isprintable() else ""
+                if (given_id := row.value.get("id")) and str(given_id).isprintable():
+                    label = f"{given_id}: "
                 task = read_task(row.value, default_id=f"{row.file}:{row.number}")
                 if earlier := tasks.get(task.id):
                     place = f"{earlier.row.file}:{earlier.row.line or earlier.row.number}"

@@ -78,15 +78,6 @@ def with_given_data(config: Config, data: Mapping[str, Data], tools: ToolSource 
     return changed, GivenData(given_rows, given_tools)
 
 
-def environment_name(env: EnvironmentSource) -> str:
-    """Returns what `environment.name` is set to when a program passes `env`, which may be a class."""
-    if isinstance(env, type):
-        return f"{env.__module__}:{env.__name__}"
-    if not isinstance(env, str | os.PathLike):
-        raise FctrainError(f"env must be a class or a name such as shop.py:Shop, not a {type(env).__name__} object.")
-    return os.fspath(env)
-
-
 def with_given_tasks(
     config: Config, given: GivenData, env: EnvironmentSource | None, tasks: Data | None
 ) -> tuple[Config, GivenData]:

@@ -3,7 +3,7 @@
 import math
 import random
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -25,9 +25,9 @@ from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
 from fctrain.training.pairs import encode_pair
 from fctrain.training.plan_types import DevicePlan, DpoRoundPlan, MemoryPlan, Plan, SftStagePlan
 from fctrain.training.preflight import cases_of_split, fit_corpus, require_work, select_cases
-from fctrain.training.time_estimate import estimate_time, time_estimator
-from fctrain.tree.packing import PLAIN, TREE, packing_of
-from fctrain.tree.schedule import PASS_OVERHEAD, PassSchedule, training_schedule
+from fctrain.training.time_estimate import estimate_time, step_schedules, time_estimator
+from fctrain.tree.packing import PLAIN, packing_of
+from fctrain.tree.schedule import PASS_OVERHEAD
 
 USUAL_GPU_GIB = (24, 40, 80)
 PASS_BUDGETS = tuple(2**power for power in range(9, 17))
@@ -159,19 +159,10 @@ def _dpo_round_plans(mining_cases: int, preferences: int, config: Config) -> lis
     ]
 
 
-def _schedules(steps: list[Step], budget: int, world_size: int) -> Iterator[PassSchedule]:
-    """The schedules that the trainer would run with the prefix tree: one for each step and process."""
-    for step in steps:
-        rows = [(row,) for row in step]
-        for batches in TREE.batches(rows, budget, world_size):
-            for batch in batches:
-                yield training_schedule([rows[index] for index in batch], budget)
-
-
 def _computed_tokens(steps: list[Step], base: BaseLM, budget: int, world_size: int) -> int:
     """How many tokens go through the model, in all processes together, when the steps are cut into passes."""
     if base.tree:
-        return sum(schedule.computed_tokens for schedule in _schedules(steps, budget, world_size))
+        return sum(schedule.computed_tokens for schedule in step_schedules(steps, budget, world_size))
     computed = 0
     for step in steps:
         for batches in PLAIN.batches([(row,) for row in step], budget, world_size):
@@ -203,7 +194,7 @@ def _memory_plan(
     def time_and_kept_tokens(budget: int) -> tuple[float, int]:
         """The sampled steps' time, in tokens, and the most tokens whose keys and values the run keeps at once."""
         work, kept = 1.0, 0
-        for schedule in _schedules(sampled_steps, budget, world_size):
+        for schedule in step_schedules(sampled_steps, budget, world_size):
             work += schedule.backward_tokens + FORWARD_SHARE * (schedule.computed_tokens - schedule.backward_tokens)
             kept = max(kept, schedule.peak_kept_tokens())
         # The longest row may be in no sampled step, and DPO's steps are not known until their pairs are mined.

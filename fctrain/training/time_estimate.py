@@ -12,7 +12,7 @@ A prefix that several passes of a step share also goes forward once without grad
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -31,7 +31,7 @@ from fctrain.training.plan_types import DpoRoundPlan, SftStagePlan, StageTime, T
 from fctrain.tree.kernels import matmul
 from fctrain.tree.layout import build_tree
 from fctrain.tree.packing import TREE
-from fctrain.tree.schedule import training_schedule
+from fctrain.tree.schedule import PassSchedule, training_schedule
 
 TERA = 1e12
 # These three follow the tables in docs/speed.md. The CPU's share is set lower, since it also stands for generation.
@@ -219,18 +219,23 @@ def _keys_per_token(steps: Sequence[Sequence[Encoded]]) -> float:
     return float(np.concatenate(positions).mean()) + 1
 
 
+def step_schedules(steps: Sequence[Sequence[Encoded]], budget: int, processes: int) -> Iterator[PassSchedule]:
+    """Yields the schedules that the trainer would run for these SFT steps: one for each step and process."""
+    for step in steps:
+        rows = [(row,) for row in step]
+        for batch in chain.from_iterable(TREE.batches(rows, budget, processes)):
+            yield training_schedule([rows[index] for index in batch], budget)
+
+
 def _backward_share(steps: Sequence[Sequence[Encoded]], budget: int, processes: int) -> float:
     """Returns the share of these SFT steps' computed tokens that also go backward, in passes of `budget` tokens.
 
     It is below 1 if a step needs several passes, because their shared prefix first goes forward without gradients.
     """
     backward = computed = 0
-    for step in steps:
-        rows = [(row,) for row in step]
-        for batch in chain.from_iterable(TREE.batches(rows, budget, processes)):
-            schedule = training_schedule([rows[index] for index in batch], budget)
-            backward += schedule.backward_tokens
-            computed += schedule.computed_tokens
+    for schedule in step_schedules(steps, budget, processes):
+        backward += schedule.backward_tokens
+        computed += schedule.computed_tokens
     return backward / computed
 
 
