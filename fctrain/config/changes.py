@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
+from fctrain.config.compose import earlier_config
 from fctrain.config.moved import RELEASED_MASK_NAMES
 from fctrain.config.settings import BUILT_IN_STAGES, Config
+from fctrain.errors import FctrainError
 
 # These settings change the result at most by rounding. Paths may change too, because their content is compared.
 _MAY_CHANGE = re.compile(
@@ -15,16 +17,32 @@ _MAY_CHANGE = re.compile(
 
 
 def continue_with(stored: Config, given: Config) -> Config:
-    """Returns the settings with which to resume a run: the command's, `given`, but for up to two from `stored`.
+    """Returns the settings with which to resume a run that was started with `stored`, when the command gives `given`.
 
-    Shipped recipes and presets change between releases, and the same command must still continue its run. So the run
-    keeps its stored curriculum if the user chose none, and its `augment.mask_names` if that came from an older
-    `augment=generalist`. Pass the result to `changed_settings`.
+    Shipped recipes and defaults change between releases, and the same command must still continue its run. So if only
+    the earlier ones give the stored settings, those are used. Pass the result to `changed_settings`.
+    """
+    config = _with_unchosen_kept(stored, given)
+    if not changed_settings(stored, config) or not given.origin.assignments:
+        return config
+    try:
+        earlier = _with_unchosen_kept(stored, earlier_config(given))
+    except FctrainError:
+        return config
+    # If the user has changed a setting too, the message should name that one, and not all that a release changed.
+    return min(config, earlier, key=lambda candidate: len(changed_settings(stored, candidate)))
+
+
+def _with_unchosen_kept(stored: Config, given: Config) -> Config:
+    """Returns `given`, with up to two settings from `stored` whose shipped values changed before version 0.2.
+
+    The run keeps its curriculum if the user chose none, and its `augment.mask_names` if that came from an older
+    `augment=generalist`.
     """
     changes: dict[str, Any] = {}
-    if "curriculum" in given.unchosen and _own_stages(given) == _own_stages(stored):
+    if "curriculum" in given.origin.unchosen and _own_stages(given) == _own_stages(stored):
         changes["curriculum"] = stored.curriculum
-    if "augment.mask_names" in given.unchosen and stored.augment.mask_names == RELEASED_MASK_NAMES:
+    if "augment.mask_names" in given.origin.unchosen and stored.augment.mask_names == RELEASED_MASK_NAMES:
         changes["augment"] = given.augment.model_copy(update={"mask_names": RELEASED_MASK_NAMES})
     return given.model_copy(update=changes)
 

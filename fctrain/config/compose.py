@@ -17,14 +17,15 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fctrain.config import hydra_state
+from fctrain.config.moved import EARLIER_DEFAULTS, nested
 from fctrain.config.overrides import Assignment, from_command_line, from_python, literal, split_sweep
-from fctrain.config.recipes import OWN_RECIPE, PRESETS, RECIPES, Recipe, recipe_with_bases
-from fctrain.config.settings import BUILT_IN_STAGES, CURRICULA, Config, default_settings
+from fctrain.config.recipes import EARLIER_RECIPES, OWN_RECIPE, PRESETS, RECIPES, Recipe, recipe_with_bases
+from fctrain.config.settings import BUILT_IN_STAGES, CURRICULA, Config, Origin, default_settings
 from fctrain.config.validation import no_such_setting, validate
 from fctrain.console import log
 from fctrain.errors import FctrainError
 
-__all__ = ["RECIPES", "config_from", "config_text", "load_config", "sweep"]
+__all__ = ["RECIPES", "config_from", "config_text", "earlier_config", "load_config", "sweep"]
 
 _PRESET_GROUPS = ("model", "augment", "augment/extra_requests")
 _DEFINES_STAGE = re.compile(r"stages\.[^.]+\.rows")
@@ -56,8 +57,8 @@ def config_text(overrides: Sequence[str]) -> str:
     Interpolations such as `${data.folder}` stay as written, and `run_dir` need not be set.
     """
     with _user_errors():
-        settings, unchosen = _compose(from_command_line(overrides))
-        _typed(OmegaConf.merge({"run_dir": "unused"}, settings), unchosen)  # type: ignore[arg-type]
+        settings, origin = _compose(from_command_line(overrides))
+        _typed(OmegaConf.merge({"run_dir": "unused"}, settings), origin)  # type: ignore[arg-type]
         return OmegaConf.to_yaml(settings)
 
 
@@ -70,19 +71,29 @@ def sweep(overrides: Sequence[str]) -> list[Config]:
     with _user_errors():
         fixed, combinations = split_sweep(overrides)
         for combination in combinations:
-            settings, unchosen = _compose(from_command_line([*fixed, *combination]))
+            settings, origin = _compose(from_command_line([*fixed, *combination]))
             if combination and "run_dir" in settings:
                 subfolder = re.sub(r"[^\w.,=-]+", "_", ",".join(combination))
                 settings.run_dir = literal(Path(str(settings.run_dir), subfolder))
-            configs.append(_typed(settings, unchosen))
+            configs.append(_typed(settings, origin))
     return configs
 
 
-def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
+def earlier_config(config: Config) -> Config:
+    """Returns the `Config` that the same command gave under version 0.2's recipes and defaults.
+
+    Raises FctrainError if the command makes no sense there, for example because it names a newer recipe.
+    """
+    with _user_errors():
+        settings, origin = _compose(config.origin.assignments, earlier=True)
+        settings.run_dir = literal(config.run_dir)  # A sweep has added a subfolder to the command's.
+        return _typed(settings, origin)
+
+
+def _compose(assignments: Sequence[Assignment], *, earlier: bool = False) -> tuple[DictConfig, Origin]:
     """Merges the defaults, presets, recipe and the user's assignments, and returns the result, not yet validated.
 
-    It also returns which of `curriculum` and `augment.mask_names` the user left to a shipped recipe or preset. A
-    continued run may keep its stored values for those.
+    With `earlier`, the defaults and the shipped recipes are those of version 0.2.
     """
     recipes: dict[str, Recipe] = {}
     choices: dict[str, Any] = {}
@@ -90,7 +101,7 @@ def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
     for assignment in assignments:
         key, value = assignment.key, None if assignment.deletes else assignment.value
         if key == "recipe":
-            recipes = {} if value is None else recipe_with_bases(value)
+            recipes = {} if value is None else recipe_with_bases(value, EARLIER_RECIPES if earlier else RECIPES)
             choices[key] = next(iter(recipes), None)
         elif key in _PRESET_GROUPS:
             choices[key] = _preset_option(key, value)
@@ -101,6 +112,8 @@ def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
 
     in_memory = {f"recipe/{name}": recipe.for_hydra() for name, recipe in recipes.items()}
     in_memory["settings"] = default_settings()
+    if earlier:
+        in_memory["settings"] = OmegaConf.to_container(OmegaConf.merge(default_settings(), nested(EARLIER_DEFAULTS)))  # type: ignore[assignment]
     overrides = [f"{key}={option}" for key, option in choices.items() if option is not None]
     settings = hydra_state.compose(PRESETS, "train", in_memory, overrides)
     OmegaConf.set_struct(settings, False)
@@ -116,7 +129,7 @@ def _compose(assignments: Sequence[Assignment]) -> tuple[DictConfig, set[str]]:
     _add_and_drop_stages(settings, in_file, given)
     if augment_preset == "generalist" and all(item.key != "augment.mask_names" for item in [*in_file, *given]):
         unchosen.add("augment.mask_names")
-    return settings, unchosen
+    return settings, Origin(tuple(assignments), frozenset(unchosen))
 
 
 def _preset_option(group: str, name: Any) -> str:
@@ -212,11 +225,11 @@ def _add_and_drop_stages(settings: DictConfig, in_file: list[Assignment], given:
         log.warning("stages.%s has no effect, because the curriculum is [%s].", name, ",".join(names))
 
 
-def _typed(settings: DictConfig, unchosen: set[str]) -> Config:
+def _typed(settings: DictConfig, origin: Origin) -> Config:
     if "run_dir" not in settings:
         raise FctrainError("Say where to keep the run: run_dir=DIR.")
     values: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
-    return validate(values).with_unchosen(unchosen)
+    return validate(values).with_origin(origin)
 
 
 @contextmanager

@@ -30,11 +30,14 @@ MOVED: dict[str, str | None] = {
     "runtime=default": None,
 }
 
+# The defaults of version 0.2 that are different today. A stored run that lacks one of these keys had this value.
+EARLIER_DEFAULTS: dict[str, Any] = {}
+
 RELEASED_MASK_NAMES = 0.3  # The augment.mask_names that `augment=generalist` had in earlier releases.
 
 # The keys whose value is a mapping of further settings. Any other mapping, such as a data source, is one value.
 _SECTION = re.compile(
-    r"model|adapter|data|augment|drills|sft|dpo|dpo\.mining|eval|runtime|(curriculum|stages)(\.[^.]+)?"
+    r"model|adapter|data|augment|drills|sft|dpo|dpo\.mining|eval|runtime|general_chat|(curriculum|stages)(\.[^.]+)?"
 )
 # A file that has all these keys is a run's stored config, and not a recipe that changes a few settings.
 _STORED_KEYS = {"run_dir", "seed", "packing", "model", "adapter", "data", "curriculum", "sft", "dpo", "eval", "runtime"}
@@ -94,6 +97,8 @@ def current_file(values: Mapping[Any, Any]) -> dict[str, Any]:
     settings = {new: inner for key, value in values.items() for new, inner in current_settings(str(key), value)}
     if values.keys() >= _STORED_KEYS and isinstance(values["curriculum"], Mapping):
         settings["curriculum"] = [str(name) for name in values["curriculum"]]
+    if values.keys() >= _STORED_KEYS:
+        settings = EARLIER_DEFAULTS | settings
     return settings
 
 

@@ -1,6 +1,7 @@
 """Finds and reads recipe files: those that ship with fctrain, and a user's own."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
 PRESETS = _ROOT / "configs"
 RECIPES = {path.stem: path for path in sorted((_ROOT / "recipes").glob("*.yaml"))}
+# The recipes as version 0.2 shipped them, for the runs that were started with one.
+EARLIER_RECIPES = {path.stem: path for path in (_ROOT / "recipes" / "earlier").glob("*.yaml")}
 OWN_RECIPE = "from_file"  # The name under which Hydra knows a user's recipe file.
 
 
@@ -30,13 +33,13 @@ class Recipe:
         return {"defaults": self.defaults, **nested(self.settings)}
 
 
-def recipe_with_bases(name: str | os.PathLike[str]) -> dict[str, Recipe]:
+def recipe_with_bases(name: str | os.PathLike[str], shipped: Mapping[str, Path] = RECIPES) -> dict[str, Recipe]:
     """Reads the recipe with this name or path, and every shipped recipe that it inherits from through `defaults`.
 
     The result maps names to recipes, with the requested one first. A user's own file is named `OWN_RECIPE` in it.
     """
-    if isinstance(name, str) and name in RECIPES:
-        key, path = name, RECIPES[name]
+    if isinstance(name, str) and name in shipped:
+        key, path = name, shipped[name]
     else:
         key, path = OWN_RECIPE, Path(str(name)).expanduser()
         if not path.is_file():
@@ -45,8 +48,8 @@ def recipe_with_bases(name: str | os.PathLike[str]) -> dict[str, Recipe]:
     for entry in recipes[key].defaults:
         # Hydra also allows /recipe/smoke, smoke.yaml and smoke@_global_.
         base = Path(entry.partition("@")[0]).stem if isinstance(entry, str) else None
-        if base in RECIPES:
-            recipes |= recipe_with_bases(base)
+        if base in shipped:
+            recipes |= recipe_with_bases(base, shipped)
     return recipes
 
 

@@ -4,7 +4,7 @@ A preset in configs/ overrides these defaults, a recipe overrides the presets, a
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -20,6 +20,9 @@ from pydantic import (
     StringConstraints,
     model_validator,
 )
+
+if TYPE_CHECKING:
+    from fctrain.config.overrides import Assignment
 
 TINY_MODEL = "tiny-random"  # As model.name, this is a small model with random weights, made in the run folder.
 
@@ -267,6 +270,7 @@ class RuntimeConfig(Section):
     # cut into several passes, and a long shared prefix is computed at most twice in a step.
     tokens_per_pass: PositiveInt = 8192
     activation_checkpointing: bool = True
+    cuda_graphs: bool = True  # On a GPU, replay a small step's kernels from a CUDA graph, without waiting for Python.
     generation_tokens: PositiveInt = 131072  # Tokens in the KV cache. Lower it if generation runs out of memory.
     save_steps: PositiveInt = 50  # Optimizer steps between checkpoints.
     save_replies: PositiveInt = 256  # Generated replies are saved this many at a time.
@@ -275,10 +279,15 @@ class RuntimeConfig(Section):
 
 
 @dataclass(frozen=True)
-class _Unchosen:
-    """Wraps the keys of `Config.unchosen` so that `==` ignores them, and configs with the same settings are equal."""
+class Origin:
+    """How a `Config` was composed. A continued run needs this, because shipped settings change between releases.
 
-    keys: frozenset[str] = field(default=frozenset(), compare=False)
+    `==` ignores it, so that configs with the same settings are equal.
+    """
+
+    assignments: tuple["Assignment", ...] = field(default=(), compare=False)  # The user's own, with the recipe's name.
+    # Which of `curriculum` and `augment.mask_names` the user left to a shipped recipe or preset.
+    unchosen: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 class Config(Section):
@@ -304,7 +313,7 @@ class Config(Section):
     eval: EvalConfig = EvalConfig()
     runtime: RuntimeConfig = RuntimeConfig()
 
-    _unchosen: _Unchosen = PrivateAttr(_Unchosen())
+    _origin: Origin = PrivateAttr(Origin())
 
     @model_validator(mode="after")
     def _check_curriculum(self) -> Self:
@@ -324,16 +333,12 @@ class Config(Section):
         return self
 
     @property
-    def unchosen(self) -> frozenset[str]:
-        """Which of `curriculum` and `augment.mask_names` the user left to a shipped recipe or preset.
+    def origin(self) -> Origin:
+        return self._origin
 
-        Their shipped values have changed between releases, so a continued run may keep the ones that it started with.
-        """
-        return self._unchosen.keys
-
-    def with_unchosen(self, keys: set[str]) -> Self:
+    def with_origin(self, origin: Origin) -> Self:
         marked = self.model_copy()
-        marked._unchosen = _Unchosen(frozenset(keys))
+        marked._origin = origin
         return marked
 
 

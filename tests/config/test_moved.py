@@ -12,8 +12,9 @@ import pytest
 import yaml
 
 from fctrain.config.changes import changed_settings, continue_with
-from fctrain.config.compose import load_config, sweep
+from fctrain.config.compose import earlier_config, load_config, sweep
 from fctrain.config.moved import MOVED, config_from_stored
+from fctrain.config.recipes import RECIPES
 from fctrain.errors import FctrainError
 
 DEFAULTS, *COMMANDS = map(json.loads, Path(__file__).with_name("released_6d3b1a7.jsonl").read_text().splitlines())
@@ -45,9 +46,22 @@ def test_a_released_command_continues_its_run_with_the_same_settings(command, tm
     monkeypatch.chdir(tmp_path)
     Path("own.yaml").write_text(command.get("own.yaml", ""))
     stored, given = config_from_stored(stored_by(command)), compose(*command["overrides"])
-    assert given.curriculum == stored.curriculum == tuple(stored_by(command)["curriculum"])
+    assert earlier_config(given).curriculum == stored.curriculum == tuple(stored_by(command)["curriculum"])
     assert trained_settings(continue_with(stored, given)) == trained_settings(stored)
     assert changed_settings(stored, continue_with(stored, given)) == []
+
+
+def test_a_run_continues_after_its_shipped_recipe_has_changed(tmp_path, monkeypatch):
+    stored = compose("recipe=smoke", "seed=3")
+    (tmp_path / "smoke.yaml").write_text(RECIPES["smoke"].read_text().replace("rank: 4", "rank: 5"))
+    monkeypatch.setitem(RECIPES, "smoke", tmp_path / "smoke.yaml")
+
+    def changes(*overrides):
+        return changed_settings(stored, continue_with(stored, compose("recipe=smoke", *overrides)))
+
+    assert compose("recipe=smoke").adapter.rank == 5 and changes("seed=3") == []
+    assert changes("seed=4") == ["seed was 3, and is now 4"]
+    assert changes("seed=3", "adapter.rank=5") == ["adapter.rank was 4, and is now 5"]
 
 
 def test_each_renamed_key_reaches_its_new_setting():

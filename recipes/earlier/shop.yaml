@@ -1,0 +1,18 @@
+defaults:
+  - override /model: smollm2_135m
+  - _self_
+
+adapter: {rank: 64, alpha: 128}
+environment:
+  name: shop
+  tasks: train:600
+data:
+  validation_size: 50
+  test_size: 100
+general_chat: {rows: 40}
+curriculum: mixed
+sft: {epochs: 1, rows_per_step: 8, learning_rate: 6.0e-4, scheduler: linear, max_grad_norm: 0.1}
+dpo:
+  rounds: 0
+eval: {max_new_tokens: 96}
+runtime: {tokens_per_pass: 4096, activation_checkpointing: false, generation_tokens: 65536, save_steps: 5, save_replies: 128}
