@@ -1,32 +1,73 @@
-"""Tiny random models of each architecture that is exported, with an adapter that changes them."""
-
-import shutil
+"""Tiny random models of the architectures that people fine-tune, each with what sets it apart."""
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from fctrain.models.local.adapters import save_adapter
-from tests.trainers import adapted
+SHAPE = {
+    "vocab_size": 800,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 32768,
+    "initializer_range": 0.1,
+    "pad_token_id": None,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
+SLIDING = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 16}
+LINEAR_ATTENTION = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+}
+LATENT_ATTENTION = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 16,
+    "kv_lora_rank": 16,
+    "qk_nope_head_dim": 8,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 16,
+}
+VISION = {"hidden_size": 16, "intermediate_size": 32}
 
-LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 5e3, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-ARCHITECTURES = {
-    "qwen2": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
-    "qwen3": {"head_dim": 32, "tie_word_embeddings": True},
-    "llama": {"tie_word_embeddings": True, "rope_parameters": LLAMA3_ROPE | {"original_max_position_embeddings": 64}},
+TEXT_MODELS = {
+    "llama": {},
+    "mistral": {"sliding_window": None},
+    "qwen3": {},
+    "qwen3_moe": EXPERTS | {"num_experts": 4, "num_hidden_layers": 3, "mlp_only_layers": [1]},
+    "qwen3_5": LINEAR_ATTENTION,
+    "qwen3_5_moe": LINEAR_ATTENTION | EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 16},
+    "gemma4": SLIDING
+    | {"vocab_size_per_layer_input": 800, "hidden_size_per_layer_input": 8, "final_logit_softcapping": 30.0},
+    "glm4_moe": EXPERTS | {"n_routed_experts": 4},
+    "glm4_moe_lite": EXPERTS | LATENT_ATTENTION | {"n_routed_experts": 4},
+    "gpt_oss": SLIDING | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "smollm3": {"no_rope_layer_interval": 2},
+    "gpt2": {"max_position_embeddings": 4096},
+}
+# These are published with a vision tower, and keep the language model's settings under `text_config`.
+VISION_TOWERS = {
+    "qwen3_5": VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32},
+    "qwen3_5_moe": VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32},
+    "gemma4": VISION | {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8},
 }
 
 
-def random_model(open_tiny, tiny_folder, folder, kind, changes=None, **settings):
-    """The base model, and the folder of its adapter."""
-    shutil.copytree(tiny_folder, folder / "base")
-    tiny = AutoConfig.from_pretrained(tiny_folder)
-    shared = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
-    sizes = {key: getattr(tiny, key) for key in [*shared.split(), "initializer_range", "max_position_embeddings"]}
+def save_architecture(model_type, folder, tokenizer, **changes):
+    settings = SHAPE | TEXT_MODELS[model_type] | changes
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes, **(changes or ARCHITECTURES[kind])))
-    for vector in (parameter for parameter in model.parameters() if parameter.dim() == 1):
-        vector.data += 0.2 * torch.randn_like(vector)
-    model.save_pretrained(folder / "base")
-    base = open_tiny(tree=False, folder=folder / "base", **settings)
-    save_adapter(adapted(base), folder / "adapter")
-    return base, folder / "adapter"
+    if vision := VISION_TOWERS.get(model_type):
+        config = AutoConfig.for_model(model_type, text_config=settings, vision_config=vision)
+        model = AutoModelForImageTextToText.from_config(config)
+    else:
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **settings))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

@@ -20,7 +20,7 @@ from fctrain.tree.flash import FlashAttention
 from fctrain.tree.layout import PrefixTree, build_tree
 from fctrain.tree.tiled import TiledAttention
 
-SUPPORTED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+SUPPORTED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
 FLASH_TOLERANCE = 0.03  # The relative error that the flash kernel may have in 16 bits, against float32.
 
 # (query, key, value, scale) -> output

@@ -31,7 +31,9 @@ def use_tree(model: PreTrainedModel) -> None:
     model.config._attn_implementation = "fctrain_tree"  # transformers builds no mask for a name that it does not know.
     for layer in model.get_decoder().layers:
         layer.forward = MethodType(_layer_forward, layer)
-        layer.mlp.forward = MethodType(_mlp_forward, layer.mlp)
+        # A mixture of experts routes each token by itself, so transformers' own code reads a tree correctly.
+        if not hasattr(layer.mlp, "experts"):
+            layer.mlp.forward = MethodType(_mlp_forward, layer.mlp)
         for norm in (layer.input_layernorm, layer.post_attention_layernorm):
             norm.forward = MethodType(_norm_forward, norm)
 

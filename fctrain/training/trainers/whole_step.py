@@ -294,6 +294,8 @@ def training_arguments(job: TrainingJob, settings: TrainingConfig, model: PeftMo
         "weight_decay": settings.weight_decay,
         "max_grad_norm": settings.max_grad_norm,
         "max_length": None,
+        # A mixture of experts' load-balancing loss depends on which tokens share a pass, and so on the token budget.
+        "router_aux_loss_coef": 0.0,
         "use_cpu": job.distributed.device.type == "cpu",
         "bf16": model.dtype == torch.bfloat16,
         "activation_checkpointing": job.runtime.activation_checkpointing,
