@@ -13,7 +13,7 @@ SHAPE = {
     "head_dim": 16,
     "max_position_embeddings": 32768,
     "initializer_range": 0.1,
-    "pad_token_id": None,
+    "pad_token_id": 0,
     "bos_token_id": None,
     "eos_token_id": None,
 }
@@ -47,10 +47,10 @@ TEXT_MODELS = {
     | {"vocab_size_per_layer_input": 800, "hidden_size_per_layer_input": 8, "final_logit_softcapping": 30.0},
     "glm4_moe": EXPERTS | {"n_routed_experts": 4},
     "glm4_moe_lite": EXPERTS | LATENT_ATTENTION | {"n_routed_experts": 4},
-    "gpt_oss": SLIDING | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "gpt_oss": SLIDING | {"max_position_embeddings": 131072, "num_local_experts": 4, "num_experts_per_tok": 2},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
     "smollm3": {"no_rope_layer_interval": 2},
-    "gpt2": {"max_position_embeddings": 4096},
+    "gpt2": {"max_position_embeddings": 4096, "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
 }
 # These are published with a vision tower, and keep the language model's settings under `text_config`.
 VISION_TOWERS = {

@@ -31,6 +31,8 @@ class RunRecord:
     libraries: dict[str, str]  # the versions that the run began on
     dtype: Dtype | None  # what model.dtype resolved to; format 1 did not record it
     format_version: int = FORMAT_VERSION
+    # The tree's attention back end when the run was last started, or "padded" without the tree. Older runs have None.
+    attention: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class _StoredRecord:
     fingerprints: dict[str, str]
     config: dict[str, Any]
     dtype: Dtype | None = None
+    attention: str | None = None
 
 
 def read_record(run: Path) -> RunRecord:
@@ -49,13 +52,17 @@ def read_record(run: Path) -> RunRecord:
         config = config_from_stored(stored.config)
     except FctrainError as error:
         raise FctrainError(f"{path} is damaged: {error}") from error
-    return RunRecord(config, stored.fingerprints, stored.libraries, stored.dtype, stored.format_version)
+    return RunRecord(
+        config, stored.fingerprints, stored.libraries, stored.dtype, stored.format_version, stored.attention
+    )
 
 
 def write_record(record: RunRecord, folder: RunFolder) -> None:
     """Writes the run's settings and input digests to run.json, and the settings again as a recipe, config.yaml."""
     settings = record.config.model_copy(update={"resume_from": None}).model_dump(mode="json")
-    stored = _StoredRecord(FORMAT_VERSION, record.libraries, record.fingerprints, settings, record.dtype)
+    stored = _StoredRecord(
+        FORMAT_VERSION, record.libraries, record.fingerprints, settings, record.dtype, record.attention
+    )
     write_json(folder.record, vars(stored))
     write_text(folder.config, yaml.safe_dump(literal(settings), allow_unicode=True, sort_keys=False))
 

@@ -24,6 +24,7 @@ from accelerate.utils import parse_flag_from_env
 from fctrain.config.settings import RuntimeConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.models.local.cuda import why_no_gpu
 
 T = TypeVar("T")
 
@@ -133,7 +134,9 @@ def distributed_context(device: str) -> Iterator[DistributedContext]:
     because torch cannot reliably start a second one after the first is destroyed.
     """
     if device == "cuda" and not torch.cuda.is_available():
-        raise FctrainError("This run needs a CUDA GPU, and torch finds none. recipe=quickstart runs on a CPU.")
+        raise FctrainError(
+            f"This run needs a CUDA GPU, and torch finds none. recipe=quickstart runs on a CPU. {why_no_gpu()}"
+        )
     if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
         raise FctrainError("fctrain does not use DeepSpeed. Launch it with DDP, or with FSDP2 to shard the model.")
     launched_with_fsdp = parse_flag_from_env("ACCELERATE_USE_FSDP")

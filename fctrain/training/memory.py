@@ -41,6 +41,10 @@ class MemoryEstimator:
     element_bytes: int  # The size of one number in the model's dtype.
     quantized: bool
     device: str  # Either "cpu" or "cuda".
+    # For a mixture of experts: the experts' part of `layer_parameters`, and how many experts a token goes through.
+    expert_parameters: int = 0
+    num_experts: int = 1
+    experts_per_token: int = 0
 
     @staticmethod
     def from_model(model: PeftModel, element_bytes: int, quantized: bool, device: str) -> "MemoryEstimator":
@@ -48,24 +52,40 @@ class MemoryEstimator:
         layers = model.get_decoder().layers
         layer_parameters = sum(parameter.numel() for parameter in layers.parameters() if not parameter.requires_grad)
         adapter_parameters, all_parameters = model.get_nb_trainable_parameters()
+        config = model.config
+        experts = [layer.mlp.experts for layer in layers if hasattr(layer.mlp, "experts")]
+        expert_weights = [weight for module in experts for weight in module.parameters() if not weight.requires_grad]
+        experts_per_token = config.num_experts_per_tok if experts else 0
         return MemoryEstimator(
             num_layers=len(layers),
-            hidden_size=model.config.hidden_size,
-            intermediate_size=model.config.intermediate_size,
+            hidden_size=config.hidden_size,
+            intermediate_size=experts_per_token * config.moe_intermediate_size if experts else config.intermediate_size,
             query_size=layers[0].self_attn.q_proj.out_features,
             key_size=layers[0].self_attn.k_proj.out_features,
-            vocab_size=model.config.vocab_size,
+            vocab_size=config.vocab_size,
             layer_parameters=layer_parameters,
             other_parameters=all_parameters - adapter_parameters - layer_parameters,
             adapter_parameters=adapter_parameters,
             element_bytes=element_bytes,
             quantized=quantized,
             device=device,
+            expert_parameters=sum(weight.numel() for weight in expert_weights),
+            num_experts=config.num_experts if experts else 1,
+            experts_per_token=experts_per_token,
         )
+
+    @property
+    def active_layer_parameters(self) -> int:
+        """The frozen parameters of the decoder layers that one token goes through."""
+        active_experts = self.expert_parameters * self.experts_per_token // self.num_experts
+        return self.layer_parameters - self.expert_parameters + active_experts
 
     def weight_bytes(self, shards: int = 1) -> float:
         """Returns the memory of the weights in one process, when the layers are sharded over `shards` processes."""
-        layer_bytes = self.layer_parameters * (NF4_BYTES if self.quantized else self.element_bytes) / shards
+        in_4_bits = (
+            self.layer_parameters - self.expert_parameters if self.quantized else 0
+        )  # Experts are not quantized.
+        layer_bytes = (in_4_bits * NF4_BYTES + (self.layer_parameters - in_4_bits) * self.element_bytes) / shards
         # FSDP holds two whole layers at a time: the one that is running, and the next.
         gathered = 2 * self.layer_parameters / self.num_layers if shards > 1 else 0
         dequantized = self.hidden_size * self.intermediate_size if self.quantized else 0
@@ -77,7 +97,8 @@ class MemoryEstimator:
         norms = 4 * self.hidden_size  # The input and the output of each of the two norms.
         attention = 2 * self.query_size + 2 * self.key_size  # The queries, the output, the keys and the values.
         mlp = 3 * self.intermediate_size  # SwiGLU's output, and its two inputs or its two derivatives.
-        return norms + attention + mlp
+        routed = 2 * self.experts_per_token * self.hidden_size  # Each chosen expert's input and output.
+        return norms + attention + mlp + routed
 
     def kept_bytes(self, kept_tokens: int, *, checkpointing: bool) -> int:
         """Returns the memory of the keys and values that are kept for `kept_tokens` tokens between a step's passes.
@@ -140,6 +161,8 @@ class MemoryEstimator:
         kv_cache = tokens * 2 * self.num_layers * self.key_size
         attention = tokens * (3 * self.hidden_size + 4 * self.query_size)
         mlp = min(tokens, MLP_CHUNK_TOKENS) * 4 * self.intermediate_size
+        if self.experts_per_token:  # A mixture of experts takes all the tokens at once.
+            mlp = tokens * (4 * self.intermediate_size + 2 * self.experts_per_token * self.hidden_size)
         return self.weight_bytes() + self.copied_weight_bytes() + (kv_cache + attention + mlp) * self.element_bytes
 
 

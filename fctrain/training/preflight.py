@@ -21,6 +21,7 @@ from fctrain.evaluation.readers.tasks import case_of_task
 from fctrain.files import atomically
 from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model, resolve_dtype
+from fctrain.models.local.loading import load_model_config
 from fctrain.rollout.attempt import AttemptSettings
 from fctrain.runs import format_1, record
 from fctrain.runs.checkpoints import named_checkpoint
@@ -39,6 +40,7 @@ from fctrain.training.pairs import DpoPair, encode_pair
 from fctrain.training.run_files import write_run_files
 from fctrain.training.tasks import attempt_settings
 from fctrain.training.tracking import require_installed
+from fctrain.tree.attention import attention_back_end, head_size_of
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,10 @@ def _prepare_data(
             format_1.upgrade_stages(folder, [BASE_STAGE, *stage_names], starting_adapter)
     given.save()
     dtype: record.Dtype = "bfloat16" if base.dtype == torch.bfloat16 else "float32"
-    record.write_record(RunRecord(config, fingerprints, record.library_versions(earlier), dtype), folder)
+    # A finished run keeps the back end that it trained with, wherever its command is run again.
+    attention = earlier.attention if earlier and folder.metrics.exists() else _attention_of(base)
+    libraries = record.library_versions(earlier)
+    record.write_record(RunRecord(config, fingerprints, libraries, dtype, attention=attention), folder)
     write_run_files(corpus, held_out, config, folder)
     if not folder.final.exists():
         warn_if_space_is_short(folder.path, adapter_bytes, len(stage_names))
@@ -150,6 +155,12 @@ def _prepare_data(
         corpus.distractors,
         counts,
     )
+
+
+def _attention_of(base: BaseLM) -> str:
+    if not base.tree:
+        return "padded"
+    return attention_back_end(base.device, base.dtype, head_size_of(load_model_config(base.folder)))
 
 
 def fit_corpus(

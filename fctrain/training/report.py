@@ -9,6 +9,7 @@ from fctrain.evaluation.report.html import report_html
 from fctrain.evaluation.report.page import percent
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.metrics import RunMetrics
+from fctrain.runs.record import read_record
 from fctrain.runs.stage_files import History, read_history
 from fctrain.training.scoring import compare_stages
 
@@ -39,6 +40,7 @@ def run_report(metrics: RunMetrics, results: Sequence[ModelMetrics], folder: Run
         remarks=remarks | {metrics.final: "final"},
         template="training/report.html.jinja",
         run=metrics,
+        attention=read_record(folder.path).attention,
         curves=[_curve(stage.name, read_history(folder.stage(stage.name).history)) for stage in metrics.stages[1:]],
         curve_width=CURVE_WIDTH,
         curve_height=CURVE_HEIGHT,

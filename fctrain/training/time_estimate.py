@@ -124,7 +124,8 @@ class TimeEstimator:
     def _forward_operations(self, counts: TokenCounts) -> tuple[float, float]:
         """Returns the FLOPs of a forward pass of the size `counts`: those of the linear layers, and of attention."""
         model = self.model
-        linear = 2 * (model.layer_parameters * counts.tokens + model.vocab_size * model.hidden_size * counts.predicted)
+        head_parameters = model.vocab_size * model.hidden_size
+        linear = 2 * (model.active_layer_parameters * counts.tokens + head_parameters * counts.predicted)
         return linear, 4 * model.query_size * model.num_layers * counts.attended_keys
 
     def _seconds(self, operations: float) -> float:

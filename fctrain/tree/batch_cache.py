@@ -162,7 +162,13 @@ class Prefill:
     """
 
     def __init__(
-        self, tree: PrefixTree, new_nodes: Indices, stored: list[Tensor], batch: BatchCache, dtype: torch.dtype
+        self,
+        tree: PrefixTree,
+        new_nodes: Indices,
+        stored: list[Tensor],
+        batch: BatchCache,
+        dtype: torch.dtype,
+        head_size: int,
     ) -> None:
         device = batch.suffix_nodes.device
         self.batch, self.stored = batch, stored
@@ -173,7 +179,7 @@ class Prefill:
         if len(stored_nodes):
             self.attend = _PartialTreeAttention(tree, new_nodes, device)
         else:
-            self.attend = tree_attention(tree, device, dtype)
+            self.attend = tree_attention(tree, device, dtype, head_size)
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         states = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from fctrain.chat.encoder import TokenIds
+from fctrain.tree.attention import head_size_of
 from fctrain.tree.batch_cache import BatchCache, Prefill
 from fctrain.tree.layout import build_tree, shared_length, sort_key
 from fctrain.tree.prefix_cache import PrefixCache
@@ -135,7 +136,7 @@ def _prefill(
         input_ids=torch.tensor(tree.tokens[new_nodes], device=weight.device)[None],
         position_ids=torch.tensor(tree.positions[new_nodes], device=weight.device)[None],
         output_nodes=torch.tensor(np.searchsorted(new_nodes, last_nodes), device=weight.device),
-        attend=Prefill(tree, new_nodes, stored, batch, weight.dtype),
+        attend=Prefill(tree, new_nodes, stored, batch, weight.dtype, head_size_of(model.config)),
         use_cache=False,
     ).logits[0]
     return logits, batch

@@ -19,7 +19,7 @@ from peft import PeftModel
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fctrain.tree.attention import tree_attention
+from fctrain.tree.attention import head_size_of, tree_attention
 from fctrain.tree.head import score_targets
 from fctrain.tree.schedule import PackedTree, PassSchedule, TreePass
 
@@ -129,7 +129,7 @@ def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: 
     predicting_rows, target_ids = to_device(predicting), to_device(targets)
     rows_to_keep = to_device(np.searchsorted(tree_pass.nodes, tree_pass.nodes_to_keep))
     subtree = packed.tree.subtree(tree_pass.kept_ancestors, tree_pass.nodes)
-    attend_in_tree = tree_attention(subtree, model.device, model.dtype)
+    attend_in_tree = tree_attention(subtree, model.device, model.dtype, head_size_of(model.config))
 
     def with_kept(states: Tensor, name: tuple[int, str]) -> Tensor:
         """Returns one layer's keys or values, preceded by those of the ancestors that earlier forward passes computed.

@@ -11,7 +11,7 @@ import torch
 
 from fctrain.console import log
 from fctrain.training.memory import MemoryEstimator
-from fctrain.tree.attention import tree_attention
+from fctrain.tree.attention import head_size_of, tree_attention
 from fctrain.tree.layout import PrefixTree
 from fctrain.tree.schedule import PassSchedule, training_schedule
 from speed.measure import Measurement
@@ -69,7 +69,7 @@ def compare(
     schedules = [training_schedule(step, settings.tokens_per_pass) for step in timed_steps]
     trees = [tree for schedule in schedules for tree in _backward_trees(schedule)]
     for tree in trees:
-        tree_attention(tree, device, dtype)
+        tree_attention(tree, device, dtype, head_size_of(benchmark_model.model.config))
     packing_seconds = (time.perf_counter() - start) / len(timed_steps)
 
     lengths = [

@@ -63,7 +63,8 @@ def attended(attend, tree, dtype):
 
 
 def test_the_kernels_pass_their_own_checks():
-    assert attention._flash_works(CUDA, torch.bfloat16) and kernels._compiler_works(CUDA)
+    assert {attention.attention_back_end(CUDA, torch.bfloat16, size) for size in (16, 64, 128)} == {"flash"}
+    assert kernels._compiler_works(CUDA)
 
 
 @pytest.mark.parametrize(("prefixes", "branches", "calls"), [([500], 16, 1), ([30, 900], 3, 1), ([2000, 700], 16, 2)])

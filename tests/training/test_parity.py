@@ -11,7 +11,6 @@ import pytest
 import torch
 from accelerate.utils.other import get_free_port
 from datasets import Dataset
-from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig, Qwen3Config
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from fctrain.chat.encoder import Encoded
@@ -19,6 +18,7 @@ from fctrain.training.trainers import DpoTrainer, SftTrainer
 from fctrain.tree import kernels
 from fctrain.tree.packing import Packing
 from fctrain.tree.passes import TokenScores
+from tests.architectures import TEXT_MODELS, save_architecture
 from tests.trainers import (
     UNCLIPPED,
     adapted,
@@ -38,6 +38,7 @@ STOCK = {
     "use_cpu": True,
     "logging_steps": 1,
     "max_length": None,
+    "router_aux_loss_coef": 0.0,
     "save_strategy": "no",
     "report_to": [],
     "disable_tqdm": True,
@@ -89,22 +90,14 @@ def test_sft_equals_stock_trl(open_tiny, tmp_path, seed):
         assert trainer.model.is_gradient_checkpointing == checkpointing
 
 
-@pytest.mark.parametrize("architecture", [LlamaConfig, MistralConfig, Qwen3Config])
-def test_every_supported_architecture_equals_stock_trl(open_tiny, tmp_path, architecture):
-    shape = {
-        "hidden_size": 32,
-        "intermediate_size": 64,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-    }
-    AutoModelForCausalLM.from_config(architecture(vocab_size=800, initializer_range=0.1, **shape)).save_pretrained(
-        tmp_path
-    )
-    open_tiny().tokenizer.save_pretrained(tmp_path)
+@pytest.mark.parametrize("model_type", TEXT_MODELS)
+def test_every_architecture_equals_stock_trl_on_the_tree_or_off_it(open_tiny, tmp_path, caplog, model_type):
+    save_architecture(model_type, tmp_path, open_tiny().tokenizer)
     base, rows = open_tiny(folder=tmp_path), random_rows(0, 8)
-    assert base.tree
-    ours = first_step(SftTrainer(adapted(base), rows, job_for(base, tmp_path, [list(range(8))]), UNCLIPPED.sft))
+    assert base.tree == (model_type in ("llama", "mistral", "qwen3", "qwen3_moe"))
+    assert (f"does not support the {model_type} architecture" in caplog.text) != base.tree
+    job = job_for(base, tmp_path, [list(range(8))], tokens_per_pass=64, activation_checkpointing=True)
+    ours = first_step(SftTrainer(adapted(base), rows, job, UNCLIPPED.sft))
     assert_same_step(ours, stock_sft(open_tiny(False, tmp_path), rows, tmp_path), [])
 
 
@@ -155,6 +148,16 @@ def test_dpo_equals_stock_trl(open_tiny, tmp_path, seed, rated):
         trainer.reference = trainer.log_probs()
         move_from_reference(trainer.model)
         assert_same_step(first_step(trainer), stock, ["rewards/chosen", "rewards/margins", "logps/rejected"])
+
+
+def test_dpo_on_a_mixture_of_experts_equals_stock_trl(open_tiny, tmp_path):
+    save_architecture("qwen3_moe", tmp_path, open_tiny().tokenizer)
+    base, triples = open_tiny(folder=tmp_path), random_pairs(0)
+    job = job_for(base, tmp_path, [list(range(len(triples)))], tokens_per_pass=32)
+    trainer = DpoTrainer(adapted(base), encoded_pairs(triples), job, UNCLIPPED.dpo)
+    trainer.reference = trainer.log_probs()
+    move_from_reference(trainer.model)
+    assert_same_step(first_step(trainer), stock_dpo(open_tiny(False, tmp_path), triples, tmp_path), ["rewards/margins"])
 
 
 def test_two_processes_with_small_passes_equal_stock_trl(open_tiny, tiny_folder, tmp_path):

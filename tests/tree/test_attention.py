@@ -121,5 +121,14 @@ def without_causality(query, key, value, *options, scale):
 def test_a_flash_kernel_that_is_wrong_or_absent_is_refused_with_a_warning(monkeypatch, caplog, kernel, works):
     monkeypatch.setattr(flash, "flash_forward", kernel)
     monkeypatch.setattr(flash, "flash_backward", backward_on_cpu)
-    assert attention._flash_works.__wrapped__(CPU, torch.bfloat16) == works
+    assert attention._flash_works.__wrapped__(CPU, torch.bfloat16, 64) == works
     assert ("failed its check" in caplog.text) != works
+
+
+def test_the_flash_kernel_is_checked_at_the_models_own_head_size(monkeypatch):
+    def wrong_for_wide_heads(query, *others, scale):
+        return (without_causality if query.size(-1) > 64 else forward_on_cpu)(query, *others, scale=scale)
+
+    monkeypatch.setattr(flash, "flash_forward", wrong_for_wide_heads)
+    monkeypatch.setattr(flash, "flash_backward", backward_on_cpu)
+    assert [attention._flash_works.__wrapped__(CPU, torch.bfloat16, size) for size in (64, 128)] == [True, False]

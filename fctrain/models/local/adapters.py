@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from fctrain.config.settings import AdapterConfig
 from fctrain.errors import FctrainError
@@ -16,6 +17,10 @@ from fctrain.models.local.special_tokens import (
     initialize_embeddings,
     special_token_ids,
 )
+
+ALL_LINEAR = "all-linear"
+# In a mixture of experts, PEFT takes these names to mean the router and the stacked weights of all the experts too.
+_MLP_LAYERS = ("gate", "gate_proj", "up_proj", "down_proj", "w1", "w2", "w3")
 
 
 def check_adapter(base: BaseLM, settings: AdapterConfig) -> PeftModel:
@@ -89,7 +94,7 @@ def _add_lora(model: PreTrainedModel, name: str, settings: AdapterConfig, traina
         trainable_token_indices = trainable_token_ids
     else:  # PEFT trains an untied output head only if it is named.
         trainable_token_indices = dict.fromkeys(layer_names, trainable_token_ids)
-    targets = settings.target_modules
+    targets = _all_linear(model) if settings.target_modules == ALL_LINEAR else settings.target_modules
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=settings.rank,
@@ -97,6 +102,7 @@ def _add_lora(model: PreTrainedModel, name: str, settings: AdapterConfig, traina
         lora_dropout=settings.dropout,
         target_modules=targets if isinstance(targets, str) else list(targets),
         trainable_token_indices=trainable_token_indices,
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),  # GPT-2 stores weights this way.
     )
     try:
         adapted = get_peft_model(model, config)
@@ -105,6 +111,22 @@ def _add_lora(model: PreTrainedModel, name: str, settings: AdapterConfig, traina
     if not trainable_token_ids and not isinstance(adapted.get_output_embeddings(), torch.nn.Linear):
         raise FctrainError("adapter.target_modules must not name the output head.")
     return adapted
+
+
+def _all_linear(model: PreTrainedModel) -> str | list[str]:
+    """Returns the LoRA targets for `all-linear`, which leave out vision and audio towers, and a mixture's MLPs.
+
+    Text never reaches a tower. For LoRA on experts, PEFT builds the update of every expert in every forward pass, even
+    for one generated token.
+    """
+    decoder_modules = set(model.get_decoder().modules())
+    head = model.get_output_embeddings()
+    linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)}
+    linear = {name: layer for name, layer in linear.items() if layer is not head}
+    names = [name for name, layer in linear.items() if layer in decoder_modules]
+    if any(hasattr(module, "experts") for module in decoder_modules):
+        return [name for name in names if name.rpartition(".")[2] not in _MLP_LAYERS]
+    return names if model.config.get_text_config() is not model.config else ALL_LINEAR
 
 
 def _expose_head_bias(model: PeftModel) -> None:

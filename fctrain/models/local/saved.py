@@ -14,6 +14,7 @@ from fctrain.config.settings import TINY_MODEL, ModelConfig
 from fctrain.errors import FctrainError
 from fctrain.files import read_json
 from fctrain.models.local.base import BaseLM, open_model
+from fctrain.models.local.cuda import why_no_gpu
 from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.loading import ADAPTER_CONFIG, check_adapter_files, model_folder
 from fctrain.models.settings import ModelSettings
@@ -117,5 +118,5 @@ def _base_of(adapter: Path) -> str:
 
 def _device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
-        raise FctrainError("--device cuda needs a CUDA GPU, and torch finds none.")
+        raise FctrainError(f"--device cuda needs a CUDA GPU, and torch finds none. {why_no_gpu()}")
     return torch.device("cuda", 0) if name != "cpu" and torch.cuda.is_available() else torch.device("cpu")

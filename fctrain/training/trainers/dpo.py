@@ -48,7 +48,10 @@ class DpoTrainer(WholeStepTrainer, DPOTrainer):
     ) -> None:
         args = DPOConfig(**training_arguments(job, settings, model), beta=settings.beta, loss_type=["sigmoid"])
         rows: list[SequenceGroup] = [(pair.chosen, pair.rejected) for pair in pairs]
-        super().__init__(model, rows + [(row,) for row in rehearsal], job, args)
+        # Without a reference model TRL would copy the adapter, which fails for LoRA on experts. This one never runs.
+        unused_reference = torch.nn.Module()
+        unused_reference.config = model.config
+        super().__init__(model, rows + [(row,) for row in rehearsal], job, args, ref_model=unused_reference)
         self.precompute_ref_logps = True  # TRL then reads the reference's log-probabilities from the batch.
         self.pairs = pairs
         self.settings = settings

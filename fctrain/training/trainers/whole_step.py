@@ -67,7 +67,9 @@ class WholeStepTrainer(Trainer):
     A subclass inherits from this class first and from a TRL trainer second, and implements `batch_loss`.
     """
 
-    def __init__(self, model: PeftModel, rows: Sequence[SequenceGroup], job: TrainingJob, args: Any) -> None:
+    def __init__(
+        self, model: PeftModel, rows: Sequence[SequenceGroup], job: TrainingJob, args: Any, **options: Any
+    ) -> None:
         self.rows = rows
         self.job = job
         self.terminated = Event()  # Set this in any process, and all of them save and stop after the current step.
@@ -78,11 +80,8 @@ class WholeStepTrainer(Trainer):
         float32_weights = [parameter.data for parameter in model.parameters() if parameter.requires_grad]
         args._n_gpu = min(args.n_gpu, 1)  # Otherwise one process that sees several GPUs would use nn.DataParallel.
         placeholder = Dataset.from_dict({"row": [0]})  # TRL requires a dataset, which is never read.
-        super().__init__(model=model, args=args, train_dataset=placeholder, processing_class=job.tokenizer)
+        super().__init__(model=model, args=args, train_dataset=placeholder, processing_class=job.tokenizer, **options)
         self.remove_callback(PrinterCallback)
-        # TRL copies the adapter as DPO's reference, and would run that copy in every step, without the prefix tree.
-        if "ref" in model.peft_config:
-            model.delete_adapter("ref")
         self.adapter_parameters = torch.nn.ParameterList(
             parameter for parameter in model.parameters() if parameter.requires_grad
         )
