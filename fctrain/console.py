@@ -1,6 +1,7 @@
 """Notices, warnings and progress bars. All go to stderr, which leaves stdout to results."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -20,6 +21,13 @@ T = TypeVar("T")
 log = logging.getLogger("fctrain")
 # In a notebook, rich would otherwise send each line to the page as a block of HTML.
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def escape_controls(text: str) -> str:
+    """Writes control characters as escapes, so that text from a model, tool or server cannot command the terminal."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
 
 
 class _Shared(Generic[T]):
@@ -50,10 +58,11 @@ class _Shared(Generic[T]):
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        message = escape_controls(record.getMessage())
         if record.levelno >= logging.WARNING:
-            stderr.print(f"{record.levelname.lower()}: {record.getMessage()}", style="yellow")
+            stderr.print(f"{record.levelname.lower()}: {message}", style="yellow")
         else:
-            stderr.print(record.getMessage())
+            stderr.print(message)
 
 
 def show_log() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from fctrain.console import log, show_notices
+from fctrain.console import show_notices
 from fctrain.errors import FctrainError, wrap_os_errors
 from fctrain.exporting.options import (
     DEFAULT_CHECK_PROMPTS,
@@ -32,6 +32,8 @@ def export(
     overwrite: bool = False,
     dtype: Literal["auto", "float32", "bfloat16"] | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
+    push_to_hub: str | None = None,
+    public: bool = False,
 ) -> ExportResult:
     """Writes a finished run's model in the form that a server loads, and checks it against the run's adapter.
 
@@ -49,24 +51,30 @@ def export(
         stage: The stage to export, such as "sft:multi_step". The default is the final one.
         name: The model name that clients will ask the server for. The default is made from the run folder's name.
         check: On how many prompts the export is compared with the adapter. 0 skips the check.
-        overwrite: Whether to replace an earlier export in `out`. Other files there are kept.
+        overwrite: Whether to replace an earlier export in `out`, or on the Hub. Other files there are kept.
         dtype: The precision in which the model is loaded. The default is the run's setting.
         device: Where the model is loaded.
+        push_to_hub: A model repository on the Hugging Face Hub, such as "team/shop-7b", to upload the export to.
+        public: Whether that repository may be public. A new one is private otherwise.
 
     Raises:
         FctrainError: An argument is wrong, the run is unfinished or damaged, `out` is taken or is being written to, or
-            the export failed its check. In each of these cases `out` is left as it was.
+            the export failed its check. In each of these cases `out` is left as it was. If only the upload
+            fails, the new export stays in `out`.
     """
     for argument, path in (("run", run), ("out", out)):
         if not isinstance(path, str | os.PathLike):
             raise FctrainError(f"{argument} must be a path, not {path!r}.")
-    for argument, text in (("stage", stage), ("name", name)):
+    for argument, text in (("stage", stage), ("name", name), ("push_to_hub", push_to_hub)):
         if not isinstance(text, str | None):
             raise FctrainError(f"{argument} must be a string, not {text!r}.")
     if type(check) is not int or not 0 <= check <= MAX_CHECK_PROMPTS:
         raise FctrainError(f"check must be a number of prompts from 0 to {MAX_CHECK_PROMPTS}, not {check!r}.")
-    if type(overwrite) is not bool:
-        raise FctrainError(f"overwrite must be True or False, not {overwrite!r}.")
+    for argument, flag in (("overwrite", overwrite), ("public", public)):
+        if type(flag) is not bool:
+            raise FctrainError(f"{argument} must be True or False, not {flag!r}.")
+    if public and push_to_hub is None:
+        raise FctrainError("--public (public=) is for a repository that --push-to-hub (push_to_hub=) names.")
     options = ExportOptions(
         to=ExportFormat(_one_of("to", to, list(ExportFormat))),
         out=Path(out).expanduser(),
@@ -77,13 +85,12 @@ def export(
         overwrite=overwrite,
         dtype=None if dtype is None else _one_of("dtype", dtype, DTYPE_CHOICES),
         device=_one_of("device", device, DEVICE_CHOICES),
+        push_to_hub=push_to_hub,
+        public=public,
     )
     with show_notices(), wrap_os_errors():
         # A Run is opened again too, because its folder may have changed since it was loaded.
-        result = _export(open_run(Path(run)), options)
-        for caveat in result.caveats:
-            log.warning("%s", caveat)
-    return result
+        return _export(open_run(Path(run)), options)
 
 
 def _export(run: Run, options: ExportOptions) -> ExportResult:

@@ -41,7 +41,9 @@ def add_commands(commands: Any) -> None:
         metavar="N",
         help="compare the export with the adapter on N prompts (default: %(default)s)",
     )
-    add("--overwrite", action="store_true", help="replace an earlier export in DIR")
+    add("--overwrite", action="store_true", help="replace an earlier export in DIR, or on the Hub")
+    add("--push-to-hub", metavar="OWNER/NAME", help="also upload it to this repository on the Hugging Face Hub")
+    add("--public", action="store_true", help="let that repository be public (default: private)")
     add("--json", action="store_true", help="{to, name, precision, scores, check, commands, files, …}")
     add("--dtype", choices=DTYPE_CHOICES, help="the precision to load the model in (default: the run's)")
     add("--device", choices=DEVICE_CHOICES, default="auto")
@@ -61,6 +63,8 @@ def run(options: Namespace) -> int:
             overwrite=options.overwrite,
             dtype=options.dtype,
             device=options.device,
+            push_to_hub=options.push_to_hub,
+            public=options.public,
         )
     except ExportMismatchError as error:
         log.error("%s", error)
@@ -78,5 +82,7 @@ def _print_result(result: ExportResult) -> None:
     if check := result.check:
         same = f"{check.same_replies} of {check.prompts} greedy replies are the adapter's"
         print(f"{same}; the largest divergence is {check.divergence:.1e}.")
+    if result.hub_url:
+        print(f"Pushed to {result.hub_url}.")
     if result.commands:
         print("To serve it:", f"cd {shlex.quote(str(result.path))}", *result.commands, sep="\n  ")

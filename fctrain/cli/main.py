@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fctrain import __version__
 from fctrain.cli import chat, check, compare, data, evaluate, export, lint, plan, review, synth, train
-from fctrain.console import show_log, stderr
+from fctrain.console import escape_controls, show_log, stderr
 from fctrain.errors import FctrainError
 
 
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (FctrainError, OSError) as error:
-        stderr.print(f"error: {error}", style="red")
+        stderr.print(escape_controls(f"error: {error}"), style="red")
         return 2
     except KeyboardInterrupt:
         stderr.print("Interrupted.")

@@ -13,29 +13,22 @@ from typing import Any
 from fctrain.api.agent import Agent
 from fctrain.chat.conversation import ToolCall
 from fctrain.cli.output import print_json
-from fctrain.console import log, stderr
+from fctrain.console import escape_controls, log, stderr
 from fctrain.errors import FctrainError
 from fctrain.rollout.guards import StopReason
 from fctrain.tools.failures import is_error_result
 
 HELP = "/new begins a new conversation. Ctrl-C stops an answer. /exit or Ctrl-D leaves."
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
 
 def print_step(message: dict[str, Any]) -> None:
     """Prints the tool calls or the tool result in one of the agent's messages to stderr, so the user sees it work."""
     if message["role"] == "tool":
         failed = is_error_result(message["content"])
-        stderr.print(_escape_controls(f"  ← {message['content']}"), style="yellow" if failed else "dim")
+        stderr.print(escape_controls(f"  ← {message['content']}"), style="yellow" if failed else "dim")
     elif calls := [entry["function"] for entry in message.get("tool_calls", ())]:
         lines = [message["content"].strip(), *(f"→ {ToolCall.of(call['name'], call['arguments'])}" for call in calls)]
-        stderr.print(_escape_controls("\n".join(f"  {line}" for line in lines if line)), style="cyan")
-
-
-def _escape_controls(text: str) -> str:
-    """Write control characters as escapes, so that a model's or a tool's text cannot send commands to the terminal."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+        stderr.print(escape_controls("\n".join(f"  {line}" for line in lines if line)), style="cyan")
 
 
 @dataclass(frozen=True)
@@ -105,7 +98,7 @@ class ChatSession:
         if self.as_json:
             print_json(outcome.as_dict())
         else:
-            print(_escape_controls(outcome.answer.strip()))
+            print(escape_controls(outcome.answer.strip()))
         sys.stdout.flush()
         return 1 if stopped else 0
 

@@ -11,13 +11,13 @@ from transformers import PreTrainedModel
 from fctrain import __version__
 from fctrain.console import log
 from fctrain.errors import FctrainError
-from fctrain.exporting import check, gguf, weights
+from fctrain.exporting import check, gguf, hub, weights
 from fctrain.exporting.card import model_card
 from fctrain.exporting.folder import RECORD, publishing
-from fctrain.exporting.ollama.modelfile import modelfile
-from fctrain.exporting.options import GGUF_FILE, ExportFormat, ExportOptions, Precision
+from fctrain.exporting.ollama.modelfile import modelfile, require_template
+from fctrain.exporting.options import GGUF_FILE, MODEL_CARD, ExportFormat, ExportOptions, Precision
 from fctrain.exporting.result import ExportCheck, ExportResult
-from fctrain.exporting.serving import serving_instructions
+from fctrain.exporting.serving import ServingInstructions, serving_instructions
 from fctrain.exporting.stages import find_stage
 from fctrain.files import write_json, write_text
 from fctrain.models.local.adapters import load_with_adapter
@@ -29,8 +29,6 @@ from fctrain.models.settings import ModelSettings
 from fctrain.runs.metrics import StageMetrics
 from fctrain.runs.prompt import PROMPT_FILE
 from fctrain.runs.run import Run
-
-MODEL_CARD = "README.md"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,15 +43,21 @@ class _PreparedExport:
     precision: Precision | None  # None for an adapter
     name: str
     context_length: int
+    serving: ServingInstructions
 
 
 def export_run(run: Run, options: ExportOptions) -> ExportResult:
     """Writes one stage's model in the format `options.to`, and returns a description of the export.
 
     The files are moved into `options.out` only after the reloaded model is found to predict as the adapter does.
+    Whatever the server or the Hub would refuse is reported first, before any weights are loaded.
     """
     job = _prepare(run, options)
     with publishing(options.out, overwrite=options.overwrite) as scratch:
+        for caveat in job.serving.caveats:
+            log.warning("%s", caveat)
+        repository = _open_repository(job, options)
+
         prompts = check.choose_prompts(run, job.base, options.check_prompts) if options.check_prompts else []
         replies = check.adapter_replies(job.base, job.adapter, prompts, run.record.config.eval.max_new_tokens)
         free_memory()
@@ -74,7 +78,10 @@ def export_run(run: Run, options: ExportOptions) -> ExportResult:
         result = _describe(job, options.out, comparison, files)
         write_text(scratch / MODEL_CARD, model_card(result, base_is_on_hub=_is_on_hub(job.base)))
         write_json(scratch / RECORD, result.as_dict())
-    return result
+    if not repository:
+        return result
+    hub.upload(result, repository)
+    return replace(result, hub_url=repository.url)
 
 
 def _prepare(run: Run, options: ExportOptions) -> _PreparedExport:
@@ -85,6 +92,10 @@ def _prepare(run: Run, options: ExportOptions) -> _PreparedExport:
     precision = _choose_precision(options, base)
     if options.to.is_gguf:
         gguf.require_convertible(base)
+    if options.to == ExportFormat.OLLAMA:
+        require_template(base.encoder.dialect)
+    context_length = _context_length(run, base)
+    revision = run.record.config.model.revision
     return _PreparedExport(
         run=run,
         stage=stage,
@@ -93,8 +104,19 @@ def _prepare(run: Run, options: ExportOptions) -> _PreparedExport:
         to=options.to,
         precision=precision,
         name=name,
-        context_length=_context_length(run, base),
+        context_length=context_length,
+        serving=serving_instructions(
+            options.to, base, adapter, name=name, revision=revision, context_length=context_length
+        ),
     )
+
+
+def _open_repository(job: _PreparedExport, options: ExportOptions) -> hub.HubRepository | None:
+    if options.push_to_hub is None:
+        return None
+    if job.to == ExportFormat.ADAPTER and not _is_on_hub(job.base):
+        log.warning("The adapter names its base model by a path on this machine, %s. Prefer merged.", job.base.name)
+    return hub.open_repository(options.push_to_hub, public=options.public, overwrite=options.overwrite)
 
 
 def _write_model(job: _PreparedExport, folder: Path) -> Callable[[], PreTrainedModel]:
@@ -131,9 +153,6 @@ def _describe(job: _PreparedExport, out: Path, comparison: ExportCheck | None, f
     run, encoder = job.run, job.base.encoder
     model = run.record.config.model
     split = run.metrics.scored_on
-    serving = serving_instructions(
-        job.to, job.base, job.adapter, name=job.name, revision=model.revision, context_length=job.context_length
-    )
     return ExportResult(
         path=out,
         to=job.to.value,
@@ -141,9 +160,9 @@ def _describe(job: _PreparedExport, out: Path, comparison: ExportCheck | None, f
         stage=job.stage.name,
         precision=job.precision.value if job.precision else None,
         check=comparison,
-        commands=serving.commands,
-        url=serving.url,
-        caveats=serving.caveats,
+        commands=job.serving.commands,
+        url=job.serving.url,
+        caveats=job.serving.caveats,
         base_model=job.base.name if _is_on_hub(job.base) else Path(model.name).name,
         dialect=encoder.dialect.name,
         stop_tokens=tuple(encoder.decode([token]) for token in encoder.stop_ids),

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fctrain.errors import FctrainError
 from fctrain.files import read_json, write_json
@@ -60,13 +61,21 @@ def _files_to_replace(out: Path, *, overwrite: bool) -> list[str]:
     is_complete = (out / RECORD).is_file()
     listing = out / (RECORD if is_complete else JOURNAL)
     record = read_json(listing) if listing.is_file() else None
-    if not isinstance(record, dict) or not isinstance(record.get("files"), list):
-        raise _not_an_export(out)
-    if is_complete and not {"format_version", "to"} <= record.keys():
+    files = exported_files(record) if is_complete else _listed_files(record)
+    if files is None:
         raise _not_an_export(out)
     if is_complete and not overwrite:
         raise FctrainError(f"{out} holds an export already. Choose another --out, or add --overwrite.")
-    return [name for name in present if name in record["files"]]
+    return [name for name in present if name in files]
+
+
+def exported_files(record: Any) -> list[str] | None:
+    """Returns the files that the content of an export.json lists, or None if another program wrote that file."""
+    return _listed_files(record) if isinstance(record, dict) and {"format_version", "to"} <= record.keys() else None
+
+
+def _listed_files(record: Any) -> list[str] | None:
+    return record["files"] if isinstance(record, dict) and isinstance(record.get("files"), list) else None
 
 
 def _not_an_export(out: Path) -> FctrainError:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 GGUF_FILE = "model.gguf"
+MODEL_CARD = "README.md"
 DEFAULT_CHECK_PROMPTS = 4
 MAX_CHECK_PROMPTS = 1000
 DTYPE_CHOICES = ("auto", "float32", "bfloat16")
@@ -47,3 +48,5 @@ class ExportOptions:
     overwrite: bool
     dtype: str | None
     device: str
+    push_to_hub: str | None
+    public: bool

@@ -44,11 +44,14 @@ class ExportResult:
     scores: dict[str, SplitScores] = field(repr=False)  # the run's scores of the base model and of `stage`, by name
     files: tuple[str, ...] = field(repr=False)
     fctrain_version: str = field(repr=False)
+    hub_url: str | None = None  # the repository that the export was pushed to
 
     def as_dict(self) -> dict[str, Any]:
-        """Returns the content of export.json, which is also what `fctrain export --json` prints."""
+        """Returns the content of export.json, and `hub_url` after a push. `fctrain export --json` prints it."""
         fields = asdict(self)
         del fields["path"]
+        if not self.hub_url:
+            del fields["hub_url"]
         fields["scores"] = [{"name": stage, **scores} for stage, scores in fields["scores"].items()]
         record = {"format_version": FORMAT_VERSION, "fctrain": fields.pop("fctrain_version"), **fields}
         return json.loads(json.dumps(record))  # turns the tuples into lists

@@ -17,6 +17,10 @@ _EMBEDDINGS_CAVEAT = (
 )
 _OLLAMA_CAVEAT = "Ollama reorders a tool's schema, and drops keywords such as format. Score the model as it is served."
 _QLORA_CAVEAT = "This adapter was trained on 4-bit weights, and replies differently on the full ones. Prefer merged."
+_PYTHON_TAG = "<|python_tag|>"
+_PYTHON_TAG_CAVEAT = (
+    f"Use vLLM 0.36 or later. Its older llama3_json parser needs the token {_PYTHON_TAG}, which this model lacks."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,10 @@ def serving_instructions(
     config = read_json(adapter / ADAPTER_CONFIG)
     if config.get("trainable_token_indices"):
         return ServingInstructions((), _VLLM_URL, (_EMBEDDINGS_CAVEAT,))
-    max_rank = next((rank for rank in _VLLM_RANKS if rank >= config["r"]), config["r"])
+    max_rank = next((rank for rank in _VLLM_RANKS if rank >= config["r"]), None)
+    if max_rank is None:
+        caveat = f"vLLM takes adapters up to rank {_VLLM_RANKS[-1]}, not {config['r']}. To serve it, export it merged."
+        return ServingInstructions((), _VLLM_URL, (caveat,))
     arguments = [base.name]
     if revision:
         arguments += ["--revision", revision]
@@ -67,4 +74,6 @@ def _vllm_instructions(base: BaseLM, arguments: list[str], caveats: tuple[str, .
         command += ["--enable-auto-tool-choice", "--tool-call-parser", _VLLM_PARSERS[dialect]]
     else:
         caveats += (f"vLLM has no parser for the {dialect} dialect's calls. Export it to gguf or ollama.",)
+    if "llama3_json" in command and _PYTHON_TAG not in base.tokenizer.get_vocab():
+        caveats += (_PYTHON_TAG_CAVEAT,)
     return ServingInstructions((shlex.join(command),), _VLLM_URL, caveats)

@@ -126,11 +126,23 @@ def test_a_stage_of_a_moved_run_is_checked_without_its_data(export, learned_run,
         ("adapter --precision float16", "Leave --precision out"),
         ("gguf --stage dpo:9", "It has sft:single_turn"),
         ("ollama --name a;b", "ASCII letters"),
+        ("merged --public", "--push-to-hub"),
     ],
 )
 def test_a_bad_flag_is_named(export, words, said):
     code, _, err = export(*words.split())
     assert code == 2 and said in err and not export.out.exists()
+
+
+def test_what_the_server_cannot_do_is_said_before_any_weights_are_loaded(export, monkeypatch, tmp_path):
+    def load(*_, **__):
+        raise FctrainError("The weights were loaded.")
+
+    monkeypatch.setattr("fctrain.models.local.base.BaseLM.load", load)
+    assert "Ollama reorders" in export("ollama")[2].partition("The weights were loaded")[0]
+    monkeypatch.setattr("fctrain.exporting.ollama.modelfile._path", lambda name: tmp_path / name)
+    code, _, err = export("ollama")
+    assert code == 2 and "no Ollama template for the qwen dialect" in err and not export.out.exists()
 
 
 def test_only_a_finished_run_is_exported(export, learned_run, tmp_path):
@@ -186,6 +198,8 @@ def test_the_function_takes_a_run_or_a_path_on_any_thread_and_prints_nothing(lea
         ("overwrite", "no"),
         ("dtype", torch.float16),
         ("device", "tpu"),
+        ("push_to_hub", True),
+        ("public", "no"),
     ],
 )
 def test_the_function_names_a_bad_argument(tmp_path, argument, value):

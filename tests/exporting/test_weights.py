@@ -43,6 +43,20 @@ def test_added_tokens_and_their_trained_rows_are_merged(make, tmp_path, kind):
     assert not as_adapter.commands and "vLLM refuses" in as_adapter.caveats[0]
 
 
+def test_vllms_limits_on_the_vocabulary_and_the_rank_are_named(make):
+    base, adapter = make("llama", dialect="llama3")
+
+    def serving(to):
+        return serving_instructions(to, base, adapter, name="m", revision=None, context_length=99)
+
+    assert serving(ExportFormat.MERGED).commands[0].endswith("llama3_json")
+    assert "<|python_tag|>" in serving(ExportFormat.MERGED).caveats[0]
+    base.tokenizer.add_tokens(["<|python_tag|>"])
+    assert not serving(ExportFormat.MERGED).caveats
+    (adapter / "adapter_config.json").write_text('{"r": 1024}')
+    assert not serving(ExportFormat.ADAPTER).commands and "rank 512" in serving(ExportFormat.ADAPTER).caveats[0]
+
+
 def test_qlora_is_merged_into_the_dequantized_base(make, tmp_path):
     base, adapter = make("qwen2", quantization="nf4")
     weights.write_merged(weights.merge_adapter(base, adapter, Precision.FLOAT32), base, tmp_path / "out")

@@ -1,12 +1,25 @@
-"""Builds Ollama's Modelfile. Ollama needs a Go template, so each dialect's Jinja chat template has a Go twin here."""
+"""Builds Ollama's Modelfile, with the dialect's chat template written again in Go's syntax.
+
+Ollama before 0.30 runs only Go templates. Later versions can also run the Jinja template in the GGUF file.
+"""
 
 from pathlib import Path
 
 from fctrain.chat.dialect import Dialect
+from fctrain.errors import FctrainError
 from fctrain.exporting.options import GGUF_FILE
 
 # The ways in which dialects format JSON: the text after a colon, the text after a comma, and one step of indentation.
 _JSON_STYLES = {"compact": ("", "", ""), "spaced": (" ", " ", ""), "indented": (" ", "", "    ")}
+
+
+def require_template(dialect: Dialect) -> None:
+    """Raises a FctrainError if the dialect has no Go template."""
+    if not _path(dialect.name).exists():
+        raise FctrainError(
+            f"fctrain has no Ollama template for the {dialect.name} dialect. Export it --to gguf. llama.cpp runs the "
+            "Jinja template in that file, and so does Ollama from version 0.30."
+        )
 
 
 def modelfile(dialect: Dialect, context_length: int) -> str:
@@ -40,4 +53,8 @@ def _template(dialect: Dialect) -> str:
 
 
 def _source(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.gotmpl").read_text(encoding="utf-8")
+    return _path(name).read_text(encoding="utf-8")
+
+
+def _path(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.gotmpl")
