@@ -112,3 +112,13 @@ def browser():
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
         yield opened
+
+
+@pytest.fixture(params=[(390, 844), (1920, 1080)], ids=["phone", "desktop"])
+def screen(browser, request):
+    """The browser, with the window of a phone and then of a desktop."""
+    width, height = request.param
+    size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < height}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    yield browser
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})

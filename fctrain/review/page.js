@@ -3,6 +3,7 @@ const $ = (id) => document.getElementById(id);
 const { format_version, review, pairs } = JSON.parse($("data").textContent);
 const KEY = `fctrain review ${review}`;
 const KEYS = { arrowleft: "a", 1: "a", arrowright: "b", 2: "b", t: "tie", 0: "tie", p: "back", n: "skip", s: "save" };
+const TOOL_LINES = { action: "The assistant uses a tool.", failure: "The tool reports an error." };
 
 // `at` is the pair that is shown. It and the keys of `choices` are pair numbers, which count from 1.
 let state = { rater: crypto.getRandomValues(new Uint32Array(2)).join("-"), at: 1, choices: {}, unsaved: false };
@@ -24,10 +25,11 @@ function change(changes) {
   Object.assign(state, changes);
   withStorage((storage) => storage.setItem(KEY, JSON.stringify(state)));
   show();
+  $("history").scrollIntoView({ block: "nearest" }); // On a phone, a long reply may have pushed it out of view.
 }
 
 function line([role, text]) {
-  const textContent = role === "action" ? "The assistant uses a tool." : text;
+  const textContent = TOOL_LINES[role] ?? text;
   return Object.assign(document.createElement("p"), { className: role, dir: "auto", textContent });
 }
 
@@ -40,7 +42,7 @@ function show() {
   $("history").scrollTop = $("history").scrollHeight;
   for (const side of ["a", "b"]) $(side).lastElementChild.textContent = pair[side];
   for (const choice of ["a", "b", "tie"]) $(choice).setAttribute("aria-pressed", state.choices[state.at] === choice);
-  $("acts").hidden = !pair.has_calls;
+  $("acts").textContent = pair.has_calls ? "After either reply, the assistant uses a tool." : "Neither reply uses a tool.";
   $("done").hidden = rated < pairs.length;
   $("back").disabled = state.at === 1;
   $("skip").disabled = state.at === pairs.length;
@@ -80,5 +82,6 @@ addEventListener("keydown", (event) => {
   $(id).click();
 });
 addEventListener("storage", restore); // This fires when the same review changes in another tab.
+addEventListener("pageshow", restore); // A page that Back brings out of the browser's cache has missed those events.
 addEventListener("beforeunload", (event) => state.unsaved && !$("forgetful").hidden && event.preventDefault());
 restore();

@@ -6,12 +6,14 @@ It shows what the user and the assistant said, but no tool, call or result.
 from collections.abc import Sequence
 from pathlib import Path
 
-from fctrain.chat.conversation import Assistant, Conversation, User
+from fctrain.chat.conversation import Assistant, Conversation, ToolResult, User
 from fctrain.evaluation.report.page import own_script, render
 from fctrain.review.pairs import ReplyPair
 from fctrain.review.ratings import FORMAT_VERSION
+from fctrain.tools.failures import is_error_result
 
 _ACTION = ("action", "")  # The page shows this line as "The assistant uses a tool."
+_FAILURE = ("failure", "")  # "The tool reports an error."
 
 
 def review_page(pairs: Sequence[ReplyPair], review_id: str, title: str) -> str:
@@ -40,7 +42,8 @@ def _history(prompt: Conversation) -> list[tuple[str, str]]:
     """Returns the conversation that the rating page shows above two replies, as a list of (role, text).
 
     Raters judge only the prose, so the tools are hidden from them. Calls and their results become one line which says
-    that the assistant did something, and the system prompt, which often describes the tools, is left out.
+    that the assistant did something, and another if that failed, so that a false claim of success can be seen. The
+    system prompt, which often describes the tools, is left out.
     """
     lines = []
     for message in prompt.messages:
@@ -51,4 +54,6 @@ def _history(prompt: Conversation) -> list[tuple[str, str]]:
                 lines.append(("assistant", message.content))
             if message.calls and lines[-1:] != [_ACTION]:
                 lines.append(_ACTION)
+        elif isinstance(message, ToolResult) and is_error_result(message.content):
+            lines.append(_FAILURE)
     return lines

@@ -11,7 +11,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import WebDriverWait
 
-from fctrain.chat.conversation import Assistant, Conversation, System, User
+from fctrain.chat.conversation import Assistant, Conversation, System, ToolCall, ToolResult, User
 from fctrain.cli.main import main
 from fctrain.review import sampling
 from fctrain.review.page import review_page
@@ -96,6 +96,32 @@ def test_html_in_a_reply_is_shown_as_text_and_a_choice_can_be_changed(page, tmp_
     (tmp_path / "review.html").write_text(review_page(pairs, "another", "t"))
     page.refresh()
     assert text(page, "#count") == "Pair 1 of 3, 0 rated"
+
+
+def test_clicks_on_one_spot_turn_the_pages_and_rate_nothing(screen, tmp_path):
+    short, long = Conversation((User("Hi"),)), Conversation((User("Hi"), Assistant("Yes?")) * 20 + (User("Hi"),))
+    sides = [(Assistant("word " * words), Assistant("No.")) for words in (1, 400, 30, 1)]
+    pairs = [ReplyPair("p", prompt, two) for prompt, two in zip([short, long, short, long], sides, strict=True)]
+    (tmp_path / "review.html").write_text(review_page(pairs, f"{tmp_path}", "t"))
+    screen.get((tmp_path / "review.html").as_uri())
+    for button, count in (("skip", "Pair 4 of 4, 0 rated"), ("back", "Pair 1 of 4, 0 rated")):
+        ActionChains(screen, 0).move_to_element(screen.find_element(By.ID, button)).click().click().click().perform()
+        assert text(screen, "#count") == count
+    press(screen, "1")
+    screen.get("about:blank")
+    screen.back()
+    assert text(screen, "#count") == "Pair 2 of 4, 1 rated"
+
+
+def test_a_rater_can_see_that_a_claimed_action_never_happened(page, tmp_path):
+    asked = Conversation((User("Book it."),))
+    failed = asked.then(Assistant("", (ToolCall.of("book", {}),)), ToolResult('{"error": "sold out"}'))
+    pairs = [ReplyPair("p", prompt, (Assistant("It is booked."), Assistant("Sorry."))) for prompt in (asked, failed)]
+    (tmp_path / "review.html").write_text(source := review_page(pairs, "claims", "t"))
+    page.get((tmp_path / "review.html").as_uri())
+    assert (text(page, "#history"), text(page, "#acts")) == ("Book it.", "Neither reply uses a tool.")
+    press(page, "n")
+    assert text(page, "#history").endswith("uses a tool.The tool reports an error.") and "sold out" not in source
 
 
 @pytest.fixture
