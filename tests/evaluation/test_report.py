@@ -10,7 +10,7 @@ from fctrain import Evaluation, evaluate
 from fctrain.cli.main import main
 from fctrain.evaluation.metrics import compare_models, summarize
 from fctrain.evaluation.report.html import report_html
-from tests.samples import call_text, case_of, write_rows
+from tests.samples import call_text, case_of, feeds, result, row, says, user, write_rows
 
 SCRIPT = '</script><script>document.title = "hacked"</script><img src=x onerror="document.title = `hacked`"><!--'
 
@@ -60,6 +60,66 @@ def test_the_conclusion_comes_first_and_filters_narrow_the_list(page):
     assert texts(page, "#count") == ["150 of 5000"]
     find(page, "[name=search]")[0].send_keys("n149")
     assert texts(page, "#cases summary b") == ["n149"]
+
+
+def shown(page):
+    return find(page, "[name=show]")[0].get_property("value"), *texts(page, "#count")
+
+
+def test_back_and_reload_keep_the_filters_and_the_list_together(page):
+    Select(find(page, "[name=show]")[0]).select_by_value("passed")
+    page.find_element(By.XPATH, "//button[.='Show the fixed.']").click()
+    page.refresh()
+    assert shown(page) == ("fixed", "1 of 5000")
+    page.get("about:blank")
+    page.back()
+    assert shown(page) == ("fixed", "1 of 5000")
+    page.back()
+    WebDriverWait(page, 20, 0.05).until(lambda _: shown(page) == ("passed", "4999 of 5000"))
+
+
+def test_a_link_to_an_earlier_report_keeps_the_filters_that_still_exist(page, report):
+    page.get(f"{report.as_uri()}#show=flaky&model=gone&colour=red&search=喂羊")
+    WebDriverWait(page, 20, 0.05).until(lambda _: shown(page) == ("trouble", "1 of 5000"))
+
+
+def test_a_search_says_what_the_filters_hide(page):
+    assert not find(page, "#unfilter")[0].is_displayed()
+    find(page, "[name=search]")[0].send_keys("n4321")
+    assert texts(page, "#count, .warning:has(#unfilter) span") == [
+        "0 of 5000",
+        "The filters hide 1 case that the search finds.",
+    ]
+    find(page, "#unfilter")[0].click()
+    assert texts(page, "#cases summary b") == ["n4321"] and not find(page, "#unfilter")[0].is_displayed()
+
+
+def test_each_screen_shows_ids_requests_and_the_no_call_column(screen, tmp_path):
+    names = [f"look_up_the_customers_order_{number}" for number in range(14)]
+    tools = [{"name": name, "parameters": {"type": "object", "properties": {}}} for name in names]
+    cases = [
+        {"test_id": f"simple_python_{n}", "input": "Where is my parcel?", "expected_tool": name, "expected_params": {}}
+        for n, name in enumerate(names)
+    ]
+    outputs = [{"id": case["test_id"], "output": "No."} for case in cases]
+    evaluate(cases, tools=tools, predictions=[write_rows(tmp_path / name, outputs) for name in "abc"], out=tmp_path)
+    screen.get((tmp_path / "report.html").as_uri())
+    width = find(screen, "html")[0].get_property("clientWidth")
+    whole = find(screen, "html, #cases b, #cases .request" + (", .matrices .scroll" if width > 1000 else ""))
+    assert all(0 < part.get_property("scrollWidth") <= part.get_property("clientWidth") for part in whole)
+    columns = [heading.rect for heading in find(screen, ".matrix tr:first-child [title='(no call)']")]
+    assert len(columns) == 3 and all(column["x"] + column["width"] < width for column in columns)
+
+
+def test_a_failure_after_a_result_shows_and_is_found_by_its_requests(browser, tmp_path):
+    messages = [user("Feed someone."), says("Whom?"), user("The goats."), feeds("goats"), result("full"), says("Done.")]
+    rows = write_rows(tmp_path / "rows.jsonl", [row(*messages)])
+    outputs = [{"id": f"{rows}:1#{number}", "output": ""} for number in (2, 4, 6)]
+    evaluate(rows, predictions=write_rows(tmp_path / "outputs", outputs), out=tmp_path)
+    browser.get(f"{(tmp_path / 'report.html').as_uri()}#kind=Replies+after+a+result&search=someone")
+    assert texts(browser, "#cases .request") == ["The goats."]
+    open_first(browser)
+    assert {"Feed someone.", "The goats.", "full"} <= set(texts(browser, "#cases dd"))
 
 
 def test_long_names_leave_every_models_figures_in_view(page):

@@ -1,11 +1,12 @@
 // Lists and filters the report's cases. A case's text is only ever inserted as a text node, so it cannot inject markup.
 // A case's details are built when it is first opened, which keeps a report of thousands of cases quick.
+// The filters are kept in the address after "#", so that Back, a reload and a copied link show the same cases.
 "use strict";
 
 const PAGE = 100;
 const MARKED = { "first wrong action": "mistake", "right action": "correction" };
 const { models, baselines, focus: focusIndex, compact, texts, cases } = JSON.parse(document.getElementById("data").textContent);
-const [form, list, more] = ["filters", "cases", "more"].map((id) => document.getElementById(id));
+const [form, list, more, unfilter] = ["filters", "cases", "more", "unfilter"].map((id) => document.getElementById(id));
 let matching = [];
 
 function element(tag, className, ...children) {
@@ -37,13 +38,13 @@ const SHOW = {
   broken: (item, modelIndex) => change(item, modelIndex) < 0,
 };
 
-function requestOf(item) {
-  return item.messages.map((index) => texts[index]).findLast(([role]) => role === "user")?.[1] ?? "";
+function requestsOf(item) {
+  return item.messages.map((index) => texts[index]).filter(([role]) => role === "user").map(([, text]) => text);
 }
 
 function searchable(item) {
   const said = item.results.flatMap((result) => (result ? [result.message, result.error, ...result.output.map(([, text]) => text)] : []));
-  return (item.searchable ??= [item.id, requestOf(item), item.expected, ...said].join("\n").toLowerCase());
+  return (item.searchable ??= [item.id, ...requestsOf(item), item.expected, ...said].join("\n").toLowerCase());
 }
 
 // Returns the index of the model that the filter names, or -1 for any model.
@@ -55,16 +56,19 @@ function applyFilters() {
   const { show, model, kind, category, tool, failure, search, ...columns } = Object.fromEntries(new FormData(form));
   const modelIndices = model ? [chosenModel()] : [...models.keys()];
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-  matching = cases.filter(
+  const found = cases.filter((item) => words.every((word) => searchable(item).includes(word)));
+  matching = found.filter(
     (item) =>
       (!kind || item.kind === kind) &&
       (!category || item.category === category) &&
       Object.entries(columns).every(([name, value]) => !value || item.columns[name] === value) &&
       (!tool || item.tools.includes(tool)) &&
-      modelIndices.some((modelIndex) => SHOW[show](item, modelIndex) && (!failure || item.results[modelIndex]?.failure === failure)) &&
-      words.every((word) => searchable(item).includes(word)),
+      modelIndices.some((modelIndex) => SHOW[show](item, modelIndex) && (!failure || item.results[modelIndex]?.failure === failure)),
   );
   document.getElementById("count").textContent = `${matching.length} of ${cases.length}`;
+  const hidden = words.length ? found.length - matching.length : 0;
+  unfilter.parentElement.hidden = !hidden;
+  unfilter.previousElementSibling.textContent = `The filters hide ${hidden} ${hidden === 1 ? "case" : "cases"} that the search finds.`;
   list.replaceChildren();
   showMore();
 }
@@ -94,7 +98,7 @@ function rowBadge(result, modelIndex) {
 }
 
 function caseRow(item) {
-  const request = element("span", "request", requestOf(item).slice(0, 200));
+  const request = element("span", "request", (requestsOf(item).at(-1) ?? "").slice(0, 200));
   const row = element("details", "", element("summary", "", element("b", "", item.id), request, element("span", "badges", ...item.results.map(rowBadge))));
   row.addEventListener("toggle", () => row.append(...caseDetails(item)), { once: true });
   return row;
@@ -143,10 +147,39 @@ function diffCell(own, other) {
   return element("td", "", part(0, start), element("mark", "", part(start, first.length - end)), part(first.length - end));
 }
 
+// Sets the named filters, and resets the others. A link to an earlier report may name a choice that this one lacks.
 function setFilters(settings) {
   form.reset();
-  for (const [name, value] of Object.entries(settings)) form.elements[name].value = value;
+  for (const control of form.elements) {
+    const value = settings[control.name];
+    const isOffered = control.options ? [...control.options].some((option) => option.value === value) : value;
+    if (isOffered) control.value = value;
+  }
   applyFilters();
+}
+
+// Returns the page's address with the filters in it. "Any model" is written out, because the default may be one model.
+function addressOfFilters() {
+  const address = new URL(location);
+  address.hash = new URLSearchParams([...new FormData(form)].filter(([name, value]) => value || name === "model"));
+  return address;
+}
+
+function readAddress() {
+  setFilters(Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
+  if (!location.hash && !matching.length) setFilters({ show: "all" });
+}
+
+function filterChanged() {
+  applyFilters();
+  history.replaceState(null, "", addressOfFilters());
+}
+
+// Sets the filters as a link would, so that Back returns to the earlier ones and to the place that was clicked.
+function followLink(settings) {
+  setFilters(settings);
+  history.pushState(null, "", addressOfFilters());
+  document.getElementById("list").scrollIntoView();
 }
 
 const choices = {
@@ -162,13 +195,11 @@ for (const [name, values] of Object.entries(choices)) {
 }
 if (focusIndex !== null) form.elements.model.options[focusIndex + 1].defaultSelected = true;
 for (const button of document.querySelectorAll("[data-filter]")) {
-  button.addEventListener("click", () => {
-    setFilters(JSON.parse(button.dataset.filter));
-    document.getElementById("list").scrollIntoView();
-  });
+  button.addEventListener("click", () => followLink(JSON.parse(button.dataset.filter)));
 }
-for (const control of form.elements) control.addEventListener(control.name === "search" ? "input" : "change", applyFilters);
+unfilter.addEventListener("click", () => followLink({ show: "all", model: "", search: form.elements.search.value }));
+for (const control of form.elements) control.addEventListener(control.name === "search" ? "input" : "change", filterChanged);
 form.addEventListener("submit", (event) => event.preventDefault());
 more.addEventListener("click", showMore);
-applyFilters();
-if (!matching.length) setFilters({ show: "all" });
+addEventListener("popstate", readAddress);
+readAddress();

@@ -118,14 +118,15 @@ def _breakdown(key: str, scores_by_model: Sequence[Mapping[str, GroupScore]]) ->
 def _confusion_matrix(cells: Sequence[ConfusionCell]) -> ConfusionMatrix:
     """Returns the confusion matrix of expected tools (rows) and called tools (columns) that the report shows.
 
-    Only the CONFUSED_SHOWN tools with the most mistakes are named, and the rest are merged as "(others)".
+    Only the CONFUSED_SHOWN tools with the most mistakes are named, and the rest are merged as "(others)". "(no call)"
+    and "(malformed)" come first, so that a narrow screen shows them without scrolling.
     """
     mistakes: Counter[str] = Counter()
     for cell in cells:
         count = 0 if cell.expected == cell.actual else cell.count
         mistakes.update({cell.expected: count, cell.actual: count})
     most_confused = [name for name, _ in mistakes.most_common(CONFUSED_SHOWN)]
-    shown = sorted(most_confused, key=lambda name: (name.startswith("("), name))
+    shown = sorted(most_confused, key=lambda name: (not name.startswith("("), name))
 
     counts: Counter[tuple[str, str]] = Counter()
     for cell in cells:
