@@ -18,7 +18,7 @@ from fctrain.errors import FctrainError, RowError
 from fctrain.synth.kinds import KIND_WEIGHTS, UNAVAILABLE, ConversationKind
 from fctrain.synth.negatives import rejected_call
 from fctrain.synth.phrasebook import CallRound, InjectedFailure, Phrasebook, RequestTemplate, Scenario
-from fctrain.synth.scenarios import default_scenarios, kind_of, missing_part
+from fctrain.synth.scenarios import default_scenarios, ends_in_reply, kind_of, missing_part, opens_with_question
 from fctrain.synth.slots import Slots, Split, entries_for_split
 from fctrain.tools.arithmetic import evaluate_arithmetic
 from fctrain.tools.failures import TIMED_OUT
@@ -52,6 +52,25 @@ class PhrasebookGenerator:
 
         A phrasebook that lists its own scenarios sets the mix with their weights. Otherwise `KIND_WEIGHTS` sets it.
         """
+        separate = self._separate_scenarios(kinds)
+        return self._joined(separate) if self.book.unrelated else separate
+
+    def _joined(self, scenarios: Iterator[Scenario]) -> Iterator[Scenario]:
+        """Joins two or three scenarios of the stream in the fraction `unrelated` of the conversations, where it can."""
+        following = next(scenarios)
+        while True:
+            wanted = self.rng.choice([2, 3]) if self.rng.random() < self.book.unrelated else 1
+            group = [following]
+            following = next(scenarios)
+            while len(group) < wanted and self._may_follow(group[-1], following):
+                group.append(following)
+                following = next(scenarios)
+            yield group[-1].model_copy(update={"earlier": tuple(group[:-1])})
+
+    def _may_follow(self, first: Scenario, second: Scenario) -> bool:
+        return ends_in_reply(first, self.book, self.tools_with_results) and not opens_with_question(second, self.book)
+
+    def _separate_scenarios(self, kinds: Collection[ConversationKind]) -> Iterator[Scenario]:
         usable = self._usable_scenarios(kinds)
         if not usable:
             raise FctrainError(f"The phrasebook has no request that makes a conversation of kind {', '.join(kinds)}.")
@@ -69,15 +88,7 @@ class PhrasebookGenerator:
 
         Raises RowError if this draw is unusable, for example because a tool fails on those values.
         """
-        if scenario.together:
-            messages = self._parallel_exchange(scenario.requests)
-        else:
-            messages = []
-            slots = self._new_slots()
-            for number, name in enumerate(scenario.requests, 1):
-                failure = scenario.trouble if number == len(scenario.requests) else None
-                messages.append(self._user_turn(name, slots))
-                messages += self._answer(self.book.requests[name], slots, failure)
+        messages = [message for part in (*scenario.earlier, scenario) for message in self._messages(part)]
         last = self.book.requests[scenario.requests[-1]]
         reply_is_optional = last.steps and not last.compute and scenario.trouble != "give_up"
         skips_reply = reply_is_optional and self.rng.random() >= self.book.answered
@@ -86,6 +97,18 @@ class PhrasebookGenerator:
             while not (isinstance(messages[-1], Assistant) and messages[-1].calls):
                 messages.pop()
         return Conversation(tuple(messages), self.tools)
+
+    def _messages(self, scenario: Scenario) -> list[Message]:
+        """Returns one scenario's requests and their answers, with values of its own."""
+        if scenario.together:
+            return self._parallel_exchange(scenario.requests)
+        messages: list[Message] = []
+        slots = self._new_slots()
+        for number, name in enumerate(scenario.requests, 1):
+            failure = scenario.trouble if number == len(scenario.requests) else None
+            messages.append(self._user_turn(name, slots))
+            messages += self._answer(self.book.requests[name], slots, failure)
+        return messages
 
     def _usable_scenarios(self, kinds: Collection[ConversationKind]) -> list[Scenario]:
         """Returns the scenarios of these kinds, except those that need a reply or result that the phrasebook lacks."""
@@ -118,7 +141,10 @@ class PhrasebookGenerator:
         if name not in self._phrasings:
             phrasings = entries_for_split(self.book.requests[name].say, self.split, f"{name}.say")
             self._phrasings[name] = self._shuffled_forever(phrasings)
-        return User(slots.text(next(self._phrasings[name])))
+        text = slots.text(next(self._phrasings[name]))
+        if twin := self.book.requests[name].extends:
+            text = self._user_turn(twin, slots).content + self.sentences.space + text
+        return User(text)
 
     def _answer(
         self, request: RequestTemplate, slots: Slots, failure: InjectedFailure | None = None

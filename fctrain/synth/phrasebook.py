@@ -48,6 +48,7 @@ class RequestTemplate(_PhrasebookModel):
     steps: list[CallRound] = []
     reply: Texts = []
     after: str | None = None  # the request that this one follows, and whose slots and result it can use
+    extends: str | None = None  # the request whose phrasings begin this one's message, which makes the two near twins
     compute: dict[str, str] = {}  # extra slots for the reply, each an arithmetic formula over the results
     fallback: str | None = None  # the request whose calls and reply are used when this one's tool is down
     thought: str | None = None
@@ -72,6 +73,7 @@ class Scenario(_PhrasebookModel):
     weight: PositiveInt = 1
     together: bool = False  # the requests are made in one message, and answered by parallel calls
     trouble: InjectedFailure | None = None  # what goes wrong with the last request's first call
+    earlier: tuple["Scenario", ...] = ()  # unrelated scenarios that come before this one in the same conversation
 
 
 class NumberRange(_PhrasebookModel):
@@ -89,6 +91,7 @@ class Phrasebook(_PhrasebookModel):
     results: dict[str, Any] = {}  # a template of what each tool returns, used when the tools are not run
     scenarios: list[Scenario] = Field(default=[], alias="plots")  # if empty, they are derived from the requests
     answered: Annotated[float, Field(ge=0, le=1)] = 1.0  # the fraction of conversations that end in a reply, not a call
+    unrelated: Annotated[float, Field(ge=0, le=1)] = 0.0  # the fraction that join two or three unrelated scenarios
 
     @property
     def language(self) -> Language:
@@ -127,14 +130,19 @@ def _check_references(book: Phrasebook, tools: tuple[ToolSpec, ...], origin: str
     for name in [*book.results, *called]:
         if not find_tool(tools, name):
             raise FctrainError(f"{origin}: {no_such_tool(tools, name)}.")
-    referenced = [name for request in book.requests.values() for name in (request.after, request.fallback) if name]
+    links = [(request.after, request.fallback, request.extends) for request in book.requests.values()]
+    referenced = [name for names in links for name in names if name]
     referenced += [name for scenario in book.scenarios for name in scenario.requests]
+    if any(scenario.earlier for scenario in book.scenarios):
+        raise FctrainError(f"{origin}: a plot has no key `earlier`. Set `unrelated` to join plots.")
     for name in referenced:
         if name not in book.requests:
             raise FctrainError(f"{origin}: there is no request named {name}.")
     for name, request in book.requests.items():
         if not request.steps and not request.reply:
             raise FctrainError(f"{origin}: the request {name} needs a call or a reply.")
+        if request.extends and book.requests[request.extends].extends:
+            raise FctrainError(f"{origin}: the request {name} extends {request.extends}, which itself extends one.")
 
 
 def blank_phrasebook(tools: tuple[ToolSpec, ...]) -> dict[str, Any]:

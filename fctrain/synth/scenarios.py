@@ -64,6 +64,18 @@ def kind_of(scenario: Scenario, book: Phrasebook) -> ConversationKind:
     return ConversationKind.DECLINE
 
 
+def opens_with_question(scenario: Scenario, book: Phrasebook) -> bool:
+    """Whether the assistant asks for something that the first request lacks, which an earlier request might supply."""
+    return kind_of(Scenario(requests=scenario.requests[:1]), book) == ConversationKind.ASK_BACK
+
+
+def ends_in_reply(scenario: Scenario, book: Phrasebook, tools_with_results: Container[str]) -> bool:
+    """Whether the phrasebook can take this conversation to a final reply, after which the user can go on."""
+    requests = [book.requests[name] for name in scenario.requests]
+    has_results = all(tool in tools_with_results for request in requests for tool in request.tool_names())
+    return has_results and not scenario.trouble and all(request.reply for request in requests)
+
+
 def missing_part(scenario: Scenario, book: Phrasebook, tools_with_results: Container[str]) -> str | None:
     """Names what the phrasebook lacks to write this conversation, such as "a reply for weather", or returns None.
 

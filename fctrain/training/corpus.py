@@ -19,10 +19,11 @@ from fctrain.data.rows import Problem, Row
 from fctrain.data.sources import MemoryRows
 from fctrain.data.sources.tools import load_tools
 from fctrain.data.splits import Splitter, hold_out_tools, repeat_by_weight, split_off_related
+from fctrain.demo.conversations import DEMO_SOURCES
 from fctrain.errors import FctrainError
 from fctrain.rollout.environment import Environment
 from fctrain.synth.slots import Split
-from fctrain.training.sources import DEMO, SourceReader, ToolLoader, demo_rows
+from fctrain.training.sources import SourceReader, ToolLoader, demo_rows
 from fctrain.training.tasks import TaskSplits, load_task_splits
 
 PROBLEMS_SHOWN = 10
@@ -161,8 +162,8 @@ def _make_splits(corpus: Corpus, config: Config) -> None:
     def take_from_train(split: Split, size: float) -> list[Row[Conversation]]:
         nonlocal train
         count = size if isinstance(size, int) else round(size * total)
-        if [source.path for source in data.train] == [DEMO] and data.hold_out == "rows":
-            return demo_rows(count, split, config)
+        if len(data.train) == 1 and data.train[0].path in DEMO_SOURCES and data.hold_out == "rows":
+            return demo_rows(data.train[0].path, count, split, config)
         if count >= len(train.rows) > 0 and isinstance(size, int):
             raise FctrainError(f"data.{split}_size={size} leaves none of the {total} rows to train on.")
         if data.hold_out == "rows":

@@ -11,12 +11,11 @@ from fctrain.config.settings import Config, Source
 from fctrain.console import counted, log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
 from fctrain.data.sources import MemoryRows
-from fctrain.demo.conversations import demo_conversations
+from fctrain.demo.conversations import DEMO_SOURCES, demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
 
-DEMO = "demo"  # As a source's path, this means generated conversations with the demo tools.
-DEMO_ROWS = 500  # How many are generated if the source does not say.
+DEMO_ROWS = 500  # How many demo conversations are generated if the source does not say.
 
 Item = TypeVar("Item", Conversation, Preference)
 ToolLoader = Callable[[str], Sequence[ToolSpec]]
@@ -73,8 +72,8 @@ class SourceReader:
         return usable
 
     def _all_rows(self, source: Source, split: Split) -> Iterable[Row[Any] | Problem]:
-        if source.path == DEMO:
-            return demo_rows(source.rows or DEMO_ROWS, split, self.config)
+        if source.path in DEMO_SOURCES:
+            return demo_rows(source.path, source.rows or DEMO_ROWS, split, self.config)
         data = self.config.data
         tools_source = source.tools or data.tools
         options = ReadOptions(
@@ -89,7 +88,8 @@ class SourceReader:
         return read_rows(self._in_memory.get(source.path, source.path), options, DIALECTS[self.config.model.dialect])
 
 
-def demo_rows(count: int, split: Split, config: Config) -> list[Row[Conversation]]:
+def demo_rows(source: str, count: int, split: Split, config: Config) -> list[Row[Conversation]]:
     """Generates conversations with the demo tools. Each split has phrasings and values of its own."""
-    made = demo_conversations(count, split, config.seed, parallel=DIALECTS[config.model.dialect].parallel_calls)
-    return [Row(f"{DEMO}-{split}", number, conversation) for number, conversation in enumerate(made, 1)]
+    parallel = DIALECTS[config.model.dialect].parallel_calls
+    made = demo_conversations(count, split, config.seed, parallel=parallel, source=source)
+    return [Row(f"demo-{split}", number, conversation) for number, conversation in enumerate(made, 1)]

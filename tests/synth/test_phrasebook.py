@@ -149,3 +149,20 @@ def test_a_list_of_values_too_short_to_split_is_used_whole():
 def test_a_seed_gives_the_file_that_release_6d3b1a7_wrote(synth, tmp_path, language, digest):
     synth(*DESK, "--phrasebook", EXAMPLES / f"desk_{language}.yaml", "--rows", 60, "--seed", 3)
     assert hashlib.sha256((tmp_path / "out.jsonl").read_bytes()).hexdigest() == digest
+
+
+def test_unrelated_scenarios_are_joined_with_values_of_their_own(synth):
+    asking = {"say": "Feed them.", "reply": "Which pen?"}
+    book = BOOK | {"unrelated": 1, "results": {"feed": {}}, "requests": {"feeding": FEEDING, "asking": asking}}
+    code, _, rows, _ = synth("--kinds", "call", "ask_back", book=book)
+    requests = [[row.messages[exchange.start].content for exchange in row.exchanges()] for row in rows]
+    assert code == 0 and {2, 3} <= set(map(len, requests)) <= {1, 2, 3}
+    assert all(len(set(asked)) == len(asked) and "Feed them." not in asked[1:] for asked in requests)
+
+
+def test_a_near_twin_begins_with_a_phrasing_of_the_request_that_it_extends(synth):
+    twice = {"extends": "feeding", "say": "Do it twice.", "steps": [FEEDING["call"]] * 2, "reply": "Fed twice."}
+    book = BOOK | {"results": {"feed": {}}, "requests": {"feeding": FEEDING, "twice": twice}}
+    _, _, rows, _ = synth("--kinds", "dependent", book=book)
+    first = rows[0].calls()[0].arguments
+    assert rows[0].messages[0].content == f"Feed the {first['pen']} {first['kilos']} kilos. Do it twice."
