@@ -6,12 +6,17 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
 import yaml
 
 from fctrain.errors import FctrainError, wrap_os_errors
+
+MAX_ALIAS_GROWTH = 1000  # allows thousands of short test cases that each repeat a long tool list
+_NODE_SIZE = 10
+_HARMLESS_YAML_SIZE = 100_000
 
 
 @contextmanager
@@ -52,9 +57,43 @@ for _tag, _spelling in {
 def read_yaml(path: Path) -> Any:
     with open_text(path) as file:
         try:
-            return yaml.load(file, _JsonScalars)
+            loader = _JsonScalars(file)
+            root = loader.get_single_node()
+            limit_aliases(root, path)
+            return loader.construct_document(root) if root else None
         except yaml.YAMLError as error:
             raise FctrainError(f"{path} is not valid YAML: {error}") from error
+        except RecursionError as error:
+            raise FctrainError(f"{path} is nested too deeply to be read.") from error
+
+
+def limit_aliases(root: yaml.Node | None, path: Path, growth: int = MAX_ALIAS_GROWTH) -> None:
+    """Refuses a YAML document that its aliases make endless, or more than `growth` times as large as it is written.
+
+    Aliases of aliases multiply, so ten short lines can stand for a billion values. Each node is measured only once.
+    """
+    sizes: dict[yaml.Node, int | None] = {}  # in characters, roughly; None while the node is being measured
+    written = 0
+
+    def measure(node: yaml.Node) -> int:
+        nonlocal written
+        if node in sizes:
+            if (size := sizes[node]) is None:
+                raise FctrainError(f"{path}:{node.start_mark.line + 1}: this value holds an alias of itself.")
+            return size
+        sizes[node] = None
+        size = _NODE_SIZE + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+        written += size
+        if not isinstance(node, yaml.ScalarNode):
+            size += sum(map(measure, chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value))
+        sizes[node] = size
+        return size
+
+    if root and measure(root) > max(_HARMLESS_YAML_SIZE, growth * written):
+        raise FctrainError(
+            f"{path}: its aliases make it more than {growth:,} times as large as it is written. "
+            "Do not put aliases inside the values that other aliases repeat."
+        )
 
 
 def read_json(path: Path) -> Any:

@@ -1,7 +1,7 @@
 import pytest
 
 from fctrain.errors import FctrainError
-from fctrain.files import atomically, read_versioned, write_text
+from fctrain.files import atomically, read_versioned, read_yaml, write_text
 
 
 def publish(folder, name):
@@ -44,3 +44,36 @@ def test_a_record_that_cannot_be_read_is_named_with_its_cause(tmp_path, content,
         (tmp_path / "run.json").write_bytes(content)
     with pytest.raises(FctrainError, match=rf"run\.json.*{cause}"):
         read_versioned(tmp_path / "run.json", 1)
+
+
+def nested_aliases(template):
+    levels = [f"a{n}: &a{n} " + template.format(", ".join([f"*a{n - 1}"] * 9)) for n in range(1, 12)]
+    return "\n".join(["a0: &a0 {x: 1}", *levels])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (nested_aliases("[{}]"), "times as large as it is written"),
+        (nested_aliases("{{<<: [{}]}}"), "times as large as it is written"),
+        ("name: x\nloop: &loop [*loop]", ":2: this value holds an alias of itself"),
+        ("a: " + "[" * 600 + "]" * 600, "nested too deeply"),
+    ],
+    ids=["lists", "merges", "loop", "depth"],
+)
+@pytest.mark.parametrize(
+    "command",
+    ["tools lint {}", "plan recipe={}", "eval {} --list", "chat --model openai:m --groups {}"],
+    ids=lambda command: command.split()[0],
+)
+def test_yaml_that_would_never_finish_expanding_is_refused(fctrain, tmp_path, command, text, cause):
+    (tmp_path / "a.yaml").write_text(text)
+    code, _, err = fctrain(*(word.format(tmp_path / "a.yaml") for word in command.split()))
+    assert code == 2 and cause in err
+
+
+def test_many_cases_may_repeat_one_long_tool_list(tmp_path):
+    tools = ", ".join(f"{{name: tool_{n}, description: {'word ' * 60}}}" for n in range(50))
+    cases = "".join(f"- {{test_id: {n}, input: hello, tools: *tools}}\n" for n in range(500))
+    (tmp_path / "a.yaml").write_text(f"- tools: &tools [{tools}]\n{cases}")
+    assert [len(case["tools"]) for case in read_yaml(tmp_path / "a.yaml")] == [50] * 501

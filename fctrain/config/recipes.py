@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import OmegaConf
 
 from fctrain.config.moved import current_file, current_interpolations, current_settings, nested
 from fctrain.errors import FctrainError
-from fctrain.files import open_text
+from fctrain.files import limit_aliases, open_text
 
 # A wheel holds configs/ and recipes/ inside the package, and a checkout holds them beside it.
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -20,6 +21,7 @@ RECIPES = {path.stem: path for path in sorted((_ROOT / "recipes").glob("*.yaml")
 # The recipes as version 0.2 shipped them, for the runs that were started with one.
 EARLIER_RECIPES = {path.stem: path for path in (_ROOT / "recipes" / "earlier").glob("*.yaml")}
 OWN_RECIPE = "from_file"  # The name under which Hydra knows a user's recipe file.
+_MAX_ALIAS_GROWTH = 20  # lower than for other files, because OmegaConf is slow to copy a value
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,12 @@ def recipe_with_bases(name: str | os.PathLike[str], shipped: Mapping[str, Path] 
 
 def _read_recipe(path: Path) -> Recipe:
     with open_text(path) as file:
-        values = OmegaConf.to_container(OmegaConf.load(file))
+        try:
+            limit_aliases(yaml.compose(file, yaml.SafeLoader), path, _MAX_ALIAS_GROWTH)
+            file.seek(0)
+            values = OmegaConf.to_container(OmegaConf.load(file))
+        except RecursionError as error:
+            raise FctrainError(f"{path} is nested too deeply to be read.") from error
     if not isinstance(values, dict):
         raise FctrainError(f"{path} must be a YAML mapping of settings.")
     entries = values.pop("defaults", [])
