@@ -1,7 +1,7 @@
 """Reads the rows of a source as plain JSON values. A source is a file, a data set, or rows in memory.
 
 Files are never loaded with `datasets`, because Arrow changes JSON values (see `arrow.py`). For a data set's folder or
-Hub name, `datasets` only finds and downloads the files.
+Hub name, `datasets` only finds the files (see `data_sets.py`).
 """
 
 import os
@@ -13,12 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.chat.conversation import ToolSpec
+from fctrain.data.sources.data_sets import folder_files, hub_files, hub_location
 from fctrain.data.sources.json_files import json_rows
 from fctrain.data.sources.memory import json_row
 from fctrain.errors import FctrainError, RowError
-
-_HUB_NAME = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)
-_FILE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".txt", ".gz")
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,9 +152,11 @@ def _split_of(splits: Any, name: str, split: str) -> Any:
 
 def files_of(name: str, split: str = "train") -> list[tuple[str, Path]]:
     """Returns (name for error messages, local path) for each data file of a path, a data set's folder or a Hub name."""
+    if location := hub_location(name):
+        return hub_files(location, split)
     path = Path(name).expanduser()
-    if path.is_dir() or (not path.exists() and _HUB_NAME.fullmatch(name) and path.suffix not in _FILE_SUFFIXES):
-        return _data_set_files(str(path), split)
+    if path.is_dir():
+        return [(str(file), file) for file in folder_files(path, split, name)]
     if not path.exists():
         raise FctrainError(f"{name}: there is no such file.")
     return [(name, path)]
@@ -176,16 +176,3 @@ def _parquet_rows(path: Path) -> Iterator[tuple[None, Any]]:
             "Store it as a JSON string, or use JSON Lines."
         )
     return ((None, row) for batch in file.iter_batches(1024) for row in batch.to_pylist())
-
-
-def _data_set_files(name: str, split: str) -> list[tuple[str, Path]]:
-    """Has `datasets` find and download the files of a split, without loading them."""
-    from datasets import DownloadManager, load_dataset_builder
-
-    try:
-        splits = load_dataset_builder(name).config.data_files
-        locations = [str(location) for location in _split_of(splits, name, split)]
-        local = DownloadManager().download(locations)
-    except (OSError, ValueError) as error:
-        raise FctrainError(f"{name} is not a file, and cannot be opened as a data set: {error}") from error
-    return [(location, Path(file)) for location, file in zip(locations, local, strict=True)]
