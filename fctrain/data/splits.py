@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from fctrain.chat.conversation import prompt_of
+from fctrain.data.connected import group_names
 from fctrain.data.rows import Row
 from fctrain.errors import FctrainError
 
@@ -25,36 +26,24 @@ def relation_keys(row: Row[Any]) -> list[str]:
     """Returns the keys that keep a row from leaking between splits: two rows that share a key must be in one split.
 
     The first key is made of the user's messages and the tools' names, so duplicates share it whatever their answers.
-    There is a second key if the row has a value under `data.group_key`, such as a user's or a task's id.
+    There is a second key if the row has a value under `data.group_key`, such as a user's or a task's id. A conversation
+    from a log also has the keys that tie it to its other branches.
     """
     conversation = prompt_of(row.item)
     requests = list(map(normalize_request, conversation.requests()))
     content = repr((sorted(tool.name for tool in conversation.tools), requests))
-    return [content] if row.group is None else [content, f"group {row.group}"]
+    keys = [content] if row.group is None else [content, f"group {row.group}"]
+    return [*keys, *filter(None, (row.branch_of, *row.logged_turns))]
 
 
 def families_of(rows: Sequence[R]) -> dict[str, list[R]]:
     """Returns the rows in groups that must not be split up, each under the least of its rows' `relation_keys`.
 
-    A group, or family, is all the rows that are connected by being duplicates or by sharing a `data.group_key` value.
+    A group, or family, is all the rows that are connected by the keys that they share.
     """
-    parents: dict[str, str] = {}  # a union-find over the relation keys
-
-    def root(key: str) -> str:
-        while (parent := parents.get(key, key)) != key:
-            grandparent = parents.get(parent, parent)
-            parents[key] = grandparent
-            key = grandparent
-        return key
-
-    keys_by_row = [relation_keys(row) for row in rows]
-    for keys in keys_by_row:
-        if len(keys) > 1:
-            first, last = sorted(map(root, keys))
-            parents[last] = first
     by_root: dict[str, list[R]] = {}
-    for row, keys in zip(rows, keys_by_row, strict=True):
-        by_root.setdefault(root(keys[0]), []).append(row)
+    for row, name in zip(rows, group_names([relation_keys(row) for row in rows]), strict=True):
+        by_root.setdefault(name, []).append(row)
     return by_root
 
 

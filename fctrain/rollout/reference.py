@@ -7,7 +7,8 @@ from typing import Any
 
 from fctrain.chat.conversation import Conversation, ToolSpec
 from fctrain.data.formats.fields import invalid
-from fctrain.data.rows import Problem, is_wanted
+from fctrain.data.records import is_wanted
+from fctrain.data.rows import Problem
 from fctrain.data.sources import RawRow, RowSource
 from fctrain.errors import FctrainError, RowError
 from fctrain.rollout.environment import Environment, EnvironmentFailure, Instance

@@ -3,11 +3,12 @@
 import marshal
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from fctrain.chat.conversation import CACHED_TOOLS, ToolSpec
-from fctrain.data.formats.fields import decoded, encoded, invalid, objects, read_name
+from fctrain.data.formats.fields import decoded, encoded, first_of, invalid, objects, read_name
 from fctrain.data.formats.literals import split_outside_brackets
+from fctrain.data.formats.unread import Unread, keys
 from fctrain.errors import RowError
 from fctrain.tools.schema import JSON_TYPES
 
@@ -16,38 +17,76 @@ _TYPES = {name: name for name in JSON_TYPES} | {
     **{"list": "array", "tuple": "array", "set": "array", "sequence": "array", "dict": "object", "mapping": "object"},
 }
 _GENERIC = re.compile(r"(?:typing\.)?(\w+)\s*(?:\[(.*)\])?", re.DOTALL)
+_DECLARATIONS = ("functionDeclarations", "function_declarations")
+_SCHEMA_KEYS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema", "args_schema")
+_DROPPED_KEYS = ("type", "cache_control")
+_KNOWN_KEYS = keys("name description parameters required strict title annotations outputSchema return returns response")
 
 _shared_tool = lru_cache(maxsize=CACHED_TOOLS)(ToolSpec)  # Rows that list the same tool then hold one copy of it.
 
 
-def read_tools(value: Any, field: str) -> tuple[ToolSpec, ...]:
+class _Listing(NamedTuple):
+    tools: tuple[ToolSpec, ...]
+    unknown: tuple[str, ...]  # their keys that mean nothing here
+
+
+def read_tools(value: Any, field: str, unread: Unread | None = None) -> tuple[ToolSpec, ...]:
     """Returns the tools in a row's tool list, without repeats. The list, or each of its entries, may be a JSON string.
 
-    `field` is the list's place in the row, such as "tools", for error messages.
+    `field` is the list's place in the row, such as "tools", for error messages. A key that means nothing here stays in
+    its tool's definition, and is recorded in `unread`.
     """
-    if isinstance(value, str) and 0 < len(value) < 1 << 16:
-        return _read_tools_text(value, field)
+    if not value:
+        return ()
+    is_short_text = isinstance(value, str) and len(value) < 1 << 16
+    tools, unknown = _read_tools_text(value, field) if is_short_text else _read_listing(value, field)
+    if unread:
+        for key in unknown:
+            unread.name(f"{field}[].{key}")
+    return tools
+
+
+def _read_listing(value: Any, field: str) -> _Listing:
     tools: dict[str, ToolSpec] = {}
-    value = decoded(value or [], field) or []
+    unknown: list[str] = []
+    value = decoded(value, field) or []
+    if isinstance(value, dict) and first_of(value, _DECLARATIONS):
+        value = [value]
     listed = [decoded(entry, field) for entry in value] if isinstance(value, list) else value
     for entry, where in objects(listed, field):
-        tool = _read_repeated_tool(entry, where)
-        if tools.setdefault(tool.name, tool).definition_json != tool.definition_json:
-            raise invalid(field, f"lists {tool.name} twice, differently")
-    return tuple(tools.values())
+        for definition in [entry] if "function" in entry else definitions_in(entry, where):
+            tool, its_unknown = _read_repeated_tool(definition, where)
+            unknown += its_unknown
+            if tools.setdefault(tool.name, tool).definition_json != tool.definition_json:
+                raise invalid(field, f"lists {tool.name} twice, differently")
+    return _Listing(tuple(tools.values()), tuple(unknown))
 
 
 @lru_cache(maxsize=512)
-def _read_tools_text(text: str, field: str) -> tuple[ToolSpec, ...]:
+def _read_tools_text(text: str, field: str) -> _Listing:
     """Reads a list of tools from a JSON string. It is cached, since many rows repeat the same list."""
     value = decoded(text, field)
     if isinstance(value, str):
         raise invalid(field, "must be a list")
-    return read_tools(value, field)
+    return _read_listing(value, field)
 
 
-def _read_repeated_tool(entry: dict[str, Any], field: str) -> ToolSpec:
-    """Does what `read_tool` does, but converts a definition only once however many rows repeat it.
+def definitions_in(entry: dict[str, Any], field: str) -> list[dict[str, Any]]:
+    """Returns the definitions in one entry of a tool list. Gemini groups several in one, and Bedrock wraps each."""
+    key = first_of(entry, (*_DECLARATIONS, "toolSpec", "cachePoint"))
+    if key is None:
+        return [entry]
+    if other := first_of(entry, entry.keys() - {key}):
+        raise invalid(f"{field}.{other}", "is not a function, and only functions can be trained")
+    if key == "cachePoint":
+        return []
+    listed = objects([entry[key]] if key == "toolSpec" else entry[key], f"{field}.{key}")
+    # Google's SDK saves every field that is not set as null.
+    return [{name: inner for name, inner in found.items() if inner is not None} for found, _ in listed]
+
+
+def _read_repeated_tool(entry: dict[str, Any], field: str) -> tuple[ToolSpec, tuple[str, ...]]:
+    """Does what `_read_definition` does, but converts a definition only once however many rows repeat it.
 
     The cache's key comes from `marshal`, which is several times as fast as writing JSON. Unlike a comparison of dicts,
     it tells 1 from 1.0 and one order of keys from another. Its version 2 always gives equal values the same bytes.
@@ -55,40 +94,104 @@ def _read_repeated_tool(entry: dict[str, Any], field: str) -> ToolSpec:
     try:
         return _read_marshalled_tool(marshal.dumps(entry, 2))
     except (RowError, ValueError):  # The tool is invalid, or holds a type that marshal lacks.
-        return read_tool(entry, field)
+        return _read_definition(entry, field)
 
 
 @lru_cache(maxsize=CACHED_TOOLS)
-def _read_marshalled_tool(entry: bytes) -> ToolSpec:
-    return read_tool(marshal.loads(entry), "")
+def _read_marshalled_tool(entry: bytes) -> tuple[ToolSpec, tuple[str, ...]]:
+    return _read_definition(marshal.loads(entry), "")
 
 
 def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:
-    """Converts one tool definition in OpenAI's, Anthropic's, MCP's, xLAM's or Seal-Tools' format to OpenAI's.
+    """Converts one tool definition, as an API, MCP, xLAM or Seal-Tools writes it, to OpenAI's format.
 
     `field` is its place in the row, such as `tools[0]`, for error messages.
     """
+    return _read_definition(entry, field)[0]
+
+
+def _read_definition(entry: dict[str, Any], field: str) -> tuple[ToolSpec, tuple[str, ...]]:
+    """Returns the tool, and the keys of its definition that mean nothing here."""
     if "api_name" in entry:  # Seal-Tools, whose other keys describe the catalogue and the results
         described = {"name": entry["api_name"], "description": entry.get("api_description", "")}
         entry = described | {"parameters": entry.get("parameters") or {}, "required": entry.get("required") or []}
     if "function" not in entry:
-        if entry.get("type") not in (None, "function"):
-            raise invalid(field, f"is a tool of type {entry['type']!r}, and only functions can be trained")
-        function = {"parameters" if key in ("input_schema", "inputSchema") else key: entry[key] for key in entry}
-        entry = {"type": "function", "function": {key: function[key] for key in function if key != "type"}}
+        kind = entry.get("type") if "name" in entry or "type" in entry else next(iter(entry), None)
+        if kind not in (None, "function", "description") and not (kind == "custom" and "input_schema" in entry):
+            raise invalid(field, f"is a tool of type {kind!r}, and only functions can be trained")
+        entry = {"type": "function", "function": {key: entry[key] for key in entry if key not in _DROPPED_KEYS}}
     if not isinstance(function := entry["function"], dict):
         raise invalid(f"{field}.function", "must be an object")
+    unknown: tuple[str, ...] = ()
+    if len(entry) > 2 or not function.keys() <= _KNOWN_KEYS:
+        function = _with_parameters(function, field)
+        others = {key: entry[key] for key in entry if key not in ("type", "function")} | function
+        unknown = tuple(key for key in others if key not in _KNOWN_KEYS and others[key] is not None)
+        for key in (*unknown, *entry.keys() & {"parameters"}):
+            if _is_schema(others[key]) and not function.get("parameters"):
+                raise invalid(f"{field}.{key}", "looks like the tool's schema; move it to the function's parameters")
 
+    parameters = _read_parameters(function, field)
+    if function.get("parameters") not in (None, parameters):
+        function = {key: value for key, value in function.items() if key != "required"} | {"parameters": parameters}
+    return _shared_tool(read_name(function, field), encoded(entry | {"function": function}, field)), unknown
+
+
+def _with_parameters(function: dict[str, Any], field: str) -> dict[str, Any]:
+    """Returns the definition with its schema under `parameters`, if it has that under another name."""
+    given = [key for key in ("parameters", *_SCHEMA_KEYS) if function.get(key)]
+    if len(given) > 1 and function[given[0]] != function[given[1]]:
+        raise invalid(field, f"has both {given[0]} and {given[1]}; keep one")
+    source = given[0] if given else first_of(function, ("parameters", *_SCHEMA_KEYS))
+    if source in (None, "parameters"):
+        return function
+    schema = function[source]
+    if isinstance(schema, dict) and schema.keys() == {"json"}:  # Bedrock's
+        schema = schema["json"]
+    kept = (key for key in function if key == source or key != "parameters")
+    return {"parameters" if key == source else key: schema if key == source else function[key] for key in kept}
+
+
+def _is_schema(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("properties"), dict)
+
+
+def _read_parameters(function: dict[str, Any], field: str) -> dict[str, Any]:
+    """Returns a definition's parameters as a JSON Schema."""
     parameters = decoded(function.get("parameters") or {}, f"{field}.parameters") or {}
     if not isinstance(parameters, dict):
         raise invalid(f"{field}.parameters", "must be a JSON Schema object")
-    if parameters.get("type") == "dict":
+    kind, listed = parameters.get("type"), function.get("required")
+    if kind == "dict":
         parameters = _with_json_types(parameters)
-    elif _is_flat(parameters):
-        parameters = _from_flat(parameters, function.get("required"))
-    if function.get("parameters") not in (None, parameters):
-        function = {key: value for key, value in function.items() if key != "required"} | {"parameters": parameters}
-    return _shared_tool(read_name(function, field), encoded(entry | {"function": function}, field))
+    elif kind == "OBJECT":
+        parameters = _from_gemini(parameters)
+    elif kind != "object" and _is_flat(parameters):
+        return _from_flat(parameters, listed)
+    if not listed or not isinstance(listed, list) or not parameters:
+        return parameters
+    own = parameters["required"] if isinstance(parameters.get("required"), list) else []
+    return parameters | {"required": own + [name for name in listed if name not in own]}
+
+
+def _from_gemini(schema: Any) -> Any:
+    """Converts Gemini's spelling of a schema, whose types are in capitals, to JSON Schema's."""
+    if not isinstance(schema, dict):
+        return schema
+    converted: dict[str, Any] = {}
+    for key, value in schema.items():
+        key = re.sub(r"_(\w)", lambda letter: letter[1].upper(), key)  # Its Python SDK writes `any_of`.
+        if key == "type" and isinstance(value, str):
+            value = None if value == "TYPE_UNSPECIFIED" else value.lower()
+        elif key == "properties" and isinstance(value, dict):
+            value = {name: _from_gemini(inner) for name, inner in value.items()}
+        elif key == "anyOf" and isinstance(value, list):
+            value = list(map(_from_gemini, value))
+        elif key.startswith(("min", "max")) and isinstance(value, str) and value.isdecimal():
+            value = int(value)  # Protobuf writes a 64-bit integer as a string.
+        if value is not None:
+            converted[key] = _from_gemini(value) if key == "items" else value
+    return converted
 
 
 def _is_flat(parameters: dict[str, Any]) -> bool:

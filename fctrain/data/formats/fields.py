@@ -1,9 +1,10 @@
-"""Readers for the parts of a data row that all formats share: text, tool results and calls.
+"""Readers for the parts of a data row that all formats share: text and calls.
 
 Each takes `field`, the value's place in the row, such as `messages[2].content`, and begins its RowError with that.
 """
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from fctrain.chat import strict_json
@@ -12,15 +13,24 @@ from fctrain.errors import RowError
 
 Entry = tuple[dict[str, Any], str]  # a JSON object, and its place in the row for errors, such as `messages[2]`
 
-_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
-_REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
-_OTHER_PARTS = ("image", "image_url", "input_image", "input_audio", "audio", "video", "file")
-_WEIGHT_KEYS = ("weight", "loss", "train", "training")
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_NAME_KEYS = ("name", "toolName", "tool_name")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "params", "kwargs")
+CALL_KEYS = frozenset(_NAME_KEYS + _ARGUMENT_KEYS)
 
 
 def invalid(field: str, complaint: str) -> RowError:
     return RowError("invalid_field", f"{field} {complaint}")
+
+
+def first_of(entry: dict[str, Any], keys: Iterable[str]) -> str | None:
+    """Returns the first of the keys under which the object has a value other than null."""
+    for key in keys:
+        if entry.get(key) is not None:
+            return key
+    return None
 
 
 def decoded(value: Any, field: str) -> Any:
@@ -57,7 +67,7 @@ def objects(value: Any, field: str) -> list[Entry]:
 def read_text(value: Any, field: str) -> str:
     """Returns a message's content as one string. It may be stored as a list of `{type: "text", text}` parts."""
     if isinstance(value, list):
-        value = "\n".join(_part_text(part, at, _TEXT_PARTS) for part, at in objects(value, field))
+        value = "\n".join(_part_text(part, at, TEXT_PARTS) for part, at in objects(value, field))
     if not isinstance(value, str):
         raise invalid(field, "is missing" if value is None else "must be a string")
     if not value.isascii():
@@ -79,11 +89,11 @@ def read_reply(entry: dict[str, Any], key: str, field: str) -> tuple[str, str]:
     The latter comes from a key such as `reasoning_content`, or from content parts of a type such as `thinking`.
     """
     value, at = entry.get(key), f"{field}.{key}"
-    thoughts = [read_text(entry[name], f"{field}.{name}") for name in _REASONING_KEYS if entry.get(name)]
+    thoughts = [read_text(entry[name], f"{field}.{name}") for name in REASONING_KEYS if entry.get(name)]
     if isinstance(value, list):
         parts = objects(value, at)
-        thoughts += [read_reasoning(part, where) for part, where in parts if part.get("type") in _REASONING_PARTS]
-        value = [part for part, _ in parts if part.get("type") not in _REASONING_PARTS]
+        thoughts += [read_reasoning(part, where) for part, where in parts if part.get("type") in REASONING_PARTS]
+        value = [part for part, _ in parts if part.get("type") not in REASONING_PARTS]
     text = read_text((entry.get("refusal") or "") if value in (None, "") else value, at)
     return text, "\n".join(dict.fromkeys(thoughts))
 
@@ -97,32 +107,7 @@ def read_reasoning(part: dict[str, Any], field: str) -> str:
         parts = []
     else:
         parts = [(part, field)]
-    return read_text("\n".join(_part_text(found, at, _REASONING_PARTS) for found, at in parts), field)
-
-
-def read_result(value: Any, field: str) -> str:
-    """Reads a tool's result as text. A result that is stored as a JSON value is written as JSON."""
-    if value is None or isinstance(value, str) or _is_content_parts(value):
-        return read_text(value, field)
-    return encoded(value, field)
-
-
-def _is_content_parts(value: Any) -> bool:
-    """Whether this is a list of OpenAI's content parts, and not a tool's own list of objects that have a `type`."""
-    kinds = _TEXT_PARTS + _OTHER_PARTS
-    if not isinstance(value, list) or not all(isinstance(part, dict) and part.get("type") in kinds for part in value):
-        return False
-    return any(part.keys() <= {"type", "text", part["type"]} for part in value)
-
-
-def is_trained(entry: dict[str, Any], field: str) -> bool:
-    """Returns whether an assistant message carries the loss. It does unless its `weight`, `loss` or the like is 0."""
-    if entry.keys().isdisjoint(_WEIGHT_KEYS):
-        return True
-    for key in _WEIGHT_KEYS:
-        if entry.get(key) not in (None, 0, 1):
-            raise invalid(f"{field}.{key}", "must be 0 or 1")
-    return all(entry.get(key) != 0 for key in _WEIGHT_KEYS)
+    return read_text("\n".join(_part_text(found, at, REASONING_PARTS) for found, at in parts), field)
 
 
 def read_call(value: Any, field: str) -> ToolCall:
@@ -131,20 +116,20 @@ def read_call(value: Any, field: str) -> ToolCall:
         value, field = value["function"], f"{field}.function"
     if not isinstance(value, dict):
         raise invalid(field, "must be an object with a name and arguments")
-    keys = [key for key in ("arguments", "parameters", "args", "input") if value.get(key) not in (None, "")]
+    keys = [key for key in _ARGUMENT_KEYS if key in value and value[key] not in (None, "")]
     if len(keys) > 1:
         raise invalid(field, f"has both {keys[0]} and {keys[1]}; keep one")
     arguments, at = (value[keys[0]], f"{field}.{keys[0]}") if keys else ({}, field)
     if not isinstance(arguments := decoded(arguments, at), dict):
         raise invalid(at, "must be a JSON object")
-    return ToolCall(read_name(value, field), encoded(arguments, at))
+    return ToolCall(read_name(value, field, first_of(value, _NAME_KEYS) or "name"), encoded(arguments, at))
 
 
-def read_name(value: dict[str, Any], field: str) -> str:
-    name = read_text(value.get("name"), f"{field}.name")
+def read_name(value: dict[str, Any], field: str, key: str = "name") -> str:
+    name = read_text(value.get(key), f"{field}.{key}")
     # Templates write the name between quotes, without escaping it.
     if not name.strip() or json.encoder.encode_basestring(name) != f'"{name}"':
-        raise invalid(f"{field}.name", "must not be blank, or hold a quote, a backslash or a line break")
+        raise invalid(f"{field}.{key}", "must not be blank, or hold a quote, a backslash or a line break")
     return name
 
 

@@ -1,10 +1,10 @@
 """Reads raw glaive v2 rows, `{system, chat}`. Both are plain text, and `system` lists the tools as JSON objects."""
 
 import re
-from typing import Any
 
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, User
+from fctrain.data.formats.bodies import Body
 from fctrain.data.formats.definitions import read_tools
 from fctrain.data.formats.fields import decoded, invalid, read_call, read_text
 
@@ -12,8 +12,8 @@ _SPEAKER = re.compile(r"(?:^|(?<=<\|endoftext\|>) ?)(USER|ASSISTANT|FUNCTION RES
 _QUOTED_ARGUMENTS = re.compile(r"""(\{.*?"arguments":\s*)'(.*)'\s*\}""", re.DOTALL)
 
 
-def read_conversation(row: dict[str, Any]) -> Conversation:
-    prompt, brace, rest = read_text(row.get("system") or "", "system").strip().partition("\n{")
+def read_conversation(row: Body) -> Conversation:
+    prompt, brace, rest = read_text(row.take("system") or "", "system").strip().partition("\n{")
     listed, rest = [], (brace + rest).lstrip()
     while rest:
         try:
@@ -24,13 +24,13 @@ def read_conversation(row: dict[str, Any]) -> Conversation:
         rest = rest[end:].lstrip()
     prompt = prompt.removeprefix("SYSTEM:").strip().removesuffix(" -")
 
-    before, *parts = _SPEAKER.split(read_text(row["chat"], "chat").replace("\r\n", "\n"))
+    before, *parts = _SPEAKER.split(read_text(row.take("chat"), "chat").replace("\r\n", "\n"))
     if before.strip():
         raise invalid("chat", "must begin with USER:")
     messages = [_message(speaker, text) for speaker, text in zip(parts[::2], parts[1::2], strict=True)]
     if prompt:
         messages.insert(0, System(prompt))
-    return Conversation(tuple(messages), read_tools(listed, "system: tools"))
+    return Conversation(tuple(messages), read_tools(listed, "system: tools", row.unread))
 
 
 def _message(speaker: str, text: str) -> Message:

@@ -2,9 +2,9 @@
 
 import random
 import re
-from typing import Any
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolSpec, User
+from fctrain.data.formats.bodies import Body
 from fctrain.data.formats.fields import decoded, objects, read_call, read_text
 from fctrain.errors import RowError
 from fctrain.tools.schema import find_tool
@@ -13,18 +13,18 @@ from fctrain.tools.similarity import distractors
 DISTRACTORS = 3
 
 
-def read_conversation(row: dict[str, Any], catalogue: tuple[ToolSpec, ...]) -> Conversation:
+def read_conversation(row: Body, catalogue: tuple[ToolSpec, ...]) -> Conversation:
     """Returns a Seal-Tools row as a conversation. `catalogue` is the data set's separate list of all its tools.
 
     The row lists no tools, so it is given those that it calls and a few unrelated ones, for the model to choose among.
     """
     if not catalogue:
         raise RowError("unknown_tool", "a Seal-Tools row needs its catalogue: give tool.jsonl as --tools or data.tools")
-    query = read_text(row["query"], "query")
-    calls = tuple(
-        read_call({"name": entry.get("api"), "parameters": entry.get("parameters")}, field)
-        for entry, field in objects(decoded(row["calling"], "calling"), "calling")
-    )
+    query = read_text(row.take("query"), "query")
+    calls = []
+    for entry, field in objects(decoded(row.take("calling"), "calling"), "calling"):
+        row.unread.check(entry, {"api", "parameters", "responses"}, field)  # `responses` are only placeholders
+        calls.append(read_call({"name": entry.get("api"), "parameters": entry.get("parameters")}, field))
     tools = []
     for call in calls:
         if placeholder := re.search(r"API_call_\d+", call.arguments_json):
@@ -36,4 +36,4 @@ def read_conversation(row: dict[str, Any], catalogue: tuple[ToolSpec, ...]) -> C
     tools = list(dict.fromkeys(tools))
     tools += distractors(tools, [query], catalogue, DISTRACTORS, rng)
     rng.shuffle(tools)
-    return Conversation((User(query), Assistant("", calls)), tuple(tools))
+    return Conversation((User(query), Assistant("", tuple(calls))), tuple(tools))

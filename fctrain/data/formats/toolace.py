@@ -11,10 +11,14 @@ from fctrain.data.formats.definitions import read_tools
 from fctrain.data.formats.fields import invalid, read_call
 from fctrain.data.formats.inline import CUT, named_results, without_instructions
 from fctrain.data.formats.literals import end_of_brackets, read_literal, split_outside_brackets
+from fctrain.data.formats.unread import Unread
+from fctrain.errors import RowError
 
 _LIST = re.compile(r'\[\s*\{\s*"(name|type|description)"')
 _CALLS = re.compile(r"\[[^\n(\[\]]+\(.*\)\s*\]", re.DOTALL)
 _ABOUT_FORMAT = re.compile(r"func(_name)?1\(|Should you decide|(NO|any) other text|only return the function call")
+_OFFER = re.compile(r"composing functions|list of functions|(tools|functions) (that )?you can (use|invoke)")
+_OTHER_LIST = re.compile(r"\btool_name\b|<(table|tool|function|api)\b|\\begin\{tabular|:\s*\[\s*\]")
 
 
 def matches(conversation: Conversation) -> bool:
@@ -28,7 +32,22 @@ def matches(conversation: Conversation) -> bool:
     return any(isinstance(m, Assistant) and m.content.lstrip().startswith(openings) for m in conversation.messages)
 
 
-def unwrap(conversation: Conversation) -> Conversation:
+def refuse_unread_tools(conversation: Conversation, *, has_default: bool) -> None:
+    """Raises RowError if the system prompt of a row without tools offers some in a notation that is not read.
+
+    Some of ToolACE's rows list them as HTML, XML, YAML or `[]`, and ask for calls in a syntax of their own.
+    `has_default` says whether the user has given tools for the rows that list none.
+    """
+    for message in conversation.preamble:
+        text = message.content
+        if not _OFFER.search(text) or conversation.calls():
+            continue
+        if _OTHER_LIST.search(text) or ("composing functions" in text and not has_default):
+            cause = "the system prompt offers tools, but its list is empty or is not JSON"
+            raise RowError("unread_tools", f"{cause}. Move them to the row's tools, and its calls to tool_calls")
+
+
+def unwrap(conversation: Conversation, unread: Unread) -> Conversation:
     """Returns a ToolACE conversation with the tool list, calls and results in its text parsed into structured form.
 
     It can then be rendered with any chat template.
@@ -40,10 +59,12 @@ def unwrap(conversation: Conversation) -> Conversation:
         last = messages[-1] if messages else None
         if isinstance(message, System) and (found := _tool_list(text)):
             listed, rest = found
-            tools = tools or read_tools(listed, f"{field}: tools")
+            tools = tools or read_tools(listed, f"{field}: tools", unread)
             messages += without_instructions(rest, _ABOUT_FORMAT)
         elif isinstance(message, Assistant) and _is_calls(text, tools):
             messages.append(replace(message, content="", calls=_calls(text, tools, field)))
+        elif isinstance(message, Assistant) and _is_foreign_call(text, tools):
+            raise invalid(field, "is a call in another syntax than [Name(key=value)]")
         elif isinstance(message, ToolResult) and isinstance(last, Assistant) and _has_result_per_call(text, last.calls):
             messages += named_results(strict_json.loads(text), "results", last.calls, field)
         else:
@@ -69,6 +90,13 @@ def _tool_list(text: str) -> tuple[list[Any], str] | None:
 
 def _is_calls(text: str, tools: Sequence[ToolSpec]) -> bool:
     return text.startswith(tuple(f"[{tool.name}(" for tool in tools)) or bool(_CALLS.fullmatch(text))
+
+
+def _is_foreign_call(text: str, tools: Sequence[ToolSpec]) -> bool:
+    """Whether a reply is a tool's name and brackets with no prose around them, as in `{Get Order:(id/7)}`."""
+    inner = text.lstrip("[{(<\"' ")
+    after_names = (inner.removeprefix(tool.name) for tool in tools if inner.startswith(tool.name))
+    return text.endswith(("]", "}", ")", ">")) and any(re.match(r"[\[({<]|\s*[^\w\s(]", rest) for rest in after_names)
 
 
 def _has_result_per_call(text: str, calls: Sequence[ToolCall]) -> bool:

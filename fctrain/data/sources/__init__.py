@@ -119,10 +119,11 @@ def read_source(source: RowSource, split: str = "train", tools: Sequence[ToolSpe
         yield from _numbered(source.name, ((None, row) for row in _memory_rows(source, split, tools)))
         return
     for label, file in files_of(source, split):
-        if label.lower().endswith((".gz", ".zip", ".zst")):
-            raise FctrainError(f"{label} is compressed. Unpack it first.")
+        if label.lower().endswith((".zip", ".zst", ".tar.gz", ".tgz", ".bz2", ".xz")):
+            raise FctrainError(f"{label} is compressed in another way than with gzip. Unpack it first.")
         is_parquet = label.lower().endswith((".parquet", ".parq", ".pq"))
-        yield from _numbered(label, _parquet_rows(file) if is_parquet else json_rows(file))
+        rows = _parquet_rows(file) if is_parquet else json_rows(file, gzipped=label.lower().endswith(".gz"))
+        yield from _numbered(label, rows)
 
 
 def _numbered(label: str, rows: Iterable[tuple[int | None, Any]]) -> Iterator[RawRow]:

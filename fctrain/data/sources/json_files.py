@@ -1,8 +1,11 @@
 """Reads the rows of a JSON file one at a time, in bounded memory: JSON Lines, an array, or indented objects."""
 
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,9 +24,9 @@ _ANY_CHARACTER = re.compile(r".", re.DOTALL)
 _END_OF_LINE = re.compile(r"\n")
 
 
-def json_rows(path: Path) -> Iterator[tuple[int | None, Any | RowError]]:
+def json_rows(path: Path, *, gzipped: bool = False) -> Iterator[tuple[int | None, Any | RowError]]:
     """Yields each row's line number (None outside JSON Lines) and its value. An unreadable row gives a RowError."""
-    with open_text(path) as file:
+    with (_open_gzipped if gzipped else open_text)(path) as file:
         stream = _Stream(file)
         if "\0" in stream.text[:4]:
             raise FctrainError(f"{path} is not UTF-8 text. Save it as UTF-8.")
@@ -31,6 +34,15 @@ def json_rows(path: Path) -> Iterator[tuple[int | None, Any | RowError]]:
             yield from ((None, value) for value in _values(path, stream))
         else:
             yield from _lines(stream)
+
+
+@contextmanager
+def _open_gzipped(path: Path) -> Iterator[TextIO]:
+    try:
+        with gzip.open(path, "rt", encoding="utf-8-sig") as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise FctrainError(f"{path} cannot be read as UTF-8 text in a gzip file: {error}.") from error
 
 
 def _spans_lines(start: str) -> bool:
