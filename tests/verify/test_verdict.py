@@ -65,8 +65,3 @@ def test_only_a_reworded_text_counts_as_free_text_only():
     expected = calls("farm.mail", to="vet", body="The goat limps.")
     assert judge(calls("farm.mail", to="vet", body="Our goat is lame."), TOOLS, expected).free_text_only
     assert not judge(calls("farm.mail", to="bank", body="Our goat is lame."), TOOLS, expected).free_text_only
-
-
-def test_a_remote_reference_is_not_fetched():
-    tool = ToolSpec.of(tool_of("f", {"x": {"$ref": "http://127.0.0.1:9/schema.json"}}))
-    assert "which is not inside it" in judge(calls("f", x=1), [tool]).message

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolCall, ToolSpec
-from fctrain.tools.schema import argument_error, find_tool, schema_error
+from fctrain.tools.schema import argument_error, find_tool, schema_error, schema_of
 
 Item = TypeVar("Item", bound=Conversation | Preference)
 
@@ -40,7 +40,7 @@ def _repair_call(call: ToolCall, tools: Sequence[ToolSpec], repairs: list[str]) 
     tool = find_tool(tools, call.name)
     if not tool or schema_error(tool) or not argument_error(tool, call):
         return call
-    arguments = coerce_to_schema(call.arguments, tool.parameters)
+    arguments = coerce_to_schema(call.arguments, schema_of(tool))
     repairs += _changes(call.arguments, arguments, call.name)
     return ToolCall.of(call.name, arguments)
 
