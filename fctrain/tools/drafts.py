@@ -12,10 +12,10 @@ import jsonschema_rs
 JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 # The keywords whose value is a schema or a list of them, and those whose value maps names to schemas.
-_SUBSCHEMAS = frozenset(
-    "items prefixItems additionalItems unevaluatedItems contains additionalProperties unevaluatedProperties "
-    "propertyNames allOf anyOf oneOf not if then else".split()
-)
+_SUBSCHEMAS = {
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "propertyNames"),
+    *("additionalProperties", "unevaluatedProperties", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+}
 _NAMED_SUBSCHEMAS = {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 _COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"}
 _COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf", "const")

@@ -9,11 +9,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import getitem
 from typing import Any
 from urllib.parse import quote
 
-from jsonschema_rs import Draft202012Validator, Registry, ValidationError
+from jsonschema_rs import Draft202012Validator, Registry, ValidationError, ValidationErrorKind
 
 from fctrain.chat import strict_json
 
@@ -56,7 +57,7 @@ class SchemaValidator:
             return None
         try:
             return self._explain(self._errors((), value), ())
-        except (ValidationError, RecursionError):  # The part is under an `$id` of its own, or refers only to itself.
+        except (ValidationError, LookupError, RecursionError):  # The part has an `$id` of its own, or refers to itself.
             return "the arguments do not fit the schema"
 
     @cached_property
@@ -88,6 +89,10 @@ class SchemaValidator:
         if not errors:
             return f"{_dotted(path)} does not fit the schema"
         error = errors[0]
+        if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
+            pattern = reduce(getitem, error.schema_path, self._schema)
+            where = _dotted((*path, *error.instance_path))
+            return f"{where} cannot be checked, because the pattern {shortened(pattern)} backtracks too much"
         if not isinstance(error.__cause__, _Mismatch):
             return _describe([error], path)
         path, value = (*path, *error.instance_path), error.instance
@@ -178,6 +183,4 @@ def _describe(errors: Sequence[ValidationError], path: KeyPath) -> str:
             return f"{where} must be a date, as YYYY-MM-DD"
         case "required":
             return f"{_dotted([*path, error.kind.value])} is required"
-        case "pattern" if "does not match" not in error.message:
-            return f"{where} cannot be checked, because the pattern {shortened(error.kind.value)} backtracks too much"
     return f"{where}: {shortened(error.message)}"

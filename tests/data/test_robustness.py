@@ -6,7 +6,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jsonschema import Draft202012Validator
+from jsonschema_rs import meta
 
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.wire import row_dict
@@ -59,7 +59,7 @@ def test_a_damaged_row_is_read_or_refused(value, data):
 def test_the_fast_schema_check_accepts_nothing_that_the_metaschema_refuses(data):
     more = {"a": {"anyOf": [{"enum": [1], "minimum": 0, "format": "x"}], "items": {}, "additionalProperties": False}}
     schema = damaged(FEED["function"]["parameters"] | {"items": {"properties": more}}, data)
-    assert not is_plainly_valid(schema) or Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema)
+    assert not is_plainly_valid(schema) or meta.is_valid(schema)
 
 
 @pytest.mark.parametrize("layout", ["{}\n{}\n{}\n{}\n{}", "[{},\n{},{},{}, {}]"], ids=["lines", "array"])
