@@ -5,6 +5,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -20,6 +21,7 @@ _KEY_NAME = re.compile(
     r"(^|_)(id|uuid|code|number|no|num|key|token|sku|ticker|symbol|account|username|password|email|phone|url|uri|path"
     r"|filename|version|date|day|time|datetime|timestamp|month|year)s?$|(号|码|日期|时间|邮箱|电话|路径)$"
 )
+_ADDRESS_NAME = re.compile(r"(^|_)(address|addresses|addr|street)(_|$)|地址|住址")
 # A value that looks like an identifier: one ASCII word with a digit, @, _ or /,
 # such as SF1029, ann@example.com or user_name.
 _IDENTIFIER = re.compile(r"(?=.*(\d|\w[@_/]\w))[#+]?[\w.:/@-]+", re.ASCII)
@@ -52,16 +54,10 @@ def _declared_names(given: Collection[str], declared: Collection[str]) -> dict[s
 
     A key stays as it is if it could mean two declared keys, or if two given keys would become the same.
     """
-
-    def alike(key: str, keys: Collection[str]) -> list[str]:
-        return [other for other in keys if _fold_key(other) == _fold_key(key)]
-
-    names = {}
-    for key in given:
-        candidates = alike(key, declared)
-        is_unambiguous = len(candidates) == 1 and len(alike(key, given)) == 1
-        names[key] = candidates[0] if is_unambiguous else key
-    return names
+    given_counts = Counter(map(_fold_key, given))
+    declared_counts = Counter(map(_fold_key, declared))
+    unique = {folded: key for key in declared if declared_counts[folded := _fold_key(key)] == given_counts[folded] == 1}
+    return {key: unique.get(_fold_key(key), key) for key in given}
 
 
 def _fold_key(key: str) -> str:
@@ -109,4 +105,5 @@ def tolerates(difference: Difference, key_params: Collection[str]) -> bool:
         or _KEY_NAME.search("_".join(split_words(names[-1])))
         or _IDENTIFIER.fullmatch(expected)
     )
-    return not is_key and says_the_same(expected, actual)
+    is_address = bool(_ADDRESS_NAME.search("_".join(split_words(" ".join(names)))))
+    return not is_key and says_the_same(expected, actual, is_address=is_address)

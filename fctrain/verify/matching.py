@@ -1,6 +1,9 @@
 """Compares a call's arguments with the expected ones exactly, and marks the differences that are only rewording."""
 
+import json
 import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +55,42 @@ def differences(expected: Any, actual: Any, schema: Any, path: tuple[str, ...] =
     if expected == actual and isinstance(expected, bool) == isinstance(actual, bool):
         return []
     return [Difference(path, expected, actual, _is_rewording(expected, actual, schema, path[-1]), schema)]
+
+
+def reordered_like(expected: Any, actual: Any, paths: Collection[str], path: str = "") -> Any:
+    """Returns the expected arguments, with each list at one of the dotted `paths` in the order that `actual` has.
+
+    Items that are equal but for case and spacing are put in the same place, and the rest are paired in sorted order.
+    """
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        prefix = f"{path}." if path else ""
+        return {key: reordered_like(inner, actual.get(key), paths, prefix + key) for key, inner in expected.items()}
+    if not (isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual)):
+        return expected
+    if path in paths:
+        available = defaultdict(list)
+        for item in expected:
+            available[_sort_key(item)].append(item)
+        keys = list(map(_sort_key, actual))
+        placed = {index: _take(available[key], actual[index]) for index, key in enumerate(keys) if available[key]}
+        open_places = sorted(set(range(len(keys))) - placed.keys(), key=keys.__getitem__)
+        placed |= zip(open_places, (item for key in sorted(available) for item in available[key]), strict=True)
+        expected = [placed[index] for index in range(len(keys))]
+    return [reordered_like(*pair, paths, path) for pair in zip(expected, actual, strict=True)]
+
+
+def _take(items: list[Any], wanted: Any) -> Any:
+    """Removes and returns the item that equals `wanted`, or else the first."""
+    return items.pop(items.index(wanted) if wanted in items else 0)
+
+
+def _sort_key(value: Any) -> str:
+    """Returns a text that is the same for values that differ only in order, case, spacing, or as 1 does from 1.0."""
+    if isinstance(value, dict):
+        return str(sorted((key, _sort_key(inner)) for key, inner in value.items()))
+    if isinstance(value, list):
+        return str(sorted(map(_sort_key, value)))
+    return "".join(value.casefold().split()) if isinstance(value, str) else json.dumps(value).removesuffix(".0")
 
 
 def flatten_schema(schema: Any) -> dict[str, Any]:

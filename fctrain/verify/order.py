@@ -1,11 +1,14 @@
 """Checks that an episode made each call only after the calls whose results it depends on."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 from fctrain.chat.conversation import Assistant, Conversation, ToolCall, ToolResult
 from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.verify.rules import CallMatcher, ExpectedCall
 from fctrain.verify.verdict import Failure, Verdict
+
+MAX_SEARCH_STEPS = 20_000  # only a case with many equal calls, on which different calls depend, needs more than a few
 
 
 def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> Verdict:
@@ -17,7 +20,10 @@ def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> V
     """
     made = [(number, matcher.normalize(call)) for number, calls in enumerate(rounds) for call in calls]
     expected = matcher.expected
-    candidates = [[index for index in range(len(expected)) if matcher.matches(call, index)] for _, call in made]
+    if not any(call.after for call in expected):
+        return Verdict()
+    matches, key_of = cache(matcher.matches), cache(partial(_interchangeable_key, expected))
+    steps = 0
     too_early = (0, 0)  # for the message: the furthest call that came too early, and the expected call that it needed
 
     def assign_from(position: int, round_of: dict[int, int]) -> bool:
@@ -25,18 +31,21 @@ def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> V
 
         `round_of` maps the index of each expected call that is already paired to the turn in which it was made.
         """
-        nonlocal too_early
+        nonlocal too_early, steps
         if position == len(made):
             return True
-        round_number = made[position][0]
+        steps += 1
+        round_number, call = made[position]
         tried = set()
-        for index in candidates[position]:
-            if index in round_of:
+        for index in range(len(expected)):
+            if steps > MAX_SEARCH_STEPS:
+                return False
+            if index in round_of or not matches(call, index):
                 continue
             unmet = [needed for needed in expected[index].after if round_of.get(needed, round_number) >= round_number]
             if unmet:
                 too_early = max(too_early, (position, min(unmet)))
-            elif (key := _interchangeable_key(expected, index)) not in tried:
+            elif (key := key_of(index)) not in tried:
                 tried.add(key)
                 if assign_from(position + 1, round_of | {index: round_number}):
                     return True
@@ -44,6 +53,8 @@ def judge_order(rounds: Sequence[Sequence[ToolCall]], matcher: CallMatcher) -> V
 
     if assign_from(0, {}):
         return Verdict()
+    if steps > MAX_SEARCH_STEPS:
+        return Verdict(Failure.WRONG_ORDER, f"no right order of its calls was found in {MAX_SEARCH_STEPS} tries")
     position, needed = too_early
     return Verdict(Failure.WRONG_ORDER, f"{made[position][1]} — it must wait for the result of {expected[needed].call}")
 

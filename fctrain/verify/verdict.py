@@ -1,24 +1,28 @@
 """`judge` decides whether an assistant turn is right, and if not, names the kind of failure.
 
-Only calls are judged. When no call is expected, a reply in words passes whatever it says.
+Only calls are judged. When no call is expected, a reply in words passes whatever it says, unless it spells out a call.
 """
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Preference, ToolCall, ToolSpec
 from fctrain.chat.dialect import Malformed
 from fctrain.tools.schema import argument_error, find_tool, no_such_tool, parameters_of
+from fctrain.tools.validation import listed, shortened
 from fctrain.verify.matching import ABSENT, Difference, differences
+from fctrain.verify.notation import with_notation_checked, written_call
+from fctrain.verify.pairing import MAX_CALLS, pair_calls
+
+DIFFERENCES_SHOWN = 10  # in one message
 
 # Takes a call and the index of an expected call to the same tool, and returns how their arguments differ.
 CompareArguments = Callable[[ToolCall, int], list[Difference]]
-# Maps (index of a call, index of an expected call) to how their arguments differ.
-DifferenceTable = dict[tuple[int, int], list[Difference]]
 
 
 class Failure(StrEnum):
@@ -65,12 +69,15 @@ def judge(
     The calls are checked against the tools' schemas, and then against those of `expected`, if it is given. Their
     arguments must be equal, unless `compare` supplies another comparison, as the lenient and bfcl rules do.
     """
+    # A user may ask what a call would look like, and the expected reply then spells one out too.
+    if not (expected and expected.content and written_call(expected.content, tools)):
+        turn = with_notation_checked(turn, tools)
     if isinstance(turn, Malformed):
         return Verdict(Failure.MALFORMED, turn.reason)
     if not turn.calls and not turn.content.strip():
         return Verdict(Failure.EMPTY, "the assistant turn has neither text nor a call")
     if expected and turn.calls and not expected.calls:
-        return Verdict(Failure.FALSE_CALL, f"{turn.calls[0]} — no call is needed here; reply in words")
+        return Verdict(Failure.FALSE_CALL, f"{shortened(turn.calls[0])} — no call is needed here; reply in words")
     for call in turn.calls:
         if not (tool := find_tool(tools, call.name)):
             return Verdict(Failure.UNKNOWN_TOOL, no_such_tool(tools, call.name))
@@ -97,67 +104,34 @@ def _compare_calls(calls: Sequence[ToolCall], expected: Sequence[ToolCall], comp
 
     It checks their number, then their names, then their arguments, and reports the first that is wrong.
     """
-    names = ", ".join(call.name for call in expected)
+    names = listed([call.name for call in expected])
     if expected and not calls:
         return Verdict(Failure.MISSED_CALL, f"a call to {names} is needed here")
     if len(calls) != len(expected):
         return Verdict(Failure.WRONG_CALL_COUNT, f"made {len(calls)} call(s), but {len(expected)} are needed: {names}")
     if Counter(call.name for call in calls) != Counter(call.name for call in expected):
-        return Verdict(Failure.WRONG_TOOL, f"called {', '.join(call.name for call in calls)} instead of {names}")
+        return Verdict(Failure.WRONG_TOOL, f"called {listed([call.name for call in calls])} instead of {names}")
+    if len(calls) > MAX_CALLS:
+        return Verdict(Failure.WRONG_CALL_COUNT, f"{len(calls)} calls are too many to compare; the limit is {MAX_CALLS}")
 
-    table = difference_table(calls, expected, compare)
-    exact = match_calls(table, lambda found: not found)
+    found = cache(lambda made, due: compare(calls[made], due))
+    exact = pair_calls(calls, expected, lambda made, due: not found(made, due))
     if len(exact) == len(calls):
         return Verdict()
-    reworded = match_calls(table, lambda found: all(difference.free_text for difference in found))
-    # The message describes the unmatched call that comes closest to an unmatched expected call.
-    unmatched = [(made, due) for made, due in table if due not in exact and made not in exact.values()]
-    made, due = min(unmatched, key=lambda cell: len(table[cell]))
-    message = f"{calls[made]} — {'; '.join(map(_describe, table[made, due]))}"
+    reworded = pair_calls(calls, expected, lambda made, due: all(each.free_text for each in found(made, due)))
+    # The message compares the first unmatched call with the unmatched expected call that comes closest to it.
+    made = min(set(range(len(calls))) - set(exact.values()))
+    candidates = [due for due, call in enumerate(expected) if due not in exact and call.name == calls[made].name]
+    closest = min((found(made, due) for due in candidates), key=len)
+    described = list(map(_describe, closest[:DIFFERENCES_SHOWN]))
+    if len(closest) > DIFFERENCES_SHOWN:
+        described.append(f"and {len(closest) - DIFFERENCES_SHOWN} more")
+    message = f"{shortened(calls[made])} — {'; '.join(described)}"
     return Verdict(Failure.WRONG_ARGUMENTS, message, free_text_only=len(reworded) == len(calls))
-
-
-def difference_table(
-    calls: Sequence[ToolCall], expected: Sequence[ToolCall], compare: CompareArguments
-) -> DifferenceTable:
-    """Compares each call with each expected call to the same tool, since parallel calls may come in any order.
-
-    The result maps (index in `calls`, index in `expected`) to the arguments that differ. An empty list is a match.
-    """
-    return {
-        (call_index, expected_index): compare(call, expected_index)
-        for call_index, call in enumerate(calls)
-        for expected_index, expected_call in enumerate(expected)
-        if call.name == expected_call.name
-    }
-
-
-def match_calls(table: DifferenceTable, is_match: Callable[[list[Difference]], bool]) -> dict[int, int]:
-    """Pairs as many calls as possible with expected calls, one to one, and returns {expected index: call index}.
-
-    `table` holds the arguments that differ for each possible pair, and `is_match` says whether a pair with those
-    differences is acceptable. This is maximum bipartite matching by augmenting paths.
-    """
-    edges = [cell for cell, found in table.items() if is_match(found)]
-    matching: dict[int, int] = {}
-
-    def augment(call_index: int, visited: set[int]) -> bool:
-        for edge_start, expected_index in edges:
-            if edge_start != call_index or expected_index in visited:
-                continue
-            visited.add(expected_index)
-            if expected_index not in matching or augment(matching[expected_index], visited):
-                matching[expected_index] = call_index
-                return True
-        return False
-
-    for call_index in dict.fromkeys(edge_start for edge_start, _ in edges):
-        augment(call_index, set())
-    return matching
 
 
 def _describe(difference: Difference) -> str:
     def show(value: Any) -> str:
-        return "left out" if value is ABSENT else strict_json.dumps(value)
+        return "left out" if value is ABSENT else shortened(strict_json.dumps(value))
 
-    return f"{'.'.join(difference.path)} should be {show(difference.expected)}, not {show(difference.actual)}"
+    return f"{shortened('.'.join(difference.path))} should be {show(difference.expected)}, not {show(difference.actual)}"

@@ -8,8 +8,8 @@ from fctrain.chat import strict_json
 from fctrain.chat.conversation import Conversation, ToolResult
 from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.verify.matching import is_prose
+from fctrain.verify.notation import written_call
 
-_NAMED = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _SCALES = (1, 0.01, 1e3, 1e4, 1e6, 1e8)  # as in 12.50, 15%, 3k, 50万 and 2 million
 
@@ -34,19 +34,8 @@ def warnings_of(conversation: Conversation) -> Iterator[tuple[str, str]]:
 
 def calls_as_text(conversation: Conversation) -> list[int]:
     """Finds the replies whose text looks like a call to one of the tools. Returns their message numbers, from 1."""
-
-    def spells_a_call(text: str) -> bool:
-        forms = (
-            form.format(tool.name) for tool in conversation.tools for form in ("[{}(", "Action: {}", "<function={}")
-        )
-        named = _NAMED.findall(text) if "{" in text else ()
-        return (
-            "<functioncall>" in text
-            or any(form in text for form in forms)
-            or any(tool.name in named for tool in conversation.tools)
-        )
-
-    return [index + 1 for index, turn in conversation.trained_turns() if not turn.calls and spells_a_call(turn.content)]
+    replies = [(index, turn.content) for index, turn in conversation.trained_turns() if not turn.calls]
+    return [index + 1 for index, text in replies if written_call(text, conversation.tools)]
 
 
 def ungrounded(conversation: Conversation) -> Iterator[str]:

@@ -22,6 +22,7 @@ from fctrain.rollout.attempt import AttemptSettings
 from fctrain.rollout.reference import load_tasks
 from fctrain.rollout.task_sources import generated_source, is_yaml, yaml_rows
 from fctrain.tools.schema import schema_error
+from fctrain.verify.pairing import MAX_CALLS
 from fctrain.verify.rules import CallMatcher, Rules
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
@@ -139,6 +140,8 @@ def _is_task(row: dict[str, Any]) -> bool:
 
 def _check_passable(case: Case) -> None:
     """Raises if one of the case's tools has an invalid schema, or if its own expected calls would fail."""
+    if (count := len(case.expected_calls)) > MAX_CALLS:
+        raise RowError("too_large", f"it expects {count} calls, and the limit is {MAX_CALLS}. Split the case")
     tools = case.prompt.tools
     for tool in tools:
         if message := schema_error(tool):

@@ -20,9 +20,9 @@ LIST_KEYS = ("test_cases", "cases", "tests")  # where a file that is one object 
 SHARED_KEYS = ("tools", "system", "category")  # what such a file can set for all its cases
 
 _EXPECTATION_KEYS = ("expected_tool", "expected_calls", "expected_steps")
-_DETAIL_KEYS = ("expected_params", "key_params", "says", "never_says")
+_DETAIL_KEYS = ("expected_params", "key_params", "unordered_params", "says", "never_says")
 _CASE_KEYS = ("test_id", "input", "expected_intent", *_EXPECTATION_KEYS, *_DETAIL_KEYS, *SHARED_KEYS)
-_CALL_KEYS = ("tool", "params", "key_params", "after")
+_CALL_KEYS = ("tool", "params", "key_params", "unordered_params", "after")
 
 
 def is_test_case(row: Mapping[str, Any]) -> bool:
@@ -99,7 +99,7 @@ def _read_expectation(row: dict[str, Any], intent: str | None) -> tuple[Scope, t
         raise invalid(given[0], f"and {given[1]} are both given; keep one")
     if given == ["expected_tool"]:
         return Scope.TURN, (_read_expected_tool(row),)
-    for key in ("expected_params", "key_params"):
+    for key in ("expected_params", "key_params", "unordered_params"):
         if row.get(key) not in (None, "", [], {}, "{}"):
             raise invalid(key, "belongs with the name of a tool in expected_tool")
     if given:
@@ -123,12 +123,13 @@ def _read_expected_tool(row: dict[str, Any]) -> ExpectedCall:
         raise invalid("expected_tool", "must be one name; several calls go in expected_calls")
     if name in ("null", "none", "None", "NULL"):  # without schemas, this would pass for a tool that no model calls
         raise invalid("expected_tool", f"is the text {name!r}; write null, without quotes, where no call is due")
-    entry = {"tool": name, "params": row.get("expected_params"), "key_params": row.get("key_params")}
+    entry = {"tool": name, "params": row.get("expected_params")}
+    entry |= {key: row.get(key) for key in ("key_params", "unordered_params")}
     return _read_call(entry, "expected_", earlier_steps=0)
 
 
 def _read_call(entry: dict[str, Any], prefix: str, earlier_steps: int) -> ExpectedCall:
-    """Reads one expected call of a test case, `{tool, params, key_params, after}`.
+    """Reads one expected call of a test case, `{tool, params, key_params, unordered_params, after}`.
 
     `prefix` goes before those keys' names in error messages. `earlier_steps` is how many steps of an episode come
     before this one. A step must follow the previous one, unless `after` lists the numbers of those that it must follow.
@@ -140,15 +141,19 @@ def _read_call(entry: dict[str, Any], prefix: str, earlier_steps: int) -> Expect
     arguments = decoded({} if entry.get("params") in (None, "", []) else entry["params"], f"{prefix}params")
     if not isinstance(arguments, dict):
         raise invalid(f"{prefix}params", "must be an object")
-    key_params = _as_list(entry.get("key_params"))
-    for key in key_params:
-        if not _has_path(arguments, str(key)):
-            raise invalid("key_params", f"names {key!r}, which is not in {prefix}params")
+    marked = {key: frozenset(map(str, _as_list(entry.get(key)))) for key in ("key_params", "unordered_params")}
+    for key, paths in marked.items():
+        for path in sorted(paths):
+            if not (values := _values_at(arguments, path)):
+                raise invalid(key, f"names {path!r}, which is not in {prefix}params")
+            if key == "unordered_params" and not any(isinstance(value, list) for value in values):
+                raise invalid(key, f"names {path!r}, which is not a list")
     after = _as_list(entry.get("after", earlier_steps or None))
     if not all(type(number) is int and 1 <= number <= earlier_steps for number in after):
         raise invalid(f"{prefix}after", "must list the numbers of earlier expected_steps, from 1")
     call = ToolCall(name, encoded(arguments, f"{prefix}params"))
-    return ExpectedCall(call, frozenset(map(str, key_params)), after=frozenset(number - 1 for number in after))
+    indices = frozenset(number - 1 for number in after)
+    return ExpectedCall(call, marked["key_params"], after=indices, unordered_params=marked["unordered_params"])
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -157,9 +162,11 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _has_path(value: Any, path: str) -> bool:
-    """Says whether a dotted path, such as `guest.name`, exists in the value. In a list, any item may have it."""
+def _values_at(value: Any, path: str) -> list[Any]:
+    """Returns the values at a dotted path, such as `guest.name`. In a list, each item may have one."""
     if isinstance(value, list):
-        return any(_has_path(item, path) for item in value)
+        return [found for item in value for found in _values_at(item, path)]
+    if not isinstance(value, dict):
+        return []
     first, _, rest = path.partition(".")
-    return isinstance(value, dict) and (path in value or _has_path(value.get(first), rest))
+    return [value[path]] if path in value else _values_at(value.get(first), rest)
