@@ -7,10 +7,12 @@ from typing import Any, Literal, NamedTuple
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolCall
 from fctrain.verify.matching import ABSENT
+from fctrain.verify.pairing import MAX_CALLS, pair_calls
 from fctrain.verify.rules import CallMatcher
-from fctrain.verify.verdict import difference_table, match_calls
 
 KeyPath = tuple[str, ...]
+
+MAX_CANDIDATES = 16  # how many expected calls a wrong call is compared with, to find the closest
 
 
 class DiffRow(NamedTuple):
@@ -32,11 +34,17 @@ def align_calls(calls: Sequence[ToolCall], matcher: CallMatcher) -> list[tuple[i
     Exact matches are paired first, then calls to the same tool with the fewest differences, and then whatever is left.
     """
     calls = [matcher.normalize(call) for call in calls]
-    table = difference_table(calls, matcher.calls, matcher.differences)
-    made_for = match_calls(table, lambda differences: not differences)
-    for made, expected in sorted(table, key=lambda cell: len(table[cell])):
-        if expected not in made_for and made not in made_for.values():
-            made_for[expected] = made
+    compared = calls[:MAX_CALLS]
+    made_for = pair_calls(compared, matcher.calls, lambda made, due: matcher.matches(calls[made], due))
+    open_indices = [due for due in range(len(matcher.calls)) if due not in made_for]
+    candidates = []
+    for made in set(range(len(compared))) - set(made_for.values()):
+        same_tool = [due for due in open_indices if matcher.calls[due].name == calls[made].name]
+        nearest = sorted(same_tool, key=lambda due: abs(due - made))[:MAX_CANDIDATES]
+        candidates += [(len(matcher.differences(calls[made], due)), made, due) for due in nearest]
+    for _, made, due in sorted(candidates):
+        if due not in made_for and made not in made_for.values():
+            made_for[due] = made
     paired = [(expected, calls[made]) for expected, made in sorted(made_for.items())]
     unpaired_expected = [index for index in range(len(matcher.expected)) if index not in made_for]
     unpaired_calls = [call for index, call in enumerate(calls) if index not in made_for.values()]

@@ -21,6 +21,7 @@ from fctrain.rollout.judging import same_call
 from fctrain.rollout.loop import run_rollouts
 from fctrain.tools.failures import error_result
 from fctrain.tools.toolbox import invalid_call_result
+from fctrain.verify.notation import with_notation_checked
 
 UNREADABLE = "unreadable_call"  # the placeholder name for a malformed call that mentions no tool
 MAX_QUOTE_CHARS = 400  # how much of a malformed reply is quoted back to the model
@@ -61,6 +62,8 @@ class Episode:
 
     def step(self, reply: Reply) -> None:
         """Add the model's reply, run any calls in it, and set `stop_reason` if the episode is over."""
+        if tools := self.first_request.prompt.tools:
+            reply = replace(reply, turn=with_notation_checked(reply.turn, tools))
         self.replies.append(reply)
         if isinstance(turn := reply.turn, Malformed):
             self._handle_malformed(reply, turn)

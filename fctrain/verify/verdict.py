@@ -112,7 +112,9 @@ def _compare_calls(calls: Sequence[ToolCall], expected: Sequence[ToolCall], comp
     if Counter(call.name for call in calls) != Counter(call.name for call in expected):
         return Verdict(Failure.WRONG_TOOL, f"called {listed([call.name for call in calls])} instead of {names}")
     if len(calls) > MAX_CALLS:
-        return Verdict(Failure.WRONG_CALL_COUNT, f"{len(calls)} calls are too many to compare; the limit is {MAX_CALLS}")
+        return Verdict(
+            Failure.WRONG_CALL_COUNT, f"{len(calls)} calls are too many to compare; the limit is {MAX_CALLS}"
+        )
 
     found = cache(lambda made, due: compare(calls[made], due))
     exact = pair_calls(calls, expected, lambda made, due: not found(made, due))
@@ -134,4 +136,6 @@ def _describe(difference: Difference) -> str:
     def show(value: Any) -> str:
         return "left out" if value is ABSENT else shortened(strict_json.dumps(value))
 
-    return f"{shortened('.'.join(difference.path))} should be {show(difference.expected)}, not {show(difference.actual)}"
+    return (
+        f"{shortened('.'.join(difference.path))} should be {show(difference.expected)}, not {show(difference.actual)}"
+    )

@@ -10,8 +10,12 @@ from fctrain.chat.model import reply_of
 from fctrain.evaluation.queries import turn_under
 from fctrain.verify.fuzzy import says_the_same
 from fctrain.verify.order import expected_calls_of, judge_order
+from fctrain.verify.pairing import pair_calls
 from fctrain.verify.rules import CallMatcher, ExpectedCall, Rules
+from fctrain.verify.verdict import judge
 from tests.samples import FEED, call, call_text, checked, result, row, says, tool_of, user
+
+LETTER = "Tell Ann that her order of twenty bales is ready, and that she can come to collect it from our barn by car."
 
 
 def passes(rules, expected, actual, tool=FEED, **details):
@@ -65,6 +69,9 @@ def test_keys_are_matched_in_any_case_at_any_depth():
         ("快递单号", {"type": "string"}, "abc", "ABC", False),
         ("date", {"type": "string"}, "周三", "周", False),
         ("when", {"type": "string"}, "周三", "周", False),
+        ("homeAddress", {"type": "string"}, "flat above the old mill in town", "flat above the mill in town", False),
+        ("note", {"type": "string"}, "flat above the old mill in town", "flat above the mill in town", True),
+        ("x", {"type": "INTEGER", "nullable": True}, 3, "3", True),
         ("city", {"type": "string"}, "北京", "北京市", True),
     ],
 )
@@ -86,6 +93,11 @@ def test_a_case_can_mark_a_key_parameter():
         "ＡＩ 新闻|ai新闻",
         "请把季度预算的材料整理好并且发给财务部门的同事审核|请把季度预算的资料整理好并且发给财务部门的同事审核",
         "1847 * 23|1847*23",
+        "Book a table for Ann and Bob|Please book the table for Ann and Bob",
+        "Meeting Notes|meeting note",
+        "12 Mill Road, Block A|12 mill road block a",
+        "北京市朝阳区建国路88号A座|北京 朝阳区 建国路88号 a座",
+        f"{LETTER}|{LETTER.replace('ready', 'finished')}",
     ],
 )
 def test_texts_with_the_same_meaning_match(pair):
@@ -119,6 +131,22 @@ def test_texts_with_the_same_meaning_match(pair):
         "C++|C#",
         "👍|👎",
         "goats|",
+        "江苏省南京市鼓楼区中山北路8号阳光花园小区5栋302室|江苏省徐州市鼓楼区中山北路8号阳光花园小区5栋302室",
+        "上海市静安区愚园路168号环球世界大厦A座1201室|上海市长宁区愚园路168号环球世界大厦A座1201室",
+        "上海市静安区愚园路168号环球世界大厦A座1201室|上海市静安区愚园路168号环球世界大厦B座1201室",
+        "上海市静安区愚园路168号环球世界大厦A座1201室|上海市静安区愚园路168号环球世界大厦座1201室",
+        "上海市静安区愚园路168号环球世界大厦A座1201室|上海市静安区愚园路168号环球大厦A座1201室",
+        "41 upper mill road, suite 135, leeds|41 mill road, suite 135, leeds",
+        "meet me by the north gate of the farm|meet me by the gate of the farm",
+        "leave it at the door of block A|leave it at the door of block",
+        "Send the launch plan to Ann Lee today|Send the launch plan to Ann today",
+        "Send the launch plan to Mr Adams today|Send the launch plan to Mr Adam today",
+        "请把季度预算的材料整理好并且发给财务部门的张伟审核|请把季度预算的材料整理好并且发给财务部门的张薇审核",
+        "请把季度预算的材料整理好发给张伟审核|请把季度预算的材料整理好发给张伟明审核",
+        "请把季度预算的材料整理好发给张伟审核|请把季度预算的材料整理好发给张伟和李娜审核",
+        f"{LETTER}|{LETTER.replace('Ann', 'Bob')}",
+        f"{LETTER}|{LETTER.replace('twenty', 'thirty')}",
+        f"{LETTER.lower()}|{LETTER.replace('Ann', 'Bob').lower()}",
     ],
 )
 def test_texts_with_different_meanings_do_not_match(pair):
@@ -208,3 +236,54 @@ def test_dependencies_are_inferred_from_values_in_earlier_results():
              for m in (says("", tool_calls=[call({"pen": pen})]), result(said))]  # fmt: skip
     steps = expected_calls_of(checked(row(user("Feed goats and pigs, and any that they name."), *turns)), 1)
     assert [set(step.after) for step in steps] == [set(), set(), {0}]
+
+
+@pytest.mark.parametrize("rules", Rules)
+def test_only_a_list_that_the_case_marks_may_come_in_any_order(rules):
+    tool = tool_of("f", {"ids": {"type": "array"}, "route": {"type": "array"}})
+    expected, marked = {"ids": ["a1", "b2", "b2"], "route": [1, 2]}, {"unordered_params": frozenset(["ids"])}
+    assert passes(rules, expected, expected | {"ids": ["b2", "a1", "b2"]}, tool, **marked)
+    assert not passes(rules, expected, expected | {"ids": ["b2", "a1", "b2"]}, tool)
+    assert not passes(rules, expected, expected | {"ids": ["b2", "a1", "a1"]}, tool, **marked)
+    assert not passes(rules, expected, expected | {"route": [2, 1]}, tool, **marked)
+
+
+def test_unordered_lists_may_be_nested_and_hold_objects():
+    expected = {"pens": [{"name": "Goats", "feed": [1.0, 2]}, {"name": "Hens", "feed": [3]}]}
+    actual = {"pens": [{"feed": [3], "name": "hens"}, {"name": "goats", "feed": [2, 1]}]}
+    tool = tool_of("f", {"pens": {}})
+    assert passes("lenient", expected, actual, tool, unordered_params=frozenset(["pens", "pens.feed"]))
+    assert not passes("lenient", expected, actual, tool, unordered_params=frozenset(["pens"]))
+
+
+@pytest.mark.parametrize("unit", ["a", "好", "ab ", "上", "1-"])
+@pytest.mark.parametrize("length", [19_000, 100_000])
+def test_a_huge_argument_gets_a_verdict(unit, length):
+    text = unit * (length // len(unit))
+    assert not passes("lenient", {"pen": f"Ann {text} Bob"}, {"pen": f"Bob {text} Ann"})
+
+
+@pytest.mark.parametrize("wrong", [0, 1, 200])
+def test_many_parallel_calls_are_not_each_compared_with_every_other(wrong):
+    expected = [feed(f"pen {number}") for number in range(200)]
+    made = [feed(f"sty {number}") for number in range(wrong)] + expected[wrong:][::-1]
+    matcher, compared = CallMatcher(Rules.LENIENT, (ToolSpec.of(FEED),), tuple(map(ExpectedCall, expected))), []
+
+    def compare(call, index):
+        compared.append(index)
+        return matcher.differences(call, index)
+
+    assert judge(Assistant("", tuple(made)), matcher.tools, Assistant("", matcher.calls), compare).passed == (not wrong)
+    assert len(compared) <= 2000
+
+
+def test_a_call_gives_up_its_partner_to_one_that_has_no_other():
+    matches = {(0, 0), (0, 1), (1, 0)}
+    assert pair_calls([feed("a")] * 2, [feed("a")] * 2, lambda *pair: pair in matches) == {0: 1, 1: 0}
+
+
+def test_the_search_for_an_order_is_bounded():
+    firsts = [ExpectedCall(feed("a"))] * 12
+    expected = (*firsts, *(ExpectedCall(feed(str(index)), after=frozenset([index])) for index in range(12)))
+    rounds = [[feed("a")] * 11, [feed("a"), *(feed(str(index)) for index in range(12))]]
+    assert judge_order(rounds, CallMatcher(Rules.STRICT, (), expected)).failure == "wrong_order"
