@@ -40,7 +40,7 @@ _PLACE_SUFFIXES = ("省", "市", "县", "区", "city")  # These may be left out,
 _ADDRESS = re.compile(
     r"""
     \d[ ,]+(?:[\w.'-]+\ ){1,4}(?:street|st|avenue|ave|road|rd|boulevard|blvd|lane|ln|drive|dr|court|plaza|square)\b
-    | \b(?:suite|apt|apartment)\W{1,3}\d | [路街道巷弄] ?[\d一二三四五六七八九十百]+ ?号 | \d ?(?:号楼|栋|幢|单元)
+    | \b(?:suite|apt|apartment)\W{1,3}\d | [路街道巷弄]\s?[\d一二三四五六七八九十百]+\s?号 | \d\s?(?:号楼|栋|幢|单元)
     """,
     re.VERBOSE,
 )

@@ -52,9 +52,14 @@ def holds(reply: str, text: str) -> bool:
     in 十三天. An English word may have an ending, so "cancel" is in "cancelled".
     """
     may_inflect = re.search(r"(?<![A-Za-z])[a-z]{4,}$", text)  # A word with a capital is taken for a name.
-    text = _normalize(text)
-    pattern = _start_boundary(text) + re.escape(text) + (_endings(text) if may_inflect else "") + _end_boundary(text)
-    return bool(re.search(pattern, _normalize(reply)))
+    text, reply = _normalize(text), _normalize(reply)
+    # The boundaries are compiled apart from the text, because they are slow to compile and few are distinct.
+    before = re.compile(_start_boundary(text))
+    after = re.compile((_endings(text) if may_inflect else "") + _end_boundary(text))
+    start = reply.find(text)
+    while start >= 0 and not (before.match(reply, start) and after.match(reply, start + len(text))):
+        start = reply.find(text, start + 1)
+    return start >= 0
 
 
 def _start_boundary(text: str) -> str:
