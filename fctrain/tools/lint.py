@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import Any, Literal
 
 from fctrain.chat.conversation import ToolSpec
-from fctrain.tools.schema import schema_error
+from fctrain.tools.schema import schema_error, schema_of
 from fctrain.tools.similarity import (
     RELATED_TOPICS,
     SAME_JOB_OVERLAP,
@@ -24,7 +24,11 @@ from fctrain.tools.similarity import (
 )
 
 MAX_DESCRIPTION_WORDS = 120  # two Chinese characters count as one word
+SAME_DESCRIPTION_OVERLAP = 0.8  # of the words in two first sentences, at which the names hardly matter
+MIN_SHARED_PARAMETERS = 3  # many tools have one or two parameters in common, such as an id or a query
 
+_PLACE_NAMES = {"location", "place", "city_name", "城市", "地点"}
+_PAGING_NAMES = {"page", "per_page", "page_size", "limit", "offset", "cursor"}
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 # Words that say nothing about what a tool does. `content_words` drops a final "s", hence "doe" and "variou".
 _VAGUE_WORDS = content_words(
@@ -161,20 +165,52 @@ def _candidate_pairs(tools: Sequence[ToolSpec]) -> list[tuple[ToolSpec, ToolSpec
 
 
 def _why_confusable(first: ToolSpec, second: ToolSpec) -> str | None:
-    """Says why a model may call one of the two tools in place of the other, or returns None if it is unlikely to."""
+    """Says why a model may call one of the two tools in place of the other, or returns None if it is unlikely to.
+
+    Similar words are not enough. Tools that share a verb and a noun are told apart by the rest of their names, and by
+    the arguments that a request supplies.
+    """
     if first.name == second.name or first.name in second.description or second.name in first.description:
         return None
     if _writes(first) != _writes(second):
         return None
-    if _specific_words(first.name) == _specific_words(second.name) != frozenset():
+    first_name, second_name = _specific_words(first.name), _specific_words(second.name)
+    first_takes, second_takes = _parameter_names(first), _parameter_names(second)
+    if _lists(first) != _lists(second) and first_takes != second_takes:  # as list_orders and get_order do
+        return None
+    if first_name == second_name != frozenset():
         return "their names mean the same"
     if _rules_out(first, second) and _rules_out(second, first):
         return None
-    if jaccard(_specific_words(purpose(first)), _specific_words(purpose(second))) >= SAME_JOB_OVERLAP:
+    shared = first_takes & second_takes
+    overlap = jaccard(_specific_words(purpose(first)), _specific_words(purpose(second)))
+    extends_name = first_name <= second_name or second_name <= first_name
+    if overlap >= SAME_DESCRIPTION_OVERLAP or (overlap >= SAME_JOB_OVERLAP and extends_name and shared):
         return "their descriptions say nearly the same"
-    if not _writes(first) and any(topic & _subject(first) and topic & _subject(second) for topic in RELATED_TOPICS):
+    differ_only_in_ids = all(name.endswith("_id") for name in first_takes ^ second_takes)
+    if len(shared) >= MIN_SHARED_PARAMETERS and differ_only_in_ids and len(first_name & second_name) >= 2:
+        return "their names are alike, and they take the same arguments"
+    if not _writes(first) and (shared or first_takes == second_takes) and _have_neighbouring_subjects(first, second):
         return "users ask about their subjects in the same words"
     return None
+
+
+def _have_neighbouring_subjects(first: ToolSpec, second: ToolSpec) -> bool:
+    """Whether the tools are about different subjects of one topic, as weather and air quality are."""
+    in_both_names = _specific_words(first.name) & _specific_words(second.name)
+    return any(
+        topic & _subject(first) and topic & _subject(second) and not topic & in_both_names for topic in RELATED_TOPICS
+    )
+
+
+def _parameter_names(tool: ToolSpec) -> frozenset[str]:
+    """Returns the names of the parameters in snake case, with one name for a place, and without those for paging."""
+    names = ("_".join(split_words(name)) for name in schema_of(tool).get("properties", {}))
+    return frozenset("city" if name in _PLACE_NAMES else name for name in names) - _PAGING_NAMES
+
+
+def _lists(tool: ToolSpec) -> bool:
+    return not {"list", "search"}.isdisjoint(split_words(tool.name))
 
 
 def _rules_out(tool: ToolSpec, other: ToolSpec) -> bool:

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from fctrain.chat.conversation import ToolSpec
+from fctrain.tools.lint import lint as findings_of
 from tests.samples import write_rows
 
 CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "A city."}}, "required": ["city"]}
@@ -72,6 +74,25 @@ def test_the_problems_of_a_single_tool_are_found(lint, definition, codes):
 )
 def test_only_pairs_that_a_model_may_confuse_are_reported(lint, first, second, confusable):
     assert ("confusable" in lint(tool(*first), tool(*second))) == confusable
+
+
+def test_tools_of_one_domain_are_confusable_only_if_their_arguments_do_not_tell_them_apart():
+    tools = {
+        "get_loan_details": ("Get the status of a loan order.", "loan_id"),
+        "get_member_details": ("Get a member, including their orders.", "member_id"),
+        "list_loans": ("List the loan orders.", "member_id page"),
+        "return_ordered_books": ("Return the books of an order.", "loan_id book_ids branch"),
+        "update_open_loan_branch": ("Update the branch of an open loan.", "loan_id branch"),
+        "update_open_loan_date": ("Update the date of an open loan.", "loan_id date"),
+        "update_open_loan_address": ("Update where an open loan is sent.", "loan_id street city zip"),
+        "update_member_address": ("Update the home of a member.", "member_id street city zip"),
+    }
+    specs = [
+        ToolSpec.of({"function": tool(name, text, properties=dict.fromkeys(takes.split(), True), required=[])})
+        for name, (text, takes) in tools.items()
+    ]
+    [found] = [finding for finding in findings_of(specs) if finding.code == "confusable"]
+    assert found.tool == "update_open_loan_address" and "update_member_address" in found.message
 
 
 def test_a_repeated_name_is_an_error(lint):
