@@ -50,6 +50,8 @@ _WRITE_VERBS = re.compile(
     r"^(add|book|buy|cancel|create|delete|edit|make|modify|place|post|put|remove|schedule|send|set|update|write)s?$"
     "|添加|新增|创建|预订|购买|取消|删除|修改|更新|设置|发送|提交"
 )
+# These verbs write only at the start of a name. A description that begins with "Return" is a lookup's.
+_WRITE_NAME = re.compile(r"(change|exchange|pay|refund|renew|return|transfer) (?!rate|status|polic|history)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,4 +229,5 @@ def _parameter_words(tool: ToolSpec) -> frozenset[str]:
 def _writes(tool: ToolSpec) -> bool:
     """Whether the tool changes something, judged by its name and the first word of its description."""
     first_word = [word if word.isascii() else word[:3] for word in split_words(purpose(tool))[:1]]
-    return any(map(_WRITE_VERBS.search, split_words(tool.name) + first_word))
+    name = split_words(tool.name)
+    return bool(_WRITE_NAME.match(" ".join(name))) or any(map(_WRITE_VERBS.search, name + first_word))
