@@ -16,7 +16,7 @@ from fctrain.chat.conversation import Assistant, Conversation, Message, System, 
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.chat.model import ChatModel, Request
-from fctrain.data.audit.warnings import calls_as_text, ungrounded
+from fctrain.data.audit.warnings import ungrounded
 from fctrain.data.language import Language, language_of
 from fctrain.errors import RowError
 from fctrain.rollout.episode import Episode, run_episode
@@ -27,6 +27,7 @@ from fctrain.synth.negatives import rejected_call
 from fctrain.tools.failures import TIMED_OUT
 from fctrain.tools.schema import find_tool
 from fctrain.tools.toolbox import Toolbox
+from fctrain.verify.notation import CallAsText
 from fctrain.verify.verdict import judge
 
 MAX_TOOLS = 20  # the most that one conversation offers
@@ -60,8 +61,6 @@ class TeacherGenerator:
         conversation = Conversation(tuple(dialogue.write(kind)), dialogue.tools)
         if invented := next(ungrounded(conversation), None):
             raise RowError("ungrounded_argument", f"nothing before the call mentions {invented}")
-        if calls_as_text(conversation):
-            raise RowError("call_as_text", "the teacher wrote a call as text; does its server parse tool calls?")
         return conversation
 
 
@@ -147,6 +146,8 @@ class _Dialogue:
         """Runs the teacher in the agent's loop until it answers in words, and returns the messages that this adds."""
         episode = Episode(self.teacher.model, Request(self._assistant_prompt(messages)), self._run_call, GUARDS)
         run_episode(episode)
+        if any(isinstance(reply.turn, CallAsText) for reply in episode.replies):
+            raise RowError("call_as_text", "the teacher wrote a call as text; does its server parse tool calls?")
         if episode.stop_reason != StopReason.ANSWERED:
             raise RowError(str(episode.stop_reason), f"the teacher's answer ended as {episode.stop_reason}")
         added: list[Message] = []

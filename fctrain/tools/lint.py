@@ -190,7 +190,8 @@ def _why_confusable(first: ToolSpec, second: ToolSpec) -> str | None:
     if overlap >= SAME_DESCRIPTION_OVERLAP or (overlap >= SAME_JOB_OVERLAP and extends_name and shared):
         return "their descriptions say nearly the same"
     differ_only_in_ids = all(name.endswith("_id") for name in first_takes ^ second_takes)
-    if len(shared) >= MIN_SHARED_PARAMETERS and differ_only_in_ids and len(first_name & second_name) >= 2:
+    names_are_alike = len(content_words(first.name) & content_words(second.name)) >= 2
+    if names_are_alike and len(shared) >= MIN_SHARED_PARAMETERS and differ_only_in_ids:
         return "their names are alike, and they take the same arguments"
     if not _writes(first) and (shared or first_takes == second_takes) and _have_neighbouring_subjects(first, second):
         return "users ask about their subjects in the same words"
@@ -200,9 +201,9 @@ def _why_confusable(first: ToolSpec, second: ToolSpec) -> str | None:
 def _have_neighbouring_subjects(first: ToolSpec, second: ToolSpec) -> bool:
     """Whether the tools are about different subjects of one topic, as weather and air quality are."""
     in_both_names = _specific_words(first.name) & _specific_words(second.name)
-    return any(
-        topic & _subject(first) and topic & _subject(second) and not topic & in_both_names for topic in RELATED_TOPICS
-    )
+    # Only the first clause counts, so "Get a user, with their orders" is not about orders.
+    subjects = [_specific_words(f"{tool.name} {re.split('[,，]', purpose(tool))[0]}") for tool in (first, second)]
+    return any(all(topic & words for words in subjects) and not topic & in_both_names for topic in RELATED_TOPICS)
 
 
 def _parameter_names(tool: ToolSpec) -> frozenset[str]:

@@ -39,10 +39,14 @@ _CONTEXT_CHARS = 80  # how much of the text before a tool's name is looked at
 _MAX_MENTIONS = 50  # how many mentions of one tool are looked at
 
 
+class CallAsText(Malformed):
+    """A turn that makes no call, but spells one out in its text."""
+
+
 def with_notation_checked(turn: Assistant | Malformed, tools: Sequence[ToolSpec]) -> Assistant | Malformed:
-    """Returns `Malformed` for a turn that makes no call but spells one out in its text, and any other turn as it is."""
+    """Returns `CallAsText` for a turn that makes no call but spells one out, and any other turn as it is."""
     if isinstance(turn, Assistant) and not turn.calls and (notation := written_call(turn.content, tools)):
-        return Malformed(f"the reply holds a call as {notation}, which is not this model's format, so no tool is run")
+        return CallAsText(f"the reply holds a call as {notation}, which is not this model's format, so no tool is run")
     return turn
 
 
