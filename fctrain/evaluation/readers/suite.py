@@ -16,7 +16,7 @@ from fctrain.data.rows import Problem, ReadOptions, Row, column_values, read_row
 from fctrain.data.sources import RawRow, RowSource, read_source
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of, episodes_of
-from fctrain.evaluation.readers import bfcl, testcases
+from fctrain.evaluation.readers import bfcl, table, testcases
 from fctrain.evaluation.readers.tasks import case_of_task
 from fctrain.rollout.attempt import AttemptSettings
 from fctrain.rollout.reference import load_tasks
@@ -25,11 +25,11 @@ from fctrain.tools.schema import schema_error
 from fctrain.verify.pairing import MAX_CALLS
 from fctrain.verify.rules import CallMatcher, Rules
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet", *table.SUFFIXES)
 PROBLEMS_SHOWN = 10
 IN_MEMORY_CATEGORY = "cases"  # the default category of test cases that have no file to be named after
 
-_SPREADSHEETS = (".csv", ".tsv", ".xls", ".xlsx")
+_WORKBOOKS = (".xls", ".xlsx", ".ods", ".numbers")
 
 
 @dataclass
@@ -107,8 +107,11 @@ def read_suite(sources: Sequence[RowSource], reading: ReadOptions, rules: Rules 
     for source in sources:
         path = Path(source).expanduser() if isinstance(source, str) else None
         suffix = path.suffix.lower() if path else ""
-        if suffix in _SPREADSHEETS:
-            raise FctrainError(f"{source} is a spreadsheet. Save the cases as JSON, JSON Lines or YAML.")
+        if suffix in _WORKBOOKS:
+            raise FctrainError(f"{source} is a spreadsheet. Save the cases as CSV UTF-8.")
+        if path and suffix in table.SUFFIXES:
+            _add_test_cases(suite, table.table_rows(str(source), reading.tools), reading, path.stem)
+            continue
         rows = yaml_rows(str(source)) if is_yaml(source) else read_source(source, reading.split, reading.tools)
         first, rows = _peek_first_object(rows)
         if _is_task(first):
@@ -161,7 +164,9 @@ def _may_hold_cases(path: Path, folder: Path, ignored: set[Path]) -> bool:
         return False
     # An ignored folder hides its files, unless it is or contains the folder that the user asked for.
     path_and_parents = {path.resolve(), *path.resolve().parents} - {folder.resolve(), *folder.resolve().parents}
-    return not ignored & path_and_parents
+    if ignored & path_and_parents:
+        return False
+    return path.suffix.lower() not in table.SUFFIXES or table.holds_test_cases(path)
 
 
 def _peek_first_object(rows: Iterator[RawRow]) -> tuple[dict[str, Any], Iterator[RawRow]]:

@@ -21,7 +21,7 @@ SHARED_KEYS = ("tools", "system", "category")  # what such a file can set for al
 
 _EXPECTATION_KEYS = ("expected_tool", "expected_calls", "expected_steps")
 _DETAIL_KEYS = ("expected_params", "key_params", "unordered_params", "says", "never_says")
-_CASE_KEYS = ("test_id", "input", "expected_intent", *_EXPECTATION_KEYS, *_DETAIL_KEYS, *SHARED_KEYS)
+CASE_KEYS = ("test_id", "input", "expected_intent", *_EXPECTATION_KEYS, *_DETAIL_KEYS, *SHARED_KEYS)
 _CALL_KEYS = ("tool", "params", "key_params", "unordered_params", "after")
 
 
@@ -73,12 +73,12 @@ def _refuse_misspelled_keys(row: dict[str, Any]) -> None:
     Other unknown keys are allowed, as the user's own notes.
     """
     for key in map(str, row):
-        if key in _CASE_KEYS:
+        if key in CASE_KEYS:
             continue
-        if similar := get_close_matches(key.lower(), _CASE_KEYS, n=1, cutoff=0.85):
+        if similar := get_close_matches(key.lower(), CASE_KEYS, n=1, cutoff=0.85):
             raise invalid(key, f"is not read; write {similar[0]}")
         if key.startswith("expected_"):
-            raise invalid(key, f"is not read; a case has {', '.join(_CASE_KEYS)}")
+            raise invalid(key, f"is not read; a case has {', '.join(CASE_KEYS)}")
 
 
 def _read_prompt(row: dict[str, Any], tools: tuple[ToolSpec, ...]) -> Conversation:
