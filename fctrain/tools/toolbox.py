@@ -6,7 +6,7 @@ import inspect
 import marshal
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
@@ -14,8 +14,10 @@ from pydantic_core import to_jsonable_python
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolCall, ToolSpec
 from fctrain.tools.background import in_background
-from fctrain.tools.decorator import Tool
+from fctrain.tools.decorator import Connection, Tool, tool
 from fctrain.tools.failures import error_result, result_of_exception
+from fctrain.tools.methods import has_methods, method_tools
+from fctrain.tools.picking import pick
 from fctrain.tools.schema import argument_error, find_tool, no_such_tool
 
 
@@ -28,15 +30,18 @@ class ToolError(Exception):
 
 
 class Toolbox:
-    """A set of `@tool` functions that a model may call. Their names must be different."""
+    """A set of tools that a model may call. Their names must be different.
 
-    def __init__(self, tools: Iterable[Tool[..., Any]]) -> None:
+    Each item is a `@tool` function, a pair of a schema and a callable, another `Toolbox`, or an object whose methods
+    are tools. As a context manager, a toolbox closes itself at the end of the block.
+    """
+
+    def __init__(self, tools: Iterable[Any]) -> None:
         self._tools: dict[str, Tool[..., Any]] = {}
-        for tool in tools:
-            if not isinstance(tool, Tool):
-                raise TypeError(f"{tool!r} is not a tool; decorate it with @tool")
-            if self._tools.setdefault(tool._spec.name, tool) is not tool:
-                raise ValueError(f"two tools are named {tool._spec.name}")
+        for item in tools if isinstance(tools, Iterable) and not is_pair(tools) else [tools]:
+            for made in tools_of(item):
+                if self._tools.setdefault(made._spec.name, made) != made:
+                    raise ValueError(f"two tools are named {made._spec.name}")
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
@@ -51,6 +56,54 @@ class Toolbox:
         call = ToolCall.of(name, arguments)
         return invalid_call_result(call, specs_of(self)) or run_tool(self._tools[name], call, _wait)
 
+    def pick(self, *names: str) -> "Toolbox":
+        """Returns a toolbox of some of these tools. Raises FctrainError if a name matches none.
+
+        A name is that of a tool, an MCP server or an OpenAPI tag, and may have the wildcards `*` and `?`. With a
+        leading `-`, it leaves those tools out.
+        """
+        return Toolbox(pick_tools(list(self._tools.values()), names))
+
+    def close(self) -> None:
+        """Stops the tools' MCP servers, and closes their HTTP connections. A later call opens them again."""
+        for connection in connections_of(self):
+            connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def is_pair(item: object) -> bool:
+    """Whether the item is `(schema, callable)`."""
+    match item:
+        case [Mapping(), function]:
+            return callable(function) and not isinstance(function, Tool)
+    return False
+
+
+def tools_of(item: Any) -> list[Tool[..., Any]]:
+    """Returns the tools that one item of a `Toolbox` stands for. Raises TypeError if it stands for none."""
+    if isinstance(item, Tool):
+        if item._needs_self:
+            raise TypeError(f"{item._spec.name} is a method; take it from an object, and not from its class")
+        return [item]
+    if isinstance(item, Toolbox):
+        return list(item._tools.values())
+    if is_pair(item):
+        return [tool(item[1], schema=item[0])]
+    if isinstance(item, type):
+        raise TypeError(f"{item.__name__} is a class; give an object of it")
+    if not has_methods(item):
+        raise TypeError(f"{item!r} is not a tool; decorate it with @tool")
+    return method_tools(item)
+
+
+def pick_tools(tools: Sequence[Tool[..., Any]], patterns: Sequence[str]) -> list[Tool[..., Any]]:
+    return pick(tools, patterns, lambda made: (made._spec.name, *made._groups))
+
 
 def run_tool(tool: Tool[..., Any], call: ToolCall, wait: Callable[[Awaitable[Any]], Any]) -> str:
     """Runs a call that fits the tool's schema, and returns its result or its failure as JSON text.
@@ -58,14 +111,14 @@ def run_tool(tool: Tool[..., Any], call: ToolCall, wait: Callable[[Awaitable[Any
     `wait` runs an async tool to its end. A tool that returns the text of a JSON object or array is not encoded again.
     """
     try:
-        typed = tool._arguments.model_validate_json(call.arguments_json)
+        arguments = _typed_arguments(tool, call)
     except ValidationError as error:
         details = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
         return error_result("invalid_arguments", f"{call} — {details}", retryable=True)
     except Exception as error:  # noqa: BLE001 (a validator in the tool's own types is broken)
         return result_of_exception(error)
     try:
-        result = tool(**{str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()})
+        result = tool(**arguments)
         if inspect.isawaitable(result):
             result = wait(result)
         if isinstance(result, str) and isinstance(strict_json.parsed(result), dict | list):
@@ -77,19 +130,28 @@ def run_tool(tool: Tool[..., Any], call: ToolCall, wait: Callable[[Awaitable[Any
         return result_of_exception(error)
 
 
+def _typed_arguments(tool: Tool[..., Any], call: ToolCall) -> dict[str, Any]:
+    if not tool._arguments:
+        return call.arguments
+    typed = tool._arguments.model_validate_json(call.arguments_json)
+    return {str(field.alias): getattr(typed, key) for key, field in type(typed).model_fields.items()}
+
+
 def specs_of(toolbox: Toolbox) -> tuple[ToolSpec, ...]:
     """Returns a `ToolSpec` for each tool. This is not a method, to keep it out of `Toolbox`'s public API."""
     return tuple(tool._spec for tool in toolbox._tools.values())
 
 
-def merge_toolboxes(toolboxes: Iterable[Toolbox]) -> Toolbox:
-    """Puts the tools of several toolboxes into one. Raises ValueError if two different tools share a name."""
-    return Toolbox(tool for toolbox in toolboxes for tool in toolbox._tools.values())
+def connections_of(toolbox: Toolbox) -> list[Connection]:
+    """Returns the MCP servers and HTTP APIs behind the tools, each once."""
+    return list(dict.fromkeys(tool._connection for tool in toolbox._tools.values() if tool._connection))
 
 
 def source_digest(toolbox: Toolbox) -> str:
-    """Returns a hash of the Python files that define the tools, so that saved episodes are run again after an edit."""
-    return code_digest(tool._function for tool in toolbox._tools.values())
+    """Returns a hash of the tools' Python files and servers, so that saved episodes are run again after an edit."""
+    digest = code_digest(tool._function for tool in toolbox._tools.values() if not tool._connection)
+    versions = "".join(connection.version for connection in connections_of(toolbox))
+    return hashlib.sha256((digest + versions).encode()).hexdigest() if versions else digest
 
 
 def code_digest(functions: Iterable[Callable[..., Any]]) -> str:

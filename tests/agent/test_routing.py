@@ -9,11 +9,11 @@ from fctrain.chat.conversation import Conversation, ToolSpec, User
 from fctrain.demo.desk_tools import DESK_TOOLBOX
 from fctrain.demo.tools import DEMO_TOOLBOX
 from fctrain.models.local.embedder import Embedder
-from fctrain.tools.toolbox import merge_toolboxes, specs_of
+from fctrain.tools.toolbox import Toolbox, specs_of
 from scripts.routing_benchmark import measure
 from tests.scripted import Scripted, call, results
 
-NINE_TOOLS = merge_toolboxes([DEMO_TOOLBOX, DESK_TOOLBOX])
+NINE_TOOLS = Toolbox([DEMO_TOOLBOX, DESK_TOOLBOX])
 GROUPS = {"outdoors": ["get_weather", "get_air_quality"], "office": ["read_mail", "add_event", "send_mail"]}
 CHINESE = [
     ToolSpec.of({"function": {"name": f"f{number}", "description": text}})

@@ -10,14 +10,14 @@ from fctrain.data.rows import Row
 from fctrain.demo.desk_tools import DESK_TOOLBOX
 from fctrain.demo.tools import DEMO_TOOLBOX
 from fctrain.runs.prompt import PROMPT_FILE, TrainedPrompt, read_prompt, write_prompt
-from fctrain.tools.toolbox import merge_toolboxes, specs_of
+from fctrain.tools.toolbox import Toolbox, specs_of
 from fctrain.training.corpus import Corpus
 from fctrain.training.run_files import trained_prompt
 from tests.scripted import Scripted
 from tests.trainers import UNCLIPPED
 
 SIX = specs_of(DEMO_TOOLBOX)[::-1]
-NINE = merge_toolboxes([DEMO_TOOLBOX, DESK_TOOLBOX])
+NINE = Toolbox([DEMO_TOOLBOX, DESK_TOOLBOX])
 
 
 def prompt_for(tools, folder, **options):

@@ -1,80 +1,99 @@
 """Loads tools from whatever `tools=` or `--tools` is given.
 
-That may be a file of schemas (JSON, JSON Lines or YAML), a Python file or module of `@tool` functions, a schema,
-a `@tool` function, a `Toolbox`, or a list of any of these. Files of schemas are read as rows are, and in the same
-spellings, which is why this module is here and not in `fctrain.tools.sources`.
+That may be a file of schemas (JSON, JSON Lines or YAML), an OpenAPI file, a configuration of MCP servers, a Python file
+or module, the content of such a file as a dict, anything that a `Toolbox` takes, or a list of any of these. Files of
+schemas are read as rows are, and in the same spellings, which is why this module is not in `fctrain.tools.sources`.
 """
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from fctrain.chat.conversation import ToolSpec
+from fctrain.console import log
 from fctrain.data.formats.definitions import read_tools
 from fctrain.data.sources import read_source
 from fctrain.data.sources.memory import json_value
-from fctrain.errors import FctrainError, RowError
+from fctrain.errors import FctrainError, RowError, wrap_os_errors
 from fctrain.files import read_yaml
 from fctrain.tools.decorator import Tool
-from fctrain.tools.sources.python import imports_python, load_functions
-from fctrain.tools.toolbox import Toolbox, merge_toolboxes
+from fctrain.tools.methods import has_methods, marks_tools
+from fctrain.tools.picking import pick
+from fctrain.tools.sources.documents import is_configuration, is_openapi, lists_mcp_servers
+from fctrain.tools.sources.names import SourceName, parse_source_name
+from fctrain.tools.sources.python import load_namespace, tools_in_namespace, tools_of_holder
+from fctrain.tools.toolbox import Toolbox, is_pair
 
-_OneSource = str | os.PathLike[str] | Mapping[str, Any] | Tool[..., Any] | Toolbox
+# `object` stands for an object or a class whose methods are tools.
+_OneSource = str | os.PathLike[str] | Mapping[str, Any] | Tool[..., Any] | Toolbox | object
 ToolSource = _OneSource | Iterable[_OneSource]
+
+_IN_MEMORY = "tools"  # stands for the file in messages about tools that a program passed
 
 
 def load_tools(source: ToolSource) -> tuple[ToolSpec, ...]:
-    """Loads tool definitions from files, modules, functions or dicts, and converts them to OpenAI's format."""
+    """Loads tool definitions from any source, and converts them to OpenAI's format."""
+    return read_definitions(load_entries(source), source)
+
+
+def read_definitions(entries: list[Any], source: ToolSource) -> tuple[ToolSpec, ...]:
+    """Checks and converts what `load_entries` has returned for `source`."""
     try:
-        return read_tools(load_definitions(source), "tools")
+        return read_tools([_definition(entry) for entry in entries], "tools")
     except RowError as error:
         raise FctrainError(f"{_prefix(source)}{error}.") from error
 
 
 def load_definitions(source: ToolSource) -> list[Any]:
-    """Loads tool definitions exactly as they are written, unchecked and unconverted, which the linter needs."""
-    definitions = []
-    for index, part in enumerate(_parts(source)):
-        if isinstance(part, Toolbox):
-            definitions += part.schemas
-        elif isinstance(part, Tool):
-            definitions.append(part.schema)
-        elif isinstance(part, Mapping):
-            definitions += _as_list(json_value(part, f"tools[{index}]"), "tools")
-        else:
-            definitions += _read_definitions(os.fspath(part))
-    return definitions
+    """Loads tool definitions exactly as they are written, unchecked and unconverted, which the linter needs.
+
+    An MCP server runs only for as long as it takes to list its tools.
+    """
+    return [_definition(entry) for entry in load_entries(source)]
+
+
+def load_entries(source: ToolSource) -> list[Any]:
+    """Like `load_definitions`, but a tool that is more than a schema stays a `Tool`, which knows its groups."""
+    return [entry for part in _parts(source) for entry in _load(part, to_run=False, anew=False)]
 
 
 def load_toolbox(source: ToolSource, *, anew: bool = False) -> Toolbox:
-    """Loads `@tool` functions into a `Toolbox` that can run them. Raises FctrainError if a source has only schemas.
+    """Loads tools into a `Toolbox` that can run them. Raises FctrainError if a source has only schemas.
 
     With `anew`, a module is run again as a file always is, so that its tools start from fresh global variables.
     """
     if isinstance(source, Toolbox):
         return source
+    tools = [tool for part in _parts(source) for tool in _load(part, to_run=True, anew=anew)]
     try:
-        return merge_toolboxes(_toolbox_of(part, anew) for part in _parts(source))
+        return Toolbox(tools)
     except ValueError as error:
-        raise FctrainError(f"{_prefix(source)}{error}.") from error
+        raise FctrainError(f"{_prefix(source)}{error}. Leave one out, as in FILE:-NAME.") from error
 
 
 def can_be_reloaded(source: ToolSource) -> bool:
-    """Whether the source names only files and modules, and holds no Python objects that would keep their state."""
-    return all(isinstance(part, str | os.PathLike) for part in _parts(source))
+    """Whether the source names only Python files and modules. Objects and servers would keep their state."""
+    return all(isinstance(part, str | os.PathLike) and parse_source_name(part).is_python for part in _parts(source))
 
 
-def _parts(source: ToolSource) -> list[_OneSource]:
-    kinds = (str, os.PathLike, Mapping, Tool, Toolbox)
-    parts: list[Any] = list(source) if isinstance(source, Iterable) and not isinstance(source, kinds) else [source]
-    for part in parts:
-        if isinstance(part, kinds):
-            continue
-        if callable(part):
-            raise FctrainError(f"{getattr(part, '__name__', part)} is not a tool. Decorate it with @fctrain.tool.")
-        raise FctrainError(f"tools must be paths, schemas, @tool functions or a Toolbox, not {type(part).__name__}.")
-    return parts
+def runs_code(name: str) -> bool:
+    """Whether loading the tools that `name` gives would run Python code or start an MCP server. This does neither."""
+    with suppress(FctrainError):  # loading would fail in the same way
+        source = parse_source_name(name)
+        return source.is_python or lists_mcp_servers(_read_file(source))
+    return False
+
+
+def _definition(entry: Any) -> Any:
+    return entry.schema if isinstance(entry, Tool) else entry
+
+
+def _parts(source: ToolSource) -> list[Any]:
+    is_one = isinstance(source, str | bytes | Mapping) or is_pair(source) or marks_tools(type(source))
+    return list(source) if isinstance(source, Iterable) and not is_one else [source]
 
 
 def _prefix(source: ToolSource) -> str:
@@ -82,37 +101,110 @@ def _prefix(source: ToolSource) -> str:
     return f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
 
 
-def _toolbox_of(part: _OneSource, anew: bool) -> Toolbox:
-    if isinstance(part, Toolbox):
-        return part
-    if isinstance(part, Tool):
-        return Toolbox([part])
+def _load(part: Any, *, to_run: bool, anew: bool) -> list[Any]:
+    """Returns the tools of one source. Unless they are `to_run`, some may be bare definitions."""
     if isinstance(part, Mapping):
-        raise FctrainError("A schema cannot be run. Running tools needs @tool functions or a Toolbox.")
-    if not imports_python(part):
+        try:
+            value = part if is_openapi(part) else json_value(part, _IN_MEMORY)
+        except RowError as error:
+            raise FctrainError(f"{error}.") from error
+        return _load_document(value, SourceName(_IN_MEMORY), None, to_run)
+    if not isinstance(part, str | os.PathLike):
+        return _load_object(part, to_run)
+    source = parse_source_name(part)
+    if source.is_python:
+        return _load_module(load_namespace(source.location, "tools", anew=anew), source, to_run)
+    return _load_document(_read_file(source), source, source.path, to_run)
+
+
+def _load_object(part: Any, to_run: bool) -> list[Tool[..., Any]]:
+    if isinstance(part, ModuleType):
+        return _load_module(vars(part), SourceName(part.__name__), to_run)
+    if not has_methods(part) and not is_pair(part):
+        if callable(part):
+            raise FctrainError(f"{getattr(part, '__name__', part)} is not a tool. Decorate it with @fctrain.tool.")
+        raise FctrainError(f"tools must be paths, schemas, @tool functions or a Toolbox, not {type(part).__name__}.")
+    try:
+        return tools_of_holder(part, to_run=to_run)
+    except TypeError as error:
+        raise FctrainError(f"{error}.") from error
+
+
+def _load_module(namespace: Mapping[str, Any], source: SourceName, to_run: bool) -> list[Tool[..., Any]]:
+    try:
+        tools = tools_in_namespace(namespace, source.patterns, to_run=to_run)
+    except (TypeError, ValueError) as error:
+        raise FctrainError(f"{source.location}: {error}.") from error
+    if not tools:
         raise FctrainError(
-            f"{part} holds only schemas. Running tools needs a Python file or module of @tool functions."
+            f"{source.location} defines no tools. Decorate functions or methods with @fctrain.tool, or name a class or "
+            f"an object whose public methods are the tools, as in {source.location}:NAME."
         )
-    return Toolbox(load_functions(os.fspath(part), anew=anew))
+    return tools
 
 
-def _read_definitions(name: str) -> list[Any]:
-    path = Path(name).expanduser()
-    if imports_python(name):
-        return _as_list([tool.schema for tool in load_functions(name)], name)
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return _as_list(read_yaml(path), name)
-    rows = list(read_source(name))
+def _load_document(value: Any, source: SourceName, path: Path | None, to_run: bool) -> list[Any]:
+    label = source.location
+    if source.base_url and not is_openapi(value):
+        raise FctrainError(f"{label} is not an OpenAPI file, so it takes no base URL after @.")
+    if is_openapi(value) or is_configuration(value):
+        from fctrain.tools.sources.servers import document_tools
+
+        return _some(document_tools(value, source, path, to_run=to_run), label)
+    definitions = _as_list(value, label)
+    if to_run:
+        what = f"{label} holds only schemas" if path else "A schema cannot be run"
+        raise FctrainError(
+            f"{what}. Running tools needs Python functions, a configuration of MCP servers, or an OpenAPI file."
+        )
+    return pick(definitions, source.patterns, lambda definition: [_name_in(definition) or ""])
+
+
+def _name_in(definition: Any) -> str | None:
+    """Returns the name in a definition that has not been checked, if it has one."""
+    match definition:
+        case {"function": {"name": str(name)}} | {"toolSpec": {"name": str(name)}}:
+            return name
+        case {"name": str(name)} | {"api_name": str(name)}:
+            return name
+    return None
+
+
+@wrap_os_errors()
+def _read_file(source: SourceName) -> Any:
+    if source.path.suffix.lower() in (".yaml", ".yml"):
+        return read_yaml(source.path)
+    rows = list(read_source(source.location))
     for row in rows:
         if isinstance(row.value, RowError):
-            raise FctrainError(f"{name}:{row.line or row.number}: {row.value}.")
-    return _as_list(rows[0].value if len(rows) == 1 else [row.value for row in rows], name)
+            raise FctrainError(f"{source.location}:{row.line or row.number}: {row.value}.")
+    return rows[0].value if len(rows) == 1 else [row.value for row in rows]
 
 
-def _as_list(value: Any, name: str) -> list[Any]:
-    """Takes a list of tools, one tool, or an object with the list under `tools` or `functions`."""
+def _as_list(value: Any, label: str) -> list[Any]:
+    """Takes a list of tools, one tool, an object with the list under `tools` or `functions`, or MCP's reply."""
+    match value:
+        case {"result": {"tools": list()} as listing}:
+            return _as_list(listing, label)
+        case {"tools": _, "nextCursor": str(cursor)} if cursor:
+            log.warning("%s is one page of a longer list of tools. Name the server's configuration for all.", label)
     if isinstance(value, dict):
         value = value.get("tools", value.get("functions", [value]))
-    if not value or not isinstance(value, list):
-        raise FctrainError(f"{name} defines no tools.")
-    return value
+    definitions = []
+    for entry in _some(value, label):
+        match entry:
+            case {"functionDeclarations": list(declared)} | {"function_declarations": list(declared)}:
+                definitions += declared
+            case {"result": {"tools": list(page)}}:
+                definitions += page
+            case {"command": _} | {"env": _} | {"url": _, "headers": _}:  # as a tool, its keys would enter prompts
+                raise FctrainError(f'{label} seems to describe a server. Write it as {{"mcpServers": {{"NAME": …}}}}.')
+            case _:
+                definitions.append(entry)
+    return definitions
+
+
+def _some(tools: Any, label: str) -> list[Any]:
+    if not tools or not isinstance(tools, list):
+        raise FctrainError(f"{label} defines no tools.")
+    return tools

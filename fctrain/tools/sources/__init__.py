@@ -1,1 +1,1 @@
-"""Loads tools that can be run, such as Python functions. `fctrain.data.sources.tools` reads files of bare schemas."""
+"""Loads tools that can be run: Python, MCP servers and OpenAPI files. `data.sources.tools` chooses among them."""

@@ -1,0 +1,113 @@
+"""The tools of an MCP server. All their calls share one session, which lasts until the toolbox is closed."""
+
+import json
+import threading
+import weakref
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from fctrain.chat import strict_json
+from fctrain.chat.conversation import ToolSpec
+from fctrain.console import log
+from fctrain.errors import FctrainError
+from fctrain.tools.decorator import Tool, function_spec
+from fctrain.tools.sources.configuration import McpEntry
+from fctrain.tools.toolbox import ToolError
+
+if TYPE_CHECKING:
+    from fctrain.tools.sources.mcp_session import Session
+
+MAX_FAILURES = 3  # of the server, with no answered call between them
+
+
+class McpServer:
+    """Starts or connects to a server. If the server stops, the call fails, and the next one starts it again."""
+
+    def __init__(self, name: str, entry: McpEntry, origin: str) -> None:
+        self._name, self._label = name, f"{origin}: the MCP server {name}"
+        self._entry, self._secrets = entry.expanded(self._label)
+        self._lock = threading.RLock()
+        self._session: Session | None = None
+        self._failures = 0
+        listed = json.loads(self._secrets.hide(json.dumps(self._open().tools)))
+        self._specs = [mcp_spec(definition) for definition in listed]
+        self.version = self._entry.version(self._secrets) + "".join(spec.definition_json for spec in self._specs)
+
+    def tools(self) -> list[Tool[..., Any]]:
+        return [
+            Tool(partial(self._call, spec.name), spec, _groups=(self._name,), _connection=self) for spec in self._specs
+        ]
+
+    def close(self) -> None:
+        with self._lock:
+            if self._session:
+                self._session = None
+                self._close_session()
+
+    def _open(self) -> "Session":
+        from fctrain.tools.sources.mcp_session import Session
+
+        with self._lock:
+            if not self._session:
+                self._session = Session(self._entry, self._secrets, self._label)
+                # The server is also stopped when its tools are no longer used, and when Python exits.
+                self._close_session = weakref.finalize(self, self._session.close)
+            return self._session
+
+    def _call(self, name: str, /, **arguments: Any) -> str:
+        from fctrain.tools.sources.mcp_session import SessionLost
+
+        if self._failures >= MAX_FAILURES:
+            raise ToolError(f"the server {self._name} has failed {MAX_FAILURES} times in a row, and is not available")
+        try:
+            session = self._open()
+        except FctrainError as error:
+            self._failures += 1
+            log.warning("%s", error)
+            raise ToolError(f"the server {self._name} is not available") from None
+        try:
+            result = session.call(name, arguments)
+        except SessionLost:
+            self._forget(session)
+            message = f"the connection to the server {self._name} was lost; the call may have run"
+            raise ToolError(message, retryable=self._failures < MAX_FAILURES) from None
+        self._failures = 0
+        text = self._secrets.hide(result_text(result))
+        if result.get("isError"):
+            raise ToolError(text or "the tool failed, and gave no reason")
+        return text
+
+    def _forget(self, session: "Session") -> None:
+        with self._lock:
+            if session is self._session:  # parallel calls all lose it at once
+                self._failures += 1
+                self.close()
+                log.warning("%s has stopped, and its session is lost.%s", self._label, session.last_words())
+
+
+def mcp_spec(definition: Mapping[str, Any]) -> ToolSpec:
+    """Returns what a model is shown of an entry in `tools/list`. Its other keys, such as icons, are for the client."""
+    description = definition.get("description") or definition.get("title") or ""
+    return function_spec(definition["name"], description, definition["inputSchema"])
+
+
+def result_text(result: Mapping[str, Any]) -> str:
+    """Returns a result's structured content as JSON, or else its blocks as text."""
+    text = "\n".join(map(_block_text, result.get("content", ())))
+    structured = result.get("structuredContent")
+    if structured is None or (text and result.get("isError")):
+        return text
+    # MCP long allowed only an object here, so SDKs wrap a tool's text in one.
+    if isinstance(structured, dict) and list(structured.values()) == [text]:
+        return text
+    return strict_json.dumps(structured)
+
+
+def _block_text(block: Mapping[str, Any]) -> str:
+    """Returns a block's text. An image or other binary data is only named, since base64 would flood the prompt."""
+    content = block.get("resource", block)
+    if "text" in content:
+        return str(content["text"])
+    details = ", ".join(str(content[key]) for key in ("name", "uri", "mimeType") if key in content)
+    return f"[{block['type']}: {details}]"
