@@ -29,7 +29,7 @@ def add_commands(commands: Any) -> None:
     add, guards = parser.add_argument, Guards()
     kinds = "a Hub name, a model, adapter or run folder, or openai:, glm: or minimax:NAME[@URL][#KEY_VARIABLE]"
     add("--model", required=True, metavar="M", help=kinds)
-    tools = "Python files or modules with @tool functions (default: the demo tools)"
+    tools = "Python tools, MCP configurations, or OpenAPI files as FILE@BASE_URL (default: the demo tools)"
     add("--tools", nargs="+", action="extend", metavar="T", help=tools)
     add("--ask", action="append", metavar="TEXT", help="answer this request and exit; can be repeated")
     add("--json", action="store_true", help="print a line for each request: {answer, stop_reason, messages}")

@@ -68,7 +68,7 @@ def add_commands(commands: Any) -> None:
     add(
         "--run-tools",
         action="store_true",
-        help="score whole episodes: really run the Python tools, side effects and all",
+        help="score whole episodes: really run the tools, side effects and all",
     )
     about = "of the model, for one message of the user (default: %(default)s)"
     add("--max-turns", type=positive, default=Guards().max_turns, metavar="N", help=about)

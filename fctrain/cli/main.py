@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from fctrain import __version__
-from fctrain.cli import chat, check, compare, data, evaluate, export, lint, plan, review, synth, train
+from fctrain.cli import chat, check, compare, data, evaluate, export, lint, list_tools, plan, review, synth, train
 from fctrain.console import escape_controls, show_log, stderr
 from fctrain.errors import FctrainError
 
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_commands(commands)
     for name, about, modules in (
         ("data", "check, convert, show and make conversations", (check, data, synth)),
-        ("tools", "check tool definitions", (lint,)),
+        ("tools", "check and list tool definitions", (lint, list_tools)),
     ):
         subcommands = commands.add_parser(name, help=about).add_subparsers(required=True, metavar="COMMAND")
         for module in modules:

@@ -12,11 +12,11 @@ import yaml
 from fctrain.config.overrides import literal
 from fctrain.config.settings import Config
 from fctrain.console import log
+from fctrain.data.sources.tools import runs_code
 from fctrain.files import write_json_lines, write_text
 from fctrain.review.folder import ReviewFolder
 from fctrain.review.ratings import count_votes
 from fctrain.runs.run import Run
-from fctrain.tools.sources.python import imports_python
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,10 @@ def prepare_dpo_round(run: Run, folder: ReviewFolder, ratings_files: Sequence[Pa
             return RatingsResult(votes.raters, 0, votes.left_out)
         write_json_lines(folder.preferences, votes.preferences)
         write_text(folder.recipe, _recipe(run, folder.preferences))
-    if sources := _python_tool_sources(run.record.config):
-        log.warning("Training with %s will run the Python code in %s.", folder.recipe, ", ".join(sources))
+    if sources := _sources_that_run_code(run.record.config):
+        log.warning(
+            "Training with %s will run the Python code or MCP servers in %s.", folder.recipe, ", ".join(sources)
+        )
     command = shlex.join(["fctrain", "train", f"recipe={folder.recipe}", f"run_dir={run.path.resolve()}-rated"])
     return RatingsResult(votes.raters, len(votes.preferences), votes.left_out, folder.preferences, command)
 
@@ -67,12 +69,12 @@ def _recipe(run: Run, preferences: Path) -> str:
     return heading + yaml.safe_dump(literal(settings), allow_unicode=True, sort_keys=False)
 
 
-def _python_tool_sources(config: Config) -> list[str]:
-    """Returns the Python files and modules that training with `config` would import to load its tools.
+def _sources_that_run_code(config: Config) -> list[str]:
+    """Returns the Python files, modules and MCP configurations that training with `config` would run for its tools.
 
     The run may be someone else's, so the user is warned before being told to run its code.
     """
     data = config.data
     names = [data.tools, config.augment.distractor_tools]
     names += [source.tools for source in (*data.train, *data.validation, *data.test)]
-    return sorted({name for name in names if name and imports_python(name)})
+    return sorted({name for name in names if name and runs_code(name)})

@@ -34,7 +34,9 @@ def environment_of_class(cls: type, name: str) -> Environment:
     """Checks that the class is an environment, and builds its tools' schemas. Messages call it `name`."""
     if not callable(getattr(cls, "reset", None)):
         raise FctrainError(f"{name} has no reset method. An environment needs reset(self, **setup).")
-    functions = dict(inspect.getmembers(cls, inspect.isfunction))  # in alphabetical order, as TRL lists them
+    # In alphabetical order, as TRL lists them. `@tool` on a method is allowed, and changes nothing.
+    members = {key: value._function if isinstance(value, Tool) else value for key, value in inspect.getmembers(cls)}
+    functions = {key: value for key, value in members.items() if inspect.isfunction(value)}
     tools = {}
     for key, function in functions.items():
         if key.startswith("_") or key in _NOT_TOOLS:

@@ -12,7 +12,7 @@ from fctrain.tools.decorator import Tool, bound_to, tool
 def has_methods(value: object) -> bool:
     """Whether the value is a class or an object of the user's own, and not a function or a built-in value."""
     cls = value if isinstance(value, type) else type(value)
-    return not inspect.isroutine(value) and cls.__module__ not in ("builtins", "functools")
+    return cls.__module__ not in ("builtins", "functools")
 
 
 def marks_tools(cls: type) -> bool:

@@ -13,8 +13,7 @@ from datasets import Dataset, DatasetDict, IterableDataset
 from fctrain import FctrainError, Toolbox, tool
 from fctrain.data.rows import Problem, read_options, read_rows, write_rows
 from fctrain.data.sources import sources_of
-from fctrain.data.sources.tools import load_toolbox, load_tools
-from fctrain.tools.sources.python import imports_python
+from fctrain.data.sources.tools import load_toolbox, load_tools, runs_code
 from tests import samples
 from tests.samples import FEED, GOATS_OVER_HENS, ONE_CALL, PARALLEL, call, checked, row, says, tool_of, user
 
@@ -191,4 +190,4 @@ def test_tools_may_be_schemas_functions_or_a_toolbox():
         load_toolbox([feed.schema])
     with pytest.raises(FctrainError, match="read is not a tool"):
         load_tools([read])
-    assert [imports_python(name) for name in ("a/b.py", "shop.tools", "tools.json")] == [True, True, False]
+    assert [runs_code(name) for name in ("a/b.py", "shop.tools", "tools.json")] == [True, True, False]

@@ -6,8 +6,10 @@ import pytest
 
 from fctrain import FctrainError, Toolbox, tool
 from fctrain.api.tools import load_toolbox
+from fctrain.chat.conversation import ToolCall
 from fctrain.data.sources.tools import load_tools
 from fctrain.demo.tools import DEMO_TOOLBOX
+from fctrain.rollout.loading import load_environment
 
 DOCSTRINGS = {
     "google": "Feed.\n\nArgs:\n    pen: The\n        pen.\n\nKeyword Args:\n    kg (int): Weight.\n\nNot at night.",
@@ -207,3 +209,23 @@ def test_tools_are_picked_by_name_or_wildcard_and_a_typo_is_refused(tmp_path):
         DEMO_TOOLBOX.pick("-*")
     (odd := tmp_path / "a.json:b.json").write_text(json.dumps(DEMO_TOOLBOX.schemas))
     assert len(load_tools(odd)) == 6
+
+
+def test_the_listing_shows_names_and_saves_schemas(fctrain, tmp_path):
+    code, out, _ = fctrain("tools", "list", "fctrain.demo.tools:get_*", "fctrain.demo.desk_tools:send_mail")
+    assert code == 0 and [line.split(":")[0] for line in out.splitlines()] == [
+        *("get_weather", "get_air_quality", "send_mail", "3 tool(s).")
+    ]
+    (tmp_path / "tools.json").write_text(fctrain("tools", "list", "fctrain.demo.tools", "--json")[1])
+    assert load_tools(tmp_path / "tools.json") == load_tools(DEMO_TOOLBOX)
+
+
+def test_an_environment_may_mark_its_methods():
+    class Farm:
+        def reset(self): ...
+
+        @tool
+        def feed(self, kg: int) -> int:
+            return kg
+
+    assert load_environment(Farm).create().run(ToolCall.of("feed", {"kg": 2})) == "2"

@@ -14,7 +14,7 @@ from typing import Any
 
 from fctrain.chat.conversation import ToolSpec
 from fctrain.console import log
-from fctrain.data.formats.definitions import read_tools
+from fctrain.data.formats.definitions import definitions_in, read_tools
 from fctrain.data.sources import read_source
 from fctrain.data.sources.memory import json_value
 from fctrain.errors import FctrainError, RowError, wrap_os_errors
@@ -163,9 +163,7 @@ def _load_document(value: Any, source: SourceName, path: Path | None, to_run: bo
 def _name_in(definition: Any) -> str | None:
     """Returns the name in a definition that has not been checked, if it has one."""
     match definition:
-        case {"function": {"name": str(name)}} | {"toolSpec": {"name": str(name)}}:
-            return name
-        case {"name": str(name)} | {"api_name": str(name)}:
+        case {"function": {"name": str(name)}} | {"name": str(name)} | {"api_name": str(name)}:
             return name
     return None
 
@@ -191,14 +189,17 @@ def _as_list(value: Any, label: str) -> list[Any]:
     if isinstance(value, dict):
         value = value.get("tools", value.get("functions", [value]))
     definitions = []
-    for entry in _some(value, label):
+    for index, entry in enumerate(_some(value, label)):
         match entry:
-            case {"functionDeclarations": list(declared)} | {"function_declarations": list(declared)}:
-                definitions += declared
             case {"result": {"tools": list(page)}}:
                 definitions += page
             case {"command": _} | {"env": _} | {"url": _, "headers": _}:  # as a tool, its keys would enter prompts
                 raise FctrainError(f'{label} seems to describe a server. Write it as {{"mcpServers": {{"NAME": …}}}}.')
+            case dict():
+                try:
+                    definitions += definitions_in(entry, f"tools[{index}]")
+                except RowError as error:
+                    raise FctrainError(f"{label}: {error}.") from error
             case _:
                 definitions.append(entry)
     return definitions
