@@ -20,7 +20,7 @@ from fctrain.exporting import gguf, weights
 from fctrain.exporting.ollama.modelfile import modelfile
 from fctrain.exporting.options import Precision
 from fctrain.models.local.adapters import load_with_adapter
-from tests.architectures import ARCHITECTURES, random_model
+from tests.exporting.random_models import ARCHITECTURES, random_model
 from tests.samples import FEED, PARALLEL, call, checked, feeds, result, row, says, tool_of, user
 
 

@@ -12,7 +12,7 @@ from fctrain.exporting import gguf, weights
 from fctrain.exporting.options import ExportFormat, Precision
 from fctrain.exporting.serving import serving_instructions
 from fctrain.models.local.adapters import load_with_adapter
-from tests.architectures import random_model
+from tests.exporting.random_models import random_model
 from tests.samples import PARALLEL, checked
 from tests.trainers import read
 
