@@ -47,9 +47,7 @@ def prepare_dpo_round(run: Run, folder: ReviewFolder, ratings_files: Sequence[Pa
         write_json_lines(folder.preferences, votes.preferences)
         write_text(folder.recipe, _recipe(run, folder.preferences))
     if sources := _sources_that_run_code(run.record.config):
-        log.warning(
-            "Training with %s will run the Python code or MCP servers in %s.", folder.recipe, ", ".join(sources)
-        )
+        log.warning("Training with %s will run the code in %s.", folder.recipe, ", ".join(sources))
     command = shlex.join(["fctrain", "train", f"recipe={folder.recipe}", f"run_dir={run.path.resolve()}-rated"])
     return RatingsResult(votes.raters, len(votes.preferences), votes.left_out, folder.preferences, command)
 

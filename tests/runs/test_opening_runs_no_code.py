@@ -1,7 +1,8 @@
-"""Opening a run never imports the Python files that its run.json names, and needs none of its data files."""
+"""Opening a run never runs the Python files or MCP servers that its run.json names, and needs none of its data."""
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from fctrain import Agent, load_run
 from fctrain.cli.main import main
 from fctrain.demo.tools import DEMO_TOOLBOX
 from tests.samples import FEEDINGS, ONE_CALL, write_rows
+from tests.tools import mcp_server
 from tests.trainers import read
 
 # Importing this file leaves a marker beside it.
@@ -38,13 +40,20 @@ def trained(tmp_path_factory):
         (folder / f"{setting}.py").write_text(TOOLS_FILE.format(name=name))
     write_rows(folder / "train.jsonl", [{"messages": row["messages"]} for row in FEEDINGS])
     write_rows(folder / "test.jsonl", [{"messages": ONE_CALL["messages"]}])
-    settings = "data.train=[{path:train.jsonl,tools:source_tools.py}] data.test=test.jsonl data.tools=data_tools.py "
+    env = {"STARTS": "mcp.imported", "FARM_TOKEN": "never-stored"}
+    server = {"command": sys.executable, "args": [mcp_server.__file__], "env": env}
+    write_rows(folder / "mcp.json", [{"mcpServers": {"farm": server}}])
+    greeting = [{"role": "user", "content": "Good day."}, {"role": "assistant", "content": "And to you."}]
+    write_rows(folder / "chat.jsonl", [{"messages": greeting, "tools": ONE_CALL["tools"]}])
+    settings = "data.train=[{path:train.jsonl,tools:source_tools.py},{path:chat.jsonl,tools:mcp.json}] "
+    settings += "data.test=test.jsonl data.tools=data_tools.py "
     settings += "augment.distractors=1 augment.distractor_tools=distractor_tools.py "
     settings += "data.validation_size=0 dpo.rounds=0 eval.max_new_tokens=2"
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         assert main(["train", "recipe=smoke", "run_dir=run", *settings.split()]) == 0
-    assert imported(folder) == sorted(TOOL_OF_SETTING)
+    assert imported(folder) == sorted([*TOOL_OF_SETTING, "mcp"])
+    assert not any(b"never-stored" in path.read_bytes() for path in (folder / "run").rglob("*") if path.is_file())
     return folder
 
 
@@ -103,4 +112,4 @@ def test_taking_ratings_imports_nothing_and_warns_that_the_recipe_will(fctrain, 
     ratings = {"format_version": 1, "review": "r", "rater": "x", "saved": "2031-01-02T10:00Z", "choices": {"1": "a"}}
     code, _, err = fctrain("review", run, "--ratings", write_rows(run.parent / "ratings.json", [ratings]))
     assert code == 0 and not imported(run.parent)
-    assert "will run the Python code in data_tools.py, distractor_tools.py, source_tools.py" in err
+    assert "will run the code in data_tools.py, distractor_tools.py, mcp.json, source_tools.py" in err
