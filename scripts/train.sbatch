@@ -12,6 +12,10 @@
 #SBATCH --requeue
 set -euo pipefail
 
+# The launcher would kill its processes 30 s after the signal, and they must finish a step and save. torch 2.11 has no
+# such setting, so there keep runtime.save_steps low.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT="${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-290}"
+
 hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
 launch=(
     --config_file "${LAUNCH_CONFIG:-scripts/ddp.yaml}"

@@ -20,6 +20,7 @@ from fctrain.runs.stage_files import History
 from fctrain.runs.stage_store import StageStore
 from fctrain.training.stopping import Terminated, on_sigterm
 from fctrain.training.trainers import DpoTrainer, EncodedPair, SftTrainer
+from fctrain.training.trainers.interruption import InterruptibleTraining
 
 # How far the first step's sigmoid loss may be from ln 2. The reference pass packs the pairs differently, and in 16
 # bits that alone moves a long turn's log-probability by some tenths.
@@ -56,11 +57,12 @@ def train_stage(
     if on_step:
         trainer.add_callback(_StepCallback(on_step))
 
-    # If SIGTERM arrives during the last step, the adapter is still saved before the run stops.
-    with on_sigterm(trainer.terminated.set):
+    training = InterruptibleTraining(trainer)
+    # If the last step is finished in spite of SIGTERM, the adapter is still saved before the run stops.
+    with on_sigterm(training.on_sigterm):
         with progress(job.name, len(job.steps), steps_done) as advance:
             trainer.add_callback(_StepCallback(lambda _, logs: advance(1, f"loss {logs['loss']:.3f}")))
-            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+            training.train(checkpoint)
         job.distributed.on_main(lambda: _save_result(trainer, store))
     if trainer.terminated.is_set() or trainer.stopping:
         raise Terminated(f"{job.name} is finished.")

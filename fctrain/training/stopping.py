@@ -1,6 +1,6 @@
 """Handling SIGTERM, which is how a scheduler or a launcher asks a run to stop.
 
-Training finishes its current step and saves a checkpoint. All other work is saved as it goes, so it stops at once.
+Training saves a checkpoint, as trainers/interruption.py describes. Other work is saved as it goes, so it stops at once.
 """
 
 import signal

@@ -38,6 +38,21 @@ KILLS = [
     "dpo-1/samples/rank-0.jsonl",
     "dpo-2/adapter",
 ]
+# Its second step sends SIGTERM to the launcher, and then takes far longer than the launcher waits.
+SLOW_STEP = """
+import os, signal, time
+from fctrain.cli.main import main
+from fctrain.training.trainers import SftTrainer
+loss = SftTrainer.batch_loss
+def batch_loss(self, *inputs):
+    if self.state.global_step == 1:
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(60)
+    return loss(self, *inputs)
+SftTrainer.batch_loss = batch_loss
+raise SystemExit(main())
+"""
+ONE_PROCESS = "-m", "accelerate.commands.launch", "--num_processes=1"
 
 
 def run(*words, code=0, program=sys.executable, env=None):
@@ -52,12 +67,15 @@ def smoke(folder, *overrides):
 
 def test_a_run_killed_in_each_kind_of_stage_ends_with_the_same_bytes(tmp_path):
     broken, whole = tmp_path / "broken", tmp_path / "whole"
+    (tmp_path / "slow.py").write_text(SLOW_STEP)
+    run(*ONE_PROCESS, tmp_path / "slow.py", *smoke(broken), code=128 + signal.SIGTERM)
     logs = [run("-c", KILLED_AT, place, *smoke(broken), code=-signal.SIGKILL).stderr for place in KILLS]
     logs.append(run("-m", "fctrain", *smoke(broken)).stderr)
+    assert "sft:single_turn: continuing after step 1" in logs[0]
     assert "checkpoint-6, which is incomplete" in logs[1] and "sft:single_turn: continuing after step 4" in logs[1]
     assert "dpo:2: continuing after step 2" in logs[-1]
 
-    run("-m", "accelerate.commands.launch", "--num_processes=1", "-m", "fctrain", *smoke(whole))
+    run(*ONE_PROCESS, "-m", "fctrain", *smoke(whole))
     assert adapter_bytes(broken)[0] == adapter_bytes(whole)[0]
     for name in ("metrics.json", "stages/dpo-1/pairs.jsonl", "stages/dpo-1/samples/rank-0.jsonl"):
         assert (broken / name).read_bytes() == (whole / name).read_bytes()
@@ -122,7 +140,7 @@ raise SystemExit(main())
 SLURM = {
     "scontrol": "echo 127.0.0.1; echo 127.0.0.1",
     "srun": 'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!',
-    "accelerate": f'shift; exec "{sys.executable}" -m accelerate.commands.launch "$@"',
+    "accelerate": f'env | grep ELASTIC; shift; exec "{sys.executable}" -m accelerate.commands.launch "$@"',
 }
 
 
@@ -145,4 +163,5 @@ def test_a_sharded_run_that_loses_a_process_ends_and_is_finished_on_two_nodes(al
     job |= {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     done = run(SCRIPTS / "train.sbatch", *words[1:], program="bash", env=os.environ | job)
     assert "2 processes" in done.stderr and "sft:mixed: continuing after step 2" in done.stderr
+    assert "TORCH_ELASTIC_SHUTDOWN_TIMEOUT=290" in done.stdout
     assert_same_training(tmp_path / "run", alone)

@@ -69,26 +69,44 @@ def test_a_resumed_stage_has_the_steps_and_weights_of_an_unbroken_one(open_tiny,
     assert f"continuing after step {step}" in caplog.text
 
 
-class SigtermIn(StopAfter):
-    def on_step_begin(self, args, state, control, **_):
-        if state.global_step + 1 == self.step:
-            signal.raise_signal(signal.SIGTERM)
+def send_sigterm(trainer):
+    signal.raise_signal(signal.SIGTERM)
 
 
-@pytest.mark.parametrize(("step", "message"), [(1, "saved after step 1"), (4, "is finished")])
-def test_sigterm_saves_the_step_that_is_under_way(open_tiny, tmp_path, step, message):
+def signal_another_process(trainer):
+    trainer.terminated.set()
+
+
+@pytest.mark.parametrize(
+    ("make", "place", "step", "send", "message"),
+    [
+        (sft, "batch_loss", 1, send_sigterm, "had not finished a step"),
+        (sft, "batch_loss", 3, send_sigterm, "saved after step 2"),  # dropout has drawn on the random state by then
+        (sft, "batch_loss", 5, send_sigterm, "saved after step 4"),  # which has a checkpoint already
+        (dpo, "_get_learning_rate", 1, send_sigterm, "saved after step 1"),  # the weights have changed by then
+        (dpo, "_get_learning_rate", 4, send_sigterm, "is finished"),
+        (dpo, "batch_loss", 3, signal_another_process, "saved after step 3"),
+    ],
+)
+def test_sigterm_saves_the_last_whole_step(open_tiny, tmp_path, caplog, make, place, step, send, message):
     base, stage = open_tiny(), StageFolder(tmp_path / "stopped")
-    trainer = dpo(base, stage)
-    trainer.add_callback(SigtermIn(step))
+    trainer = make(base, stage)
+    method = getattr(trainer, place)
+
+    def with_signal(*arguments):
+        if trainer.state.global_step + 1 == step:
+            send(trainer)
+        return method(*arguments)
+
+    setattr(trainer, place, with_signal)
     with pytest.raises(Terminated, match=message):
         fit(trainer, stage)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if step < 4:
-        assert [path.name for path in stage.checkpoints.iterdir()] == ["checkpoint-1"]
-        fit(dpo(base, stage), stage)
-    assert (stage.adapter / "adapter_model.safetensors").read_bytes() == outcome(
-        dpo, base, StageFolder(tmp_path / "whole")
-    )[1]
+    if message != "is finished":
+        fit(make(base, stage), stage)
+    assert "saved" not in message or message.replace("saved", "continuing") in caplog.text
+    stopped = read(stage.history), (stage.adapter / "adapter_model.safetensors").read_bytes()
+    assert stopped == outcome(make, base, StageFolder(tmp_path / "whole"))
 
 
 @pytest.mark.parametrize(("kind", "rows", "section"), [(SftTrainer, ROWS, "sft"), (DpoTrainer, PAIRS, "dpo")])

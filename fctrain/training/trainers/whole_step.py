@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from datasets import Dataset
@@ -34,7 +34,7 @@ from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import RuntimeConfig, TrainingConfig
 from fctrain.errors import FctrainError
 from fctrain.models.local.adapters import save_adapter
-from fctrain.runs.checkpoints import seal
+from fctrain.runs.checkpoints import SEAL, seal
 from fctrain.runs.disk import explain_write_errors
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.schedules import SharedSchedule
@@ -241,11 +241,18 @@ class WholeStepTrainer(Trainer):
 
         It stops by raising `Terminated`, except after the stage's last step, whose adapter has yet to be saved.
         """
-        stop = self.stopping and self.state.global_step < self.state.max_steps
-        self.control.should_save |= stop
         super()._maybe_log_save_evaluate(*arguments, **options)
-        if stop:
-            raise Terminated(f"{self.job.name} is saved after step {self.state.global_step}.")
+        if self.stopping and self.state.global_step < self.state.max_steps:
+            self.save_and_stop()
+
+    def save_and_stop(self) -> NoReturn:
+        """Checkpoints the last finished step, unless that is done, and raises `Terminated`. All processes call it."""
+        job, step = self.job, self.state.global_step
+        if not step:
+            raise Terminated(f"{job.name} had not finished a step.")
+        if not job.distributed.on_main((job.checkpoints / f"checkpoint-{step}" / SEAL).exists):
+            self._save_checkpoint(self.model, None)
+        raise Terminated(f"{job.name} is saved after step {step}.")
 
     @override
     def _save(self, output_dir: str, state_dict: Any = None) -> None:
