@@ -81,6 +81,7 @@ class Joiner(Generic[Origin]):
         # By the id of its last node, each request that no other continues: its path, its tools and its origin.
         self._leaves: dict[int, tuple[list[_Node[Origin]], tuple[ToolSpec, ...], Origin]] = {}
         self._answered: Counter[str] = Counter()  # how many requests have each turn as their response
+        self._followed: Counter[str] = Counter()  # how many requests without a response have it as their last turn
 
     def add(self, conversation: Conversation, origin: Origin) -> None:
         self.requests += 1
@@ -100,11 +101,12 @@ class Joiner(Generic[Origin]):
                 self._leaves.pop(id(path[-1]), None)
             path.append(node)
             children, previous = node.children, key
-        for node, message in zip(reversed(path), reversed(conversation.messages), strict=True):
-            if node.turn and isinstance(message, Assistant):  # The last turn is the request's response.
-                node.answers += message.trained
-                self._answered[node.turn] += 1
-                break
+        response = conversation.messages[-1]
+        if path[-1].turn and isinstance(response, Assistant):
+            path[-1].answers += response.trained
+            self._answered[path[-1].turn] += 1
+        else:
+            self._followed.update([node.turn for node in path if node.turn][-1:])
         if not children:
             self._leaves.setdefault(id(path[-1]), (path, conversation.tools, origin))
 
@@ -127,7 +129,7 @@ class Joiner(Generic[Origin]):
     def _own_turns(self, path: list[_Node[Origin]], holders: Counter[str | None]) -> tuple[str, ...]:
         """Returns the turns that happened only once, unlike a stock greeting or an example in the prompt."""
         turns = (node.turn for node in path if node.turn)
-        return tuple(turn for turn in turns if (self._answered[turn] or holders[turn]) == 1)
+        return tuple(turn for turn in turns if (self._answered[turn] or self._followed[turn] or holders[turn]) == 1)
 
     def _weighted(self, node: _Node[Origin], seen: set[str], trust_history: bool) -> Message:
         if not node.turn or not isinstance(node.message, Assistant):

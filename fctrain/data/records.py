@@ -66,7 +66,7 @@ class RecordReader:
 
     def _record(self, columns: dict[str, Any], unread: Unread) -> Record:
         try:
-            if self.where and not is_wanted(columns, self.where):
+            if self.where and not self._is_wanted(columns):
                 return Record(None)
             row = columns
             if self.fields:
@@ -81,6 +81,14 @@ class RecordReader:
         except RowError as error:
             return Record(error)
         return Record(item, columns, named, is_logged=request is not None and "response" in request)
+
+    def _is_wanted(self, columns: dict[str, Any]) -> bool:
+        try:
+            return is_wanted(columns, self.where)
+        except RowError:
+            if isinstance(request_in(columns, Unread()), Skip):  # A record that gives no row need not have the key.
+                return True
+            raise
 
 
 def as_row(value: Any) -> dict[str, Any]:

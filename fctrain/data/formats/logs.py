@@ -14,6 +14,7 @@ from fctrain.data.formats.responses import decoded_fully
 from fctrain.data.formats.unread import Unread, keys
 
 _REQUEST_KEYS = (
+    "responses_create_params",
     "request",
     "request_body",
     "requestBody",
@@ -30,13 +31,13 @@ _OBSERVATIONS = keys("GENERATION SPAN EVENT AGENT TOOL CHAIN RETRIEVER EVALUATOR
 _CHAT_CALLS = ("completion", "responses", "messages", "generate_content", "pass_through")  # LiteLLM's `call_type`
 _HARMLESS = keys(
     """
-    method url path headers endpoint region operation identity schemaType inferenceRegion requestMetadata status_code
-    statusCode inputContentType outputContentType call_type litellm_call_id api_base api_key cache_hit cache_key
-    cost_breakdown custom_llm_provider end_user hidden_params model_map_information request_tags requester_ip_address
-    spend status_fields user_agent error_information standard_built_in_tools_params environment level release public
-    bookmarked htmlPath unit usageDetails usage_details costDetails cost_details providedCostDetails promptName
-    prompt_name timeToFirstToken time_to_first_token provided_model_name trace_name trace tool_calls tool_call_names
-    inputPrice outputPrice totalPrice run_type dotted_order serialized events
+    method url uri path headers endpoint region operation identity schemaType inferenceRegion requestMetadata
+    status_code statusCode inputContentType outputContentType call_type litellm_call_id api_base api_key cache_hit
+    cache_key cost_breakdown custom_llm_provider end_user hidden_params model_map_information request_tags
+    requester_ip_address spend status_fields cost_finalized user_agent error_information standard_built_in_tools_params
+    environment level release public bookmarked htmlPath unit usageDetails usage_details costDetails cost_details
+    providedCostDetails promptName prompt_name timeToFirstToken time_to_first_token provided_model_name trace_name trace
+    tool_calls tool_call_names inputPrice outputPrice totalPrice run_type dotted_order serialized events
     """
 )
 
@@ -69,7 +70,7 @@ def request_in(record: dict[str, Any], unread: Unread) -> dict[str, Any] | Skip 
     if any(record.get(key) not in (None, {}, [], "{}") for key in MESSAGE_KEYS):
         if "call_type" in record:
             return _from_litellm(record, unread)
-        return _with_response(record, record, record["response"]) if isinstance(record.get("response"), dict) else None
+        return _with_response(record, record, record["response"]) if _has_logged_response(record) else None
     if not PAIR_KEYS.isdisjoint(record):
         return None
     if _is_langfuse(record):
@@ -79,6 +80,16 @@ def request_in(record: dict[str, Any], unread: Unread) -> dict[str, Any] | Skip 
     if record.get("run_type", "llm") != "llm" or not _is_chat_call(record):  # `run_type` is LangSmith's
         return Skip.OTHER
     return _from_envelope(record, unread)
+
+
+def _has_logged_response(row: dict[str, Any]) -> bool:
+    """Whether a row of messages that await an answer has a response's body beside them, or an error in its place."""
+    if "response" not in row or not (isinstance(row["response"], dict) or any(row.get(key) for key in _ERROR_KEYS)):
+        return False
+    match decoded_fully(row.get("messages")):
+        case [*_, {"role": "assistant"}]:
+            return False
+    return True
 
 
 def _is_chat_call(record: dict[str, Any]) -> bool:
@@ -147,7 +158,7 @@ def _body(value: Any, field: str, unread: Unread) -> Any:
     value = decoded_fully(value)
     if not isinstance(value, dict):
         return None
-    if key := first_of(value, ("body", "inputBodyJson", "outputBodyJson")):
+    if key := first_of(value, ("body", "parsed_body", "inputBodyJson", "outputBodyJson")):
         unread.check_row(value, {key}, field, _HARMLESS)
         body = decoded_fully(value[key])
         return body if isinstance(body, dict) or key == "outputBodyJson" else None
@@ -184,5 +195,5 @@ def _from_langfuse(record: dict[str, Any], unread: Unread) -> dict[str, Any] | S
 def _is_listed_tool(entry: Any) -> bool:
     match entry:
         case {"role": "tool", "content": {"function": {"name": _}} | {"name": _, "input_schema": _}}:
-            return "tool_call_id" not in entry
+            return len(entry) == 2
     return False

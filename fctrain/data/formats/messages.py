@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Message, System, ToolResult, User
 from fctrain.chat.reasoning import UNFINISHED_REASONING, split_reasoning
 from fctrain.data.formats.fields import (
@@ -24,7 +23,7 @@ from fctrain.data.formats.fields import (
 )
 from fctrain.data.formats.langchain import unwrap_message
 from fctrain.data.formats.literals import read_literal
-from fctrain.data.formats.pairing import in_call_order
+from fctrain.data.formats.pairing import in_call_order, split_results
 from fctrain.data.formats.parts import (
     Call,
     Part,
@@ -35,6 +34,7 @@ from fctrain.data.formats.parts import (
     labelled_result,
     read_labelled_call,
     read_parts,
+    read_plain_text,
     read_result,
 )
 from fctrain.data.formats.unread import Unread, words_of
@@ -160,11 +160,8 @@ def _paired(results: list[Result], turn: _Turn | None) -> list[ToolResult]:
     if turn is None:
         return [ToolResult(result.text) for result in results]
     names = [call.name for call in turn.message.calls]
-    if len(results) == 1 < len(names) and not results[0].id:
-        # ShareGPT gives the results of parallel calls as one JSON list.
-        items = strict_json.parsed(results[0].text) if turn.continues or results[0].may_be_several else None
-        if isinstance(items, list) and len(items) == len(names):
-            return [ToolResult(item if isinstance(item, str) else strict_json.dumps(item)) for item in items]
+    if len(results) == 1 < len(names) and not results[0].id and (turn.continues or results[0].may_be_several):
+        results = split_results(results[0], names)
     names = names or _NAME_IN_TEXT.findall(turn.message.content)
     return [ToolResult(result.text) for result in in_call_order(results, turn.ids or [None] * len(names), names)]
 
@@ -230,7 +227,7 @@ def _content(entry: dict[str, Any], field: str, unread: Unread) -> tuple[list[Pa
 
 
 def _prompt_message(entry: dict[str, Any], role: str, field: str, unread: Unread) -> list[_Item]:
-    """Reads a system or a user message. Anthropic, Gemini and Bedrock put tool results in the user's."""
+    """Reads a message of text or of result parts. Anthropic, Gemini and Bedrock put the results in the user's."""
     parts, read = _content(entry, field, unread)
     if parts is None:
         raise invalid(f"{field}.{'value' if 'from' in entry else 'content'}", "is missing")
@@ -240,22 +237,18 @@ def _prompt_message(entry: dict[str, Any], role: str, field: str, unread: Unread
     items: list[_Item] = [part for part in parts if isinstance(part, Result)]
     text = "\n".join(part for part in parts if isinstance(part, str))
     if text or not items:
-        items.append(User(text) if role == "user" else System(text))
+        items.append(System(text) if role == "system" else User(text))
     return items
 
 
 def _tool_message(entry: dict[str, Any], field: str, unread: Unread) -> list[_Item]:
     key = first_of(entry, (*_CONTENT_KEYS, "output", "result")) or "content"
     value, at = entry.get(key), f"{field}.{key}"
-    if key == "parts" or holds_results(value):
-        items = _prompt_message(entry, "user", field, unread)
-        if not isinstance(items[0], User):
-            return items
-        text = items[0].content
-    else:
-        text = read_result(value, at, unread)
+    if holds_results(value):
+        return _prompt_message(entry, "tool", field, unread)
+    text = read_plain_text(value, at, unread) if key == "parts" else read_result(value, at, unread)
     result = labelled_result(text, entry, {key, *_COMMON_KEYS}, field, unread)
-    result.may_be_several = entry.get("role") not in ("tool", "function")
+    result.may_be_several = entry.get("role") not in ("tool", "function") or isinstance(value, list)
     return [result]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fctrain.chat import strict_json
 from fctrain.data.formats.parts import Result
 from fctrain.errors import RowError
 
@@ -25,6 +26,23 @@ def in_call_order(results: Sequence[Result], ids: Sequence[Any], names: Sequence
             raise RowError("result_without_call", f"{result.field} is labelled {label!r}, which answers no open call")
         placed[len(names) + len(placed) if index is None else index] = result
     return [placed[index] for index in sorted(placed)]
+
+
+def split_results(result: Result, names: Sequence[str]) -> list[Result]:
+    """Splits a result that is a JSON list with an item for each of several calls, as in ShareGPT. Any other is kept."""
+    items = strict_json.parsed(result.text)
+    if not isinstance(items, list) or len(items) != len(names):
+        return [result]
+    labels = [item.get("name") if isinstance(item, dict) else None for item in items]
+    are_named = sorted(map(str, labels)) == sorted(names)
+    results = []
+    for item, name in zip(items, labels, strict=True):
+        is_wrapped = are_named and isinstance(item, dict) and item.keys() == {"tool_call_id", "name", "content"}
+        value = item["content"] if is_wrapped else item
+        text = value if isinstance(value, str) else strict_json.dumps(value)
+        hints = (item["tool_call_id"],) if is_wrapped else ()
+        results.append(Result(text, result.field, name=name if are_named else None, hints=hints))
+    return results
 
 
 def _calls_of(result: Result, ids: Sequence[Any], names: Sequence[str]) -> Sequence[int]:

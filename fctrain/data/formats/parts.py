@@ -42,7 +42,7 @@ class Result:
     id: Any = None
     name: Any = None
     hints: tuple[Any, ...] = ()  # its other values, one of which may be the id or the name of its call
-    may_be_several: bool = False  # Its role is one under which ShareGPT lists the results of parallel calls.
+    may_be_several: bool = False  # Its layout may list the results of parallel calls in one message.
 
 
 Part = str | Thought | Call | Result
@@ -126,7 +126,7 @@ def _read_part(part: dict[str, Any], field: str, unread: Unread) -> list[Part]:
         text = read_text(part[key], f"{field}.{key}")
         return [Thought(text) if part.get("thought") is True else text]
     if kind in REASONING_PARTS:
-        unread.check(part, {"type", kind, "summary", "details", *_TEXT_KEYS}, field)
+        unread.check(part, {"type", kind, "summary", *_TEXT_KEYS}, field)
         check_summary(part, field, unread)
         return [Thought(read_reasoning(part, field))] if first_of(part, (kind, "summary", *_TEXT_KEYS)) else []
     if kind == "reasoningContent":
@@ -142,7 +142,7 @@ def _read_part(part: dict[str, Any], field: str, unread: Unread) -> list[Part]:
             return [read_labelled_call(call, field, unread) for call in (part if isinstance(part, list) else [part])]
         return [_result_part(part, kind, field, unread)]
     if kind in _EMPTY_TYPES or (kind or "").startswith("data-") or part.keys() <= {"thoughtSignature"}:
-        unread.check(part, {"type", "data", "url", "title", kind or ""}, field)
+        unread.check_row(part, {"type"}, field, harmless={"data", "url", "title", "mediaType", "filename", kind or ""})
         return []
     raise invalid(field, f"is a part of type {kind or next(iter(part))!r}, not text")
 

@@ -11,7 +11,7 @@ from fctrain.data.formats.fields import Entry, first_of, invalid, objects
 from fctrain.data.formats.in_text import reader_of_text
 from fctrain.data.formats.messages import read_messages, with_turns_joined
 from fctrain.data.formats.pairs import PAIR_KEYS, read_pair
-from fctrain.data.formats.responses import response_messages
+from fctrain.data.formats.responses import announces_calls, response_messages
 from fctrain.data.formats.unread import Unread
 from fctrain.errors import RowError
 
@@ -89,7 +89,7 @@ def _answer(row: Body, history: tuple[Message, ...]) -> tuple[Message, ...]:
     if history and isinstance(history[-1], Assistant):
         return ()
     for key in _ANSWER_KEYS:
-        if row.value.get(key) in (None, "") or not (entries := _answer_entries(row, key)):
+        if key in row.taken or row.value.get(key) in (None, "") or not (entries := _answer_entries(row, key)):
             continue
         row.take(key)
         answer = read_messages(entries, row.unread)
@@ -98,6 +98,8 @@ def _answer(row: Body, history: tuple[Message, ...]) -> tuple[Message, ...]:
         answer = answer[len(request) :] if answer[: len(request)] == request else answer
         if not answer or not isinstance(answer[0], Assistant):
             raise invalid(key, "must begin with the assistant's turn")
+        if not Conversation(answer).calls() and announces_calls(row.value[key]):
+            raise invalid(key, "says that the model called a tool, but the call was not logged")
         return answer
     return ()
 

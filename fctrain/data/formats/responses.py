@@ -9,9 +9,10 @@ from fctrain.data.formats.unread import Unread, as_call, keys
 from fctrain.errors import RowError
 
 _CHOICES = ("choices", "candidates", "generations")
-_WRAPPERS = ("body", "output", "message", "messages")
+_WRAPPERS = ("body", "parsed_body", "output", "message", "messages")
 _FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "status")
 _CUT_OFF = keys("length max_tokens incomplete content_filter content-filter content_filtered safety")
+_CALLING = ("tool_calls", "tool_call", "tool-calls", "tool_use", "function_call")
 _BODIES = ("content", "parts", "tool_calls", "function_call")
 # The Responses API repeats the request's settings. The rest is the bookkeeping of various APIs.
 _HARMLESS = keys(
@@ -73,6 +74,19 @@ def _listed_messages(values: list[Any], field: str, unread: Unread) -> list[Entr
     if any(value.keys() & {"delta", "candidates", "choices", "contentBlockDelta"} for value in values):
         raise invalid(field, "holds the pieces of a stream. Log the whole response")
     return [({"role": "assistant", "content": values}, field)] if all("type" in value for value in values) else None
+
+
+def announces_calls(value: Any) -> bool:
+    """Whether a response says that the model stopped to call tools."""
+    value = decoded_fully(value)
+    if isinstance(value, list):
+        return any(map(announces_calls, value))
+    if not isinstance(value, dict):
+        return False
+    if (key := first_of(value, _CHOICES)) and isinstance(value[key], list):
+        return announces_calls(value[key][:1])
+    inner = (value.get(key) for key in (*_WRAPPERS, "kwargs", "response_metadata"))
+    return any(value.get(key) in _CALLING for key in _FINISH_KEYS) or any(map(announces_calls, inner))
 
 
 def _is_call(value: Any) -> bool:

@@ -19,7 +19,7 @@ _LEVELS = (
     ("spans", "logRecords", "log_records"),
 )
 _ID_KEYS = keys("spanId span_id traceId trace_id context")
-_HARMLESS = keys("resource scope schemaUrl schema_url context links flags traceState eventName severityNumber")
+_HARMLESS = keys("resource scope schemaUrl schema_url context links flags traceState eventName logName trace")
 _CHAT_OPERATIONS = ("chat", "generate_content", "text_completion")
 _NUMBERED_INPUTS = ("gen_ai.prompt.", "llm.input_messages.")
 _NUMBERED_OUTPUTS = ("gen_ai.completion.", "llm.output_messages.")
@@ -30,6 +30,7 @@ _READ = keys(
     "ai.prompt.messages ai.prompt.tools ai.response.text ai.response.toolCalls"
 )
 _NAMESPACES = ("gen_ai.", "llm.", "ai.", "input.", "output.", "openinference.", "server.", "http.", "operation.")
+_NAMESPACES += ("litellm.", "metadata.", "hidden_params", "traceloop.")
 
 
 def spans_in(batch: dict[str, Any], unread: Unread) -> list[Entry]:
@@ -46,7 +47,11 @@ def spans_in(batch: dict[str, Any], unread: Unread) -> list[Entry]:
 
 
 def is_span(record: dict[str, Any]) -> bool:
-    return isinstance(record.get("attributes"), dict | list) and not _ID_KEYS.isdisjoint(record)
+    return isinstance(record.get(_attributes_key(record)), dict | list) and not _ID_KEYS.isdisjoint(record)
+
+
+def _attributes_key(record: dict[str, Any]) -> str:
+    return "labels" if "logName" in record and "attributes" not in record else "attributes"  # as in Cloud Logging
 
 
 def has_failed(span: dict[str, Any]) -> bool:
@@ -57,22 +62,26 @@ def has_failed(span: dict[str, Any]) -> bool:
 
 def attributes_of(holder: dict[str, Any]) -> dict[str, Any]:
     """Returns the attributes of a span or an event as plain values by their names."""
-    listed = holder.get("attributes")
+    listed = holder.get(_attributes_key(holder))
     return listed if isinstance(listed, dict) else _plain({"kvlistValue": {"values": listed}})
 
 
 def _plain(value: Any) -> Any:
     """Converts one of OTLP's typed values, such as `{"intValue": "7"}`, to plain JSON."""
     match value:
-        case {"kvlistValue": dict(inner)} | {"kvlist_value": dict(inner)}:
+        case {"kvlistValue": dict(inner)} | {"kvlist_value": dict(inner)} if len(value) == 1:
             pairs = objects(inner.get("values") or [], "attributes")
+            if odd := next((at for pair, at in pairs if not pair.keys() <= {"key", "value"}), None):
+                raise invalid(odd, "must have only a key and a value")
             return {str(pair.get("key")): _plain(pair.get("value")) for pair, _ in pairs}
-        case {"arrayValue": dict(inner)} | {"array_value": dict(inner)}:
+        case {"arrayValue": dict(inner)} | {"array_value": dict(inner)} if len(value) == 1:
             return [_plain(item) for item, _ in objects(inner.get("values") or [], "attributes")]
         case {"intValue": str(digits)} | {"int_value": str(digits)} if digits.removeprefix("-").isdecimal():
             return int(digits[:21])
         case dict() if len(value) <= 1 and all(key.endswith(("Value", "_value")) for key in value):
             return next(iter(value.values()), None)
+        case dict():
+            raise invalid("attributes", f"has a value with the keys {', '.join(value)}, where OTLP has one type")
     return value
 
 
@@ -92,8 +101,10 @@ def request_in(span: dict[str, Any], unread: Unread) -> dict[str, Any] | None:
         return None
     if not isinstance(messages, list):
         raise invalid(key or "", "is not a list of messages. The exporter may have cut it short")
-    unread.check_row(span, {"attributes"}, harmless=_HARMLESS | {"events"})
-    numbered = {name for name in attributes if name.startswith(_NUMBERED_INPUTS + _NUMBERED_OUTPUTS + _NUMBERED_TOOLS)}
+    unread.check_row(span, {_attributes_key(span)}, harmless=_HARMLESS | {"events"})
+    numbered = {
+        name for name in attributes if _is_numbered(name, _NUMBERED_INPUTS + _NUMBERED_OUTPUTS + _NUMBERED_TOOLS)
+    }
     standard = {name for name in attributes if name.startswith(_NAMESPACES)}
     unread.check_row(attributes, _READ | numbered, "attributes", harmless=standard)
     if not (response := _response(attributes)):
@@ -102,9 +113,14 @@ def request_in(span: dict[str, Any], unread: Unread) -> dict[str, Any] | None:
 
 
 def _response(attributes: dict[str, Any]) -> Any:
+    numbered = _numbered(attributes, _NUMBERED_OUTPUTS[:1])
     if text := attributes.get("gen_ai.output.messages"):
-        if not isinstance(listed := decoded_fully(text), list):
+        if not isinstance(value := decoded_fully(text), list):
             raise invalid("gen_ai.output.messages", "is not a list of messages. The exporter may have cut it short")
+        listed = [message for message, _ in objects(value, "gen_ai.output.messages")]
+        # LiteLLM leaves the reply's calls out of it, and numbers them as if each were a completion.
+        if listed and (calls := [entry["function_call"] for entry in numbered if entry.keys() == {"function_call"}]):
+            listed[0] = {"tool_calls": calls} | listed[0]
         return {"choices": listed} if str(attributes.get("gen_ai.request.choice.count", 1)) != "1" else listed
     if first_of(attributes, ("ai.response.text", "ai.response.toolCalls")):
         return {
@@ -113,9 +129,9 @@ def _response(attributes: dict[str, Any]) -> Any:
             "tool_calls": attributes.get("ai.response.toolCalls"),
             "finish_reason": attributes.get("ai.response.finishReason"),
         }
-    if choices := _numbered(attributes, _NUMBERED_OUTPUTS[:1]):
-        return {"choices": [{"role": "assistant"} | choice for choice in choices]}
-    return _numbered(attributes, _NUMBERED_OUTPUTS[1:])
+    if numbered and not any(entry.get("function_call") for entry in numbered[1:]):
+        return {"choices": [{"role": "assistant"} | choice for choice in numbered]}
+    return [{"role": "assistant"} | entry for entry in numbered] or _numbered(attributes, _NUMBERED_OUTPUTS[1:])
 
 
 def system_in(attributes: dict[str, Any]) -> Any:
@@ -130,13 +146,17 @@ def tools_in(attributes: dict[str, Any]) -> Any:
     return [tool.get("json_schema", tool) for tool in _numbered(attributes, _NUMBERED_TOOLS)]
 
 
+def _is_numbered(name: str, prefixes: tuple[str, ...]) -> bool:
+    return any(name.startswith(prefix) and name[len(prefix) :][:1].isdecimal() for prefix in prefixes)
+
+
 def _numbered(attributes: dict[str, Any], prefixes: tuple[str, ...]) -> list[dict[str, Any]]:
     """Rebuilds the list of objects that is spread over attributes such as `gen_ai.prompt.0.tool_calls.1.name`."""
     for prefix in prefixes:
         paths = [
             ([step for step in name.removeprefix(prefix).split(".") if step not in _WRAPPERS], value)
             for name, value in attributes.items()
-            if name.startswith(prefix) and name[len(prefix) :][:1].isdecimal()
+            if _is_numbered(name, (prefix,))
         ]
         if isinstance(listed := _nested(paths), list):
             return list(_with_parts_read(objects(listed, prefix.rstrip("."))))

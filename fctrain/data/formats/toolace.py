@@ -23,9 +23,12 @@ _OTHER_LIST = re.compile(r"\btool_name\b|<(table|tool|function|api)\b|\\begin\{t
 
 def matches(conversation: Conversation) -> bool:
     """Returns whether a conversation has ToolACE's tool list in its system prompt, or calls like `[Name(x=1)]`."""
-    if conversation.calls():
+    has_calls = bool(conversation.calls())
+    if has_calls and conversation.tools:
         return False
     listing = [message.content for message in conversation.preamble if _tool_list(message.content)]
+    if has_calls:  # A converter has parsed the calls, and left the tools in the prompt.
+        return bool(listing and _ABOUT_FORMAT.search(listing[0]))
     if listing and (not conversation.tools or _ABOUT_FORMAT.search(listing[0])):
         return True
     openings = tuple(f"[{tool.name}(" for tool in conversation.tools)

@@ -26,11 +26,12 @@ _HARMLESS = keys(
     """
     id uuid uid idx index name type kind object role source category split subset subsetname dataset language lang tags
     metadata meta info extra extrainfo model modelgroup provider user created timestamp status state usage metrics
-    usagemetadata responsemetadata providermetadata provideroptions providerspecificfields callprovidermetadata
+    usagemetadata responsemetadata providermetadata provideroptions providerspecificfields callprovidermetadata extras
     extracontent cachecontrol signature thoughtsignature encryptedcontent annotations citations logprobs example
     temperature topp topk n seed stop stopsequence stopsequences stream streamoptions store maxtokens frequencypenalty
-    presencepenalty paralleltoolcalls toolchoice reasoningeffort generationconfig inferenceconfig safetysettings
-    safetyratings avglogprobs finishreason stopreason donereason systemfingerprint servicetier responsemetadata
+    presencepenalty paralleltoolcalls toolchoice reasoningeffort generationconfig inferenceconfig safetysettings details
+    safetyratings avglogprobs finishreason stopreason donereason systemfingerprint servicetier
+    additionalmodelrequestfields
     """
 )
 _BOOKKEEPING_WORDS = keys(
