@@ -2,6 +2,7 @@ import gc
 import json
 import logging
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from fctrain.api.tools import load_toolbox
 from fctrain.data.sources.tools import load_tools, runs_code
 from fctrain.errors import FctrainError
+from fctrain.tools.sources import mcp
 from fctrain.tools.sources.credentials import Secrets, secrets_in, secrets_in_arguments
 from fctrain.tools.toolbox import source_digest
 from tests.servers import completion, serving
@@ -203,6 +205,24 @@ def test_a_server_that_cannot_be_used_is_named_with_the_cause(tmp_path, fctrain,
     assert code == 2 and cause in err and SECRET not in err
 
 
+def test_a_server_that_kept_failing_is_tried_again_after_a_pause(farm, monkeypatch):
+    monkeypatch.setattr(mcp, "MAX_FAILURES", 1)
+    with load_toolbox({"mcpServers": {"farm": farm}}) as toolbox:
+        assert "error" in run(toolbox, "crash") and "error" in run(toolbox, "count")
+        monkeypatch.setattr(mcp, "PAUSE_SECONDS", 0)
+        assert run(toolbox, "count")["calls"] == 1
+
+
+def test_a_password_that_is_a_plain_word_changes_no_name(farm):
+    [tool] = load_tools({"mcpServers": {"farm": farm | {"env": {"PASSWORD": "text"}, "includeTools": ["echo"]}}})
+    assert tool.parameters["properties"] == {"text": {"type": "string", "description": "Any [hidden]."}}
+
+
+def test_the_sdk_is_imported_only_for_a_server():
+    code = "import sys, fctrain.cli.main; print([name for name in sys.modules if 'mcp' in name or 'openapi' in name])"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
 def test_a_server_is_never_mistaken_for_a_tool(farm):
     with pytest.raises(FctrainError, match="seems to describe a server"):
         load_tools([{"name": "farm", **farm}])
@@ -216,7 +236,7 @@ def test_secrets_are_found_wherever_configurations_keep_them():
         "MAX_TOKENS": "1000",
         "AUTH": "true",
     }
-    arguments = ["--api-key", "first", "--token=second", "--header", "Authorization: Bearer third", "-r", "shop"]
+    arguments = ["--api-key", "first", "--env=TOKEN=second", "--header", "Authorization: Bearer third", "-r", "shop"]
     secrets = Secrets([*secrets_in(env | harmless), *secrets_in_arguments(arguments)])
     assert secrets.hide(f"p@ss1 p%40ss1 {env['STRIPE']} plain first second third").split() == ["[hidden]"] * 7
     kept = " ".join([*harmless.values(), "ann shop"])

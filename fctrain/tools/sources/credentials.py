@@ -43,8 +43,10 @@ def secrets_in(named: Mapping[str, str]) -> Iterator[str]:
 def secrets_in_arguments(arguments: Sequence[str]) -> Iterator[str]:
     """Yields the secrets on a command line, as in `--api-key X`, `TOKEN=X` or `--header "Authorization: X"`."""
     for previous, argument in zip(["", *arguments], arguments, strict=False):
-        if assignment := _ASSIGNMENT.fullmatch(argument):
-            yield from secrets_in({assignment[1]: assignment[2]})
+        rest = argument
+        while assignment := _ASSIGNMENT.fullmatch(rest):  # --env=TOKEN=X has two
+            name, rest = assignment.groups()
+            yield from secrets_in({name: rest})
         if not argument.startswith("-"):
             yield from secrets_in({previous if previous.startswith("-") else "": argument})
 

@@ -1,7 +1,7 @@
 """The tools of an MCP server. All their calls share one session, which lasts until the toolbox is closed."""
 
-import json
 import threading
+import time
 import weakref
 from collections.abc import Mapping
 from functools import partial
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from fctrain.tools.sources.mcp_session import Session
 
 MAX_FAILURES = 3  # of the server, with no answered call between them
+PAUSE_SECONDS = 60  # after which such a server is tried again
+_FREE_TEXT_KEYS = ("description", "title", "default", "examples")
 
 
 class McpServer:
@@ -30,8 +32,8 @@ class McpServer:
         self._lock = threading.RLock()
         self._session: Session | None = None
         self._failures = 0
-        listed = json.loads(self._secrets.hide(json.dumps(self._open().tools)))
-        self._specs = [mcp_spec(definition) for definition in listed]
+        self._last_failure = 0.0
+        self._specs = [_spec_of(self._without_secrets(definition)) for definition in self._open().tools]
         self.version = self._entry.version(self._secrets) + "".join(spec.definition_json for spec in self._specs)
 
     def tools(self) -> list[Tool[..., Any]]:
@@ -58,12 +60,12 @@ class McpServer:
     def _call(self, name: str, /, **arguments: Any) -> str:
         from fctrain.tools.sources.mcp_session import SessionLost
 
-        if self._failures >= MAX_FAILURES:
+        if self._failures >= MAX_FAILURES and time.monotonic() < self._last_failure + PAUSE_SECONDS:
             raise ToolError(f"the server {self._name} has failed {MAX_FAILURES} times in a row, and is not available")
         try:
             session = self._open()
         except FctrainError as error:
-            self._failures += 1
+            self._count_failure()
             log.warning("%s", error)
             raise ToolError(f"the server {self._name} is not available") from None
         try:
@@ -73,26 +75,38 @@ class McpServer:
             message = f"the connection to the server {self._name} was lost; the call may have run"
             raise ToolError(message, retryable=self._failures < MAX_FAILURES) from None
         self._failures = 0
-        text = self._secrets.hide(result_text(result))
+        text = self._secrets.hide(_result_text(result))
         if result.get("isError"):
             raise ToolError(text or "the tool failed, and gave no reason")
         return text
 
+    def _without_secrets(self, value: Any, is_free_text: bool = False) -> Any:
+        """Hides secrets in a definition's descriptions and defaults. Names stay, even if a password is `postgres`."""
+        if isinstance(value, dict):
+            return {key: self._without_secrets(item, key in _FREE_TEXT_KEYS) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._without_secrets(item, is_free_text) for item in value]
+        return self._secrets.hide(value) if is_free_text and isinstance(value, str) else value
+
+    def _count_failure(self) -> None:
+        self._failures += 1
+        self._last_failure = time.monotonic()
+
     def _forget(self, session: "Session") -> None:
         with self._lock:
             if session is self._session:  # parallel calls all lose it at once
-                self._failures += 1
+                self._count_failure()
                 self.close()
                 log.warning("%s has stopped, and its session is lost.%s", self._label, session.last_words())
 
 
-def mcp_spec(definition: Mapping[str, Any]) -> ToolSpec:
+def _spec_of(definition: Mapping[str, Any]) -> ToolSpec:
     """Returns what a model is shown of an entry in `tools/list`. Its other keys, such as icons, are for the client."""
     description = definition.get("description") or definition.get("title") or ""
     return function_spec(definition["name"], description, definition["inputSchema"])
 
 
-def result_text(result: Mapping[str, Any]) -> str:
+def _result_text(result: Mapping[str, Any]) -> str:
     """Returns a result's structured content as JSON, or else its blocks as text."""
     text = "\n".join(map(_block_text, result.get("content", ())))
     structured = result.get("structuredContent")

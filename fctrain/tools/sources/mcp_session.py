@@ -7,6 +7,7 @@ its own, and any thread can send it calls.
 import asyncio
 import logging
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import AsyncIterator
@@ -33,7 +34,7 @@ MAX_PAGES = 1000
 _CLOSING_SECONDS = 10
 _STDERR_LINES = 8
 _STDERR_LINE_CHARS = 300
-_LOGGERS = ("mcp", "client", "httpx2")  # the SDK logs under the first two names
+_LOGGERS = re.compile(r"mcp\.(client|shared)\..*|client|httpx2")  # those of the SDK's client
 
 
 class SessionLost(Exception):
@@ -51,7 +52,7 @@ class Session:
         self._http_status: int | None = None
         self._ready: Future[Client] = Future()
         self._loop = asyncio.new_event_loop()
-        self._scope: anyio.CancelScope | None = None
+        self._closing = asyncio.Event()
         self._thread: threading.Thread | None = None
         self._ended = in_background(self._run)
         try:
@@ -89,7 +90,7 @@ class Session:
     def close(self) -> None:
         """Ends the session, and waits for the server to stop."""
         with suppress(RuntimeError):  # the loop is closed
-            self._loop.call_soon_threadsafe(lambda: self._scope and self._scope.cancel())
+            self._loop.call_soon_threadsafe(self._closing.set)
         if threading.current_thread() is not self._thread:  # garbage collection may run there
             wait([self._ended], _CLOSING_SECONDS)
 
@@ -102,7 +103,7 @@ class Session:
 
     def _run(self) -> None:
         self._thread = threading.current_thread()
-        names = [name for name in list(logging.root.manager.loggerDict) if name.split(".")[0] in _LOGGERS]
+        names = [name for name in list(logging.root.manager.loggerDict) if _LOGGERS.fullmatch(name)]
         for name in names:
             logging.getLogger(name).addFilter(self._secrets)
         try:
@@ -113,12 +114,17 @@ class Session:
                 logging.getLogger(name).removeFilter(self._secrets)
 
     async def _serve(self) -> None:
-        with anyio.CancelScope() as self._scope:
-            # A result that does not fit the server's own output schema is still of use to the model.
-            async with Client(self._transport(), validate_tool_results=False, cache=None) as client:
-                self.tools = await _list_tools(client)
-                self._ready.set_result(client)
-                await anyio.sleep_forever()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._hold_open)
+            await self._closing.wait()
+            tasks.cancel_scope.cancel()
+
+    async def _hold_open(self) -> None:
+        # A result that does not fit the server's own output schema is still of use to the model.
+        async with Client(self._transport(), validate_tool_results=False, cache=None) as client:
+            self.tools = await _list_tools(client)
+            self._ready.set_result(client)
+            await anyio.sleep_forever()
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
@@ -173,7 +179,8 @@ class Session:
             return f"{self._secrets.hide(program)} cannot be run: {error.strerror}{advice}"
         if isinstance(error, ConnectionClosedError):
             return "it stopped before it had listed its tools"
-        text = self._secrets.hide(str(error) if isinstance(error, MCPError | FctrainError) else repr(error))
+        kind = "" if isinstance(error, MCPError | FctrainError) else f"{type(error).__name__}: "
+        text = self._secrets.hide(f"{kind}{error}")
         return "".join(filter(str.isprintable, " ".join(text.split())))[:_STDERR_LINE_CHARS].rstrip(".")
 
 
