@@ -8,6 +8,7 @@ from fctrain.api.data import check_data
 from fctrain.api.evaluation import evaluate
 from fctrain.api.export import export
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
+from fctrain.api.tools import load_toolbox
 from fctrain.api.training import load_run, plan, train
 from fctrain.data.audit.report import DataReport
 from fctrain.data.rows import Problem
@@ -40,6 +41,7 @@ __all__ = [
     "evaluate",
     "export",
     "load_run",
+    "load_toolbox",
     "plan",
     "starter_phrasebook",
     "synthesize",

@@ -101,7 +101,7 @@ def test_review_imports_only_the_file_that_the_user_names(fctrain, run):
         assert code == 2 and "add --tools source_tools.py" in err
         code, out, err = fctrain(*review, "--tools", "source_tools.py")
         assert imported(run.parent) == ["source_tools"]
-    assert json.loads(out)["prompts"] == 2 and "The data has changed" not in err
+    assert json.loads(out)["prompts"] == 3 and "The data has changed" not in err
 
 
 def test_taking_ratings_imports_nothing_and_warns_that_the_recipe_will(fctrain, run):

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fctrain.api.tools import load_toolbox
+from fctrain import FctrainError, load_toolbox
 from fctrain.data.sources.tools import load_tools, runs_code
-from fctrain.errors import FctrainError
 from fctrain.tools.sources import mcp
 from fctrain.tools.sources.credentials import Secrets, secrets_in, secrets_in_arguments
 from fctrain.tools.toolbox import source_digest

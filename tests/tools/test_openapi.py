@@ -7,10 +7,9 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
-from fctrain.api.tools import load_toolbox
+from fctrain import FctrainError, load_toolbox
 from fctrain.chat.conversation import ToolCall
 from fctrain.data.sources.tools import load_tools, runs_code
-from fctrain.errors import FctrainError
 from fctrain.tools.schema import argument_error
 from fctrain.tools.sources import http_api
 from tests.servers import completion, serving

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import pytest
 
-from fctrain import FctrainError, Toolbox, tool
-from fctrain.api.tools import load_toolbox
+from fctrain import FctrainError, Toolbox, load_toolbox, tool
 from fctrain.chat.conversation import ToolCall
 from fctrain.data.sources.tools import load_tools
 from fctrain.demo.tools import DEMO_TOOLBOX
