@@ -74,7 +74,7 @@ class Assistant:
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
     trained: bool = True  # whether the turn is in the loss mask; false for a message of weight 0
-    reasoning: str = ""  # the model's chain of thought, which no chat template renders
+    reasoning: str = ""  # the model's chain of thought, which is never judged
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,9 +160,15 @@ class Preference:
     rated: bool = False
 
     def sides(self) -> tuple[Conversation, Conversation]:
-        """Returns prompt + chosen and prompt + rejected as conversations in which only the completion carries loss."""
+        """Returns prompt + chosen and prompt + rejected as conversations in which only the completion carries loss.
+
+        If only one side has reasoning, it is removed. DPO would otherwise learn whether to think, and not how to act.
+        """
         prompt = Conversation(untrained(self.prompt.messages), self.prompt.tools)
-        return prompt.then(*self.chosen), prompt.then(*self.rejected)
+        chosen, rejected = self.chosen, self.rejected
+        if (without_reasoning(chosen) == chosen) != (without_reasoning(rejected) == rejected):
+            chosen, rejected = without_reasoning(chosen), without_reasoning(rejected)
+        return prompt.then(*chosen), prompt.then(*rejected)
 
 
 def prompt_of(item: Conversation | Preference) -> Conversation:
@@ -173,3 +179,7 @@ def prompt_of(item: Conversation | Preference) -> Conversation:
 def untrained(messages: Sequence[Message]) -> tuple[Message, ...]:
     """Returns the same messages, with every assistant turn taken out of the loss mask."""
     return tuple(replace(m, trained=False) if isinstance(m, Assistant) else m for m in messages)
+
+
+def without_reasoning(messages: Sequence[Message]) -> tuple[Message, ...]:
+    return tuple(replace(m, reasoning="") if isinstance(m, Assistant) and m.reasoning else m for m in messages)

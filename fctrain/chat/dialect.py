@@ -5,15 +5,17 @@ The template is the Jinja file that is saved with the model, so a server renders
 
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 from jinja2 import Template
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, Conversation, Message, ToolResult, User
+from fctrain.chat.conversation import Assistant, Conversation, Message, ToolResult, ToolSpec, User
+from fctrain.chat.reasoning import THINK, UNFINISHED_REASONING, ReasoningFormat, SplitText
 from fctrain.chat.wire import row_dict
 from fctrain.errors import RequestError
 
@@ -27,12 +29,17 @@ class Malformed:
     reason: str
 
 
+# Parses what follows a turn's reasoning. The tools' schemas give the types of arguments that are written as bare text.
+ParseAnswer = Callable[[str, Sequence[ToolSpec]], Assistant | Malformed]
+
+
 @dataclass(frozen=True, slots=True)
 class Rendered:
     """A conversation after the chat template is applied: its text, and which spans of that text carry loss."""
 
     text: str
     trained: tuple[tuple[int, int], ...]  # the start and stop, in characters, of each span that is in the loss mask
+    starts_at_token: bool = False  # whether the text before a span is always tokenized apart from it, as a prompt is
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Dialect:
 
     name: str
     template: str  # Jinja source
-    parse: Callable[[str], Assistant | Malformed]
+    parse_answer: ParseAnswer
     assistant_header: str  # the text that opens an assistant turn, which is also the generation prompt
     end_of_turn: str
     turn_tokens: tuple[str, ...]  # the special tokens that open or close a turn, which no message may contain
@@ -54,6 +61,17 @@ class Dialect:
     text_beside_calls: bool = True  # whether a turn can hold both text and a call
     tools_in_first_request: bool = False  # whether the tool list is rendered inside the first user message
     tool_indent: int | None = None  # the indent with which the template writes a tool's JSON
+    reasoning: ReasoningFormat = THINK
+
+    @property
+    def template_options(self) -> dict[str, Any]:
+        """The variables that the template is rendered with, such as `enable_thinking`."""
+        return {}
+
+    def template_input(self, conversation: Conversation) -> dict[str, Any]:
+        """Returns the arguments with which a tokenizer's `apply_chat_template` renders the conversation."""
+        row = row_dict(conversation)
+        return {"conversation": row["messages"], "tools": row["tools"]}
 
     @cached_property
     def _compiled(self) -> Template:
@@ -62,15 +80,40 @@ class Dialect:
         environment.globals["raise_exception"] = _raise_exception
         return environment.from_string(self.template)
 
-    def unsupported_in(self, turn: Assistant) -> str | None:
+    def split(self, text: str, tools: Sequence[ToolSpec] = ()) -> SplitText:
+        """Splits a model's output into its reasoning and its answer. A `</think>` inside an argument ends nothing."""
+        split = self.reasoning.split(text)
+        if split.answer != text and not text.lstrip().startswith(self.reasoning.tags[0]):
+            whole = self.parse_answer(text, tools)
+            if isinstance(whole, Assistant) and whole.calls and self.reasoning.tags[1] not in whole.content:
+                return SplitText("", text)
+        return split
+
+    def parse(self, text: str, tools: Sequence[ToolSpec] = ()) -> Assistant | Malformed:
+        """Parses a model's output into its reasoning, text and calls, or returns `Malformed` with the reason."""
+        reasoning, answer, finished = self.split(text, tools)
+        if not finished:
+            return Malformed(UNFINISHED_REASONING)
+        turn = self.parse_answer(answer, tools)
+        if isinstance(turn, Malformed):
+            return turn
+        if token := self.turn_token_in(turn.content + "".join(call.name + call.arguments_json for call in turn.calls)):
+            return Malformed(f"the reply contains the control token {token}")
+        return replace(turn, reasoning=reasoning)
+
+    def unsupported_in(self, turn: Assistant, tools: Sequence[ToolSpec] = ()) -> str | None:
         """Names what this chat template cannot express in the turn, such as "parallel calls", or returns None."""
+        if not turn.calls and not self.call_tags and not self.turn_token_in(turn.content):
+            read_back = self.parse_answer(turn.content, tools)
+            return "a reply that reads as a call" if isinstance(read_back, Malformed) or read_back.calls else None
+        return self.unsupported_shape(turn)
+
+    def unsupported_shape(self, turn: Assistant) -> str | None:
+        """Names a combination of text and calls that this chat template has no way to write, or returns None."""
         if len(turn.calls) > 1 and not self.parallel_calls:
             return "parallel calls"
         if turn.calls and turn.content.strip() and not self.text_beside_calls:
             return "text beside a call"
-        if not turn.calls and not self.call_tags and not self.turn_token_in(turn.content):
-            read_back = self.parse(turn.content)
-            return "a reply that reads as a call" if isinstance(read_back, Malformed) or read_back.calls else None
         return None
 
     def unsupported_opening(self, conversation: Conversation) -> str | None:
@@ -98,25 +141,31 @@ class Dialect:
         tags = self.result_tags if isinstance(message, User | ToolResult) else ()
         return _first_in(self.turn_tokens + tags, message.content)
 
-    def render(self, conversation: Conversation, *, generation_prompt: bool = False) -> Rendered:
-        """Applies the chat template, and finds the spans of the trained turns.
+    def escaped(self, text: str) -> str:
+        return inert(self.turn_tokens, text)
 
-        Special tokens inside a message are escaped first, so that text can never open or close a turn.
-        """
+    def escaped_row(self, conversation: Conversation) -> dict[str, Any]:
+        """Returns the conversation in OpenAI's format, with special tokens escaped so that no text can end a turn."""
         row = row_dict(conversation)
         for message in row["messages"]:
             if message["role"] in ("user", "tool"):
                 message["content"] = inert(self.result_tags, message["content"])
         source = strict_json.dumps(row)
-        if self.turn_token_in(source):
-            row = strict_json.loads(inert(self.turn_tokens, source))
-        text = self._compiled.render(**row, add_generation_prompt=generation_prompt)
+        return strict_json.loads(self.escaped(source)) if self.turn_token_in(source) else row
+
+    def render(self, conversation: Conversation, *, generation_prompt: bool = False) -> Rendered:
+        """Applies the chat template, and finds the spans of the trained turns."""
+        text = self._compiled.render(**self.escaped_row(conversation), add_generation_prompt=generation_prompt)
 
         # No text can hold a turn token now, so every match is a real turn.
         pattern = f"{re.escape(self.assistant_header)}(.*?{re.escape(self.end_of_turn)})"
         turns = [message for message in conversation.messages if isinstance(message, Assistant)]
         found = zip(turns, re.finditer(pattern, text, re.DOTALL), strict=True)
         return Rendered(text, tuple(match.span(1) for turn, match in found if turn.trained))
+
+    def render_for_training(self, conversation: Conversation) -> list[Rendered]:
+        """Returns the texts that hold the trained turns. It is one text, unless the template rewrites history."""
+        return [self.render(conversation)]
 
     def render_turn(self, turn: Assistant) -> str:
         """Returns the text that the model would generate for this turn, without the end-of-turn token."""

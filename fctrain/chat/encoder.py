@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from fctrain.chat.conversation import Conversation
 from fctrain.chat.dialect import Dialect, Rendered
+from fctrain.errors import RowError
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 TokenIds = NDArray[np.int32]
+_PREFILL_TOKENS = 32  # enough for the tag that opens reasoning, even if it is spelled byte by byte
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -48,12 +50,40 @@ class Encoder:
         others = map(self.tokenizer.token_to_id, self.dialect.other_stops)
         return [self.end_of_turn_id, *(token for token in others if token is not None)]
 
+    def sequences(self, conversation: Conversation) -> list[Encoded]:
+        """Returns the sequences that train each of a conversation's turns after the prompt that it is served with.
+
+        A new sequence starts wherever a turn's prompt does not extend the sequence before, because the template has
+        rewritten the history. The prefix tree computes what they share only once.
+        """
+        sequences: list[Encoded] = []
+        for rendered in self.dialect.render_for_training(conversation):
+            sequence = self.tokenize(rendered)
+            if sequences and np.array_equal(sequence.ids[: len(sequences[-1])], sequences[-1].ids):
+                extended = sequences.pop()
+                sequence.loss_mask[: len(extended)] |= extended.loss_mask
+            sequences.append(sequence)
+        return sequences
+
     def encode(self, conversation: Conversation) -> Encoded:
-        return self.tokenize(self.dialect.render(conversation))
+        """Returns a conversation's only sequence. Raises RowError if the template makes several of it."""
+        sequence, *others = self.sequences(conversation)
+        if others:
+            reason = "several turns in one sequence, because its template rewrites the earlier ones"
+            raise RowError("inexpressible", f"the {self.dialect.name} dialect cannot express {reason}")
+        return sequence
+
+    def length(self, conversation: Conversation) -> int:
+        """Returns the number of tokens in the conversation's longest sequence."""
+        return max(map(len, self.sequences(conversation)), default=0)
 
     def encode_prompt(self, conversation: Conversation) -> TokenIds:
         """Returns the token ids of a conversation, followed by the header that opens the assistant's next turn."""
         return self.tokenize(self.dialect.render(conversation, generation_prompt=True)).ids
+
+    def opened_reasoning(self, prompt: TokenIds) -> str:
+        """Returns the `<think>` with which a prompt opens the model's reasoning, or "". It belongs to the reply's text."""
+        return self.dialect.reasoning.left_open(self.decode(prompt[-_PREFILL_TOKENS:].tolist()))
 
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=False)
@@ -67,11 +97,12 @@ class Encoder:
         ]
 
     def tokenize(self, rendered: Rendered) -> Encoded:
-        ids, starts = self._pieces(rendered.text, [])
+        cuts = [start for start, _ in rendered.trained] if rendered.starts_at_token else []
+        ids, starts = self._pieces(rendered.text, cuts)
         # A line break at the start of a reply would merge into one token with the header's. At inference the header
         # is tokenized alone, so the text is cut there too.
         if merged := [start for start, _ in rendered.trained if start not in starts]:
-            ids, starts = self._pieces(rendered.text, merged)
+            ids, starts = self._pieces(rendered.text, cuts or merged)
         loss_mask = np.zeros(len(ids), dtype=np.bool_)
         for start, stop in rendered.trained:
             loss_mask |= (starts >= start) & (starts < stop)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fctrain.chat.conversation import Assistant, Conversation
+from fctrain.chat.conversation import Assistant, Conversation, ToolSpec
 from fctrain.chat.dialect import Dialect, Malformed
 
 CUT_OFF = Malformed("the reply ran into the token limit")
@@ -38,9 +38,9 @@ class Reply:
     usage: Usage = field(default_factory=Usage, compare=False)
 
 
-def reply_of(text: str, cut_off: bool, dialect: Dialect) -> Reply:
+def reply_of(text: str, cut_off: bool, dialect: Dialect, tools: Sequence[ToolSpec] = ()) -> Reply:
     """Parses generated text. A reply that hit the token limit is malformed, even if it would parse."""
-    return Reply(text, CUT_OFF if cut_off else dialect.parse(text), cut_off)
+    return Reply(text, CUT_OFF if cut_off else dialect.parse(text, tools), cut_off)
 
 
 class ChatModel(Protocol):

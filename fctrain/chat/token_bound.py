@@ -8,14 +8,15 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from fctrain.chat.conversation import Assistant, Conversation, System, ToolSpec, User
 from fctrain.chat.dialect import ZERO_WIDTH_SPACE
 from fctrain.chat.encoder import Encoder
+from fctrain.chat.native.dialect import NativeDialect
 
-# The most bytes that any dialect's template writes around a message or a call, and between two tools.
+# The most bytes that a built-in dialect's template writes around a message or a call, and between two tools.
 MARKUP_BYTES = 64
 SEPARATOR_BYTES = 2
 
@@ -31,24 +32,29 @@ _WHOLE_WORDS = re.compile(r"(?<=[!-~]) .*[!-~](?= )", re.DOTALL)
 
 
 class TokenBound:
-    """Tells whether a conversation is certain to fit in the context window, without rendering or tokenizing it."""
+    """Tells whether a conversation is certain to fit in the context window, without tokenizing it."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         settings = json.loads(encoder.tokenizer.to_str())
         self._is_byte_level = _is_byte_level(settings)
         self._splits_at_spaces = self._is_byte_level and _splits_at_spaces(settings)
-        empty = Conversation((User(""),), (ToolSpec.of({"function": {"name": ""}}),))
-        self._template_bytes = len(encoder.dialect.render(empty).text.encode())
         self._tool_bytes = cache(lambda tool: self._bytes(self._tool_text(tool)))
         self._tool_tokens = cache(lambda tool: self._tokens(self._tool_text(tool)))
         self._system_bytes = cache(self._bytes)
         self._system_tokens = cache(self._tokens)
 
+    @cached_property
+    def _template_bytes(self) -> int:
+        empty = Conversation((User(""),), (ToolSpec.of({"function": {"name": ""}}),))
+        return len(self._encoder.dialect.render(empty).text.encode())
+
     def surely_fits(self, conversation: Conversation, limit: int) -> bool:
         """Whether the conversation certainly has at most `limit` tokens. False means "not sure"."""
         if not self._is_byte_level:
             return False
+        if isinstance(dialect := self._encoder.dialect, NativeDialect):  # Its markup is known only by rendering.
+            return all(self._bytes(rendered.text) <= limit for rendered in dialect.render_for_training(conversation))
         systems, texts, marked_up = [], [], len(conversation.messages)
         for message in conversation.messages:
             if isinstance(message, System):

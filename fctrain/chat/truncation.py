@@ -19,10 +19,16 @@ from fctrain.errors import RowError
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """The part of a conversation that is trained as one sequence, and its tokens."""
+    """The part of a conversation that is trained together, and its sequences of tokens."""
 
     conversation: Conversation
-    encoded: Encoded
+    sequences: list[Encoded]
+
+    @property
+    def encoded(self) -> Encoded:
+        """The only sequence, in a dialect whose template does not rewrite history."""
+        [sequence] = self.sequences
+        return sequence
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +60,8 @@ def fit_prompt(prompt: Conversation, encoder: Encoder, limit: int) -> TokenIds |
 def fit_preference(pair: Preference, encoder: Encoder, limit: int) -> tuple[Encoded, Encoded]:
     """Tokenizes a DPO pair as (chosen, rejected), dropping the prompt's oldest exchanges until both fit in `limit`.
 
-    Raises RowError if they cannot fit, or if the chosen call uses a value that only the dropped messages mention.
+    Raises RowError if they cannot fit, if the chosen call uses a value that only the dropped messages mention, or if
+    a side has several turns that the template does not render as one sequence.
     """
     chosen, rejected = pair.sides()
 
@@ -72,36 +79,35 @@ def fit_preference(pair: Preference, encoder: Encoder, limit: int) -> tuple[Enco
 
 
 def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int) -> tuple[list[Window], list[LeftOut]]:
-    """Splits a conversation into training sequences of at most `limit` tokens, which may overlap.
+    """Splits a conversation into windows, which may overlap, whose sequences have at most `limit` tokens.
 
     Each assistant turn carries loss in only one of them. Also returns the turns that cannot be trained, because they do
     not fit or because they use a value from messages that had to be dropped.
     """
-    whole = encoder.encode(conversation)
-    if len(whole) <= limit:
+    whole = encoder.sequences(conversation)
+    if all(len(sequence) <= limit for sequence in whole):
         return [Window(conversation, whole)], []
 
     starts = [exchange.start for exchange in conversation.exchanges()]
     turns = [index for index, _ in conversation.trained_turns()]
 
-    def fits(exchange: int, turn: int) -> bool:
-        """Whether a window can reach from `starts[exchange]` to the end of `turns[turn]`."""
-        through_turn = conversation.before(_end_of_turn(conversation, turns[turn]))
-        return len(encoder.encode(_drop_history(through_turn, starts[exchange]))) <= limit
+    def fits(exchange: int, first: int, last: int) -> bool:
+        """Whether a window that begins at `starts[exchange]` can train the turns from `turns[first]` to `turns[last]`."""
+        return encoder.length(_window(conversation, starts[exchange], turns[first : last + 1])) <= limit
 
-    def overflows(exchange: int, turn: int) -> bool:
-        return not fits(exchange, turn)
+    def overflows(exchange: int, first: int, last: int) -> bool:
+        return not fits(exchange, first, last)
 
     windows, left_out = [], []
     exchange = turn = 0  # An exchange that is too early for one turn is too early for all later ones.
     while turn < len(turns):
         begun = bisect_right(starts, turns[turn])  # how many exchanges have begun by this turn
-        exchange = _first_where(partial(fits, turn=turn), exchange, begun)
+        exchange = _first_where(partial(fits, first=turn, last=turn), exchange, begun)
         if exchange == begun:
             left_out.append(LeftOut(turns[turn], "too_long", _too_long_message(limit)))
             turn += 1
             continue
-        next_turn = _first_where(partial(overflows, exchange), turn + 1, len(turns))
+        next_turn = _first_where(partial(overflows, exchange, turn), turn + 1, len(turns))
         trained = []
         for index in turns[turn:next_turn]:
             if lost := _lost_value(conversation, starts[exchange], index):
@@ -111,7 +117,7 @@ def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int)
         if trained:
             windows.append(_window(conversation, starts[exchange], trained))
         exchange, turn = exchange + 1, next_turn
-    return [Window(window, encoder.encode(window)) for window in windows], left_out
+    return [Window(window, encoder.sequences(window)) for window in windows], left_out
 
 
 def _earliest_start(conversation: Conversation, fits: Callable[[int], bool]) -> int | None:

@@ -13,7 +13,7 @@ CHATML = replace(
     QWEN,
     name="chatml",
     template=Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"),
-    parse=partial(parse_tagged, tags=_TAGS, turn_tokens=QWEN.turn_tokens, gap=""),
+    parse_answer=partial(parse_tagged, tags=_TAGS),
     call_tags=_TAGS,
     result_tags=_TAGS,  # each is a special token, so no user or tool may write one
     tokens=QWEN.tokens + _TAGS,

@@ -1,28 +1,45 @@
 """Recovers tool calls from output that a dialect's strict parser refuses, for the lenient and bfcl rules."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, ToolCall
+from fctrain.chat.conversation import Assistant, ToolCall, ToolSpec
 from fctrain.chat.dialect import Dialect, Malformed
 
 _ARGUMENTS = ("arguments", "parameters")
 
 
-def with_object_arguments(text: str, dialect: Dialect) -> Assistant | Malformed:
+def with_object_arguments(text: str, dialect: Dialect, tools: Sequence[ToolSpec] = ()) -> Assistant | Malformed:
     """Parses a model's output, accepting a call's arguments as a string of JSON, or as `[]`, in place of an object."""
+    answer = dialect.split(text, tools).answer
+    reasoning_block, text = text.removesuffix(answer), answer
     for start, stop, body in reversed(list(_call_objects(text, dialect))):
         for key in body.keys() & _ARGUMENTS:
             value = strict_json.parsed(body[key] or "{}") if isinstance(body[key], str) else body[key]
             body[key] = {} if value == [] else value
         text = text[:start] + strict_json.dumps(body) + text[stop:]
-    return dialect.parse(text)
+    return dialect.parse(reasoning_block + text, tools)
 
 
-def whole_calls(text: str, dialect: Dialect) -> tuple[ToolCall, ...]:
+def whole_calls(text: str, dialect: Dialect, tools: Sequence[ToolSpec] = ()) -> tuple[ToolCall, ...]:
     """Returns the well-formed calls in a model's output, ignoring broken calls and stray text, for BFCL's rules."""
+    answer = dialect.split(text, tools).answer
+    return _whole_json_calls(answer, dialect) or _whole_blocks(answer, dialect, tools)
+
+
+def _whole_blocks(text: str, dialect: Dialect, tools: Sequence[ToolSpec]) -> tuple[ToolCall, ...]:
+    """Returns the calls of each block between two call tags that parses on its own, in a notation other than JSON."""
+    if not dialect.call_tags:
+        return ()
+    opening, closing = dialect.call_tags
+    blocks = (opening + "".join(piece.partition(closing)[:2]) for piece in text.split(opening)[1:])
+    turns = (dialect.parse_answer(block, tools) for block in blocks)
+    return tuple(call for turn in turns if isinstance(turn, Assistant) for call in turn.calls)
+
+
+def _whole_json_calls(text: str, dialect: Dialect) -> tuple[ToolCall, ...]:
     closing = re.compile(rf"\s*{re.escape(dialect.call_tags[1])}" if dialect.call_tags else "")
     key = "arguments" if dialect.call_tags else "parameters"
     return tuple(

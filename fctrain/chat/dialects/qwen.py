@@ -12,7 +12,7 @@ _TURN_TOKENS = ("<|im_start|>", "<|im_end|>", "<|endoftext|>")
 QWEN = Dialect(
     name="qwen",
     template=Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8"),
-    parse=partial(parse_tagged, tags=_TAGS, turn_tokens=_TURN_TOKENS, gap="\n"),
+    parse_answer=partial(parse_tagged, tags=_TAGS, gap="\n"),
     assistant_header="<|im_start|>assistant\n",
     end_of_turn="<|im_end|>",
     turn_tokens=_TURN_TOKENS,
