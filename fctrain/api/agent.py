@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,7 @@ class Agent:
         route_anyway: Whether to route even if the run was trained on one fixed tool list.
         temperature: The sampling temperature. 0 is greedy decoding.
         max_new_tokens: The length limit of one turn of the model.
+        template_options: Variables of a local model's own chat template, as in `{"enable_thinking": False}`.
         on_message: A function that is called with each assistant and tool message as it is added.
     """
 
@@ -73,6 +74,7 @@ class Agent:
         route_anyway: bool = False,
         temperature: float = 0.0,
         max_new_tokens: int = ModelSettings().max_new_tokens,
+        template_options: Mapping[str, Any] | None = None,
         on_message: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools)
@@ -84,7 +86,8 @@ class Agent:
         if isinstance(model, str | os.PathLike):
             from fctrain.models.specs import open_chat_model, read_spec
 
-            model = open_chat_model(read_spec(os.fspath(model)), ModelSettings(max_new_tokens))
+            settings = ModelSettings(max_new_tokens, template_options=template_options)
+            model = open_chat_model(read_spec(os.fspath(model)), settings)
         self.model = model
 
         trained = _trained_prompt(prompt_from, getattr(model, "folder", None))

@@ -10,11 +10,12 @@ from typing import Any, Literal
 
 from fctrain.chat.conversation import Preference
 from fctrain.chat.dialect import Dialect
-from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.dialects import DIALECT_NAMES, DIALECTS
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoder
+from fctrain.chat.native.dialect import NATIVE
 from fctrain.chat.wire import row_dict
-from fctrain.config.settings import TINY_MODEL
+from fctrain.config.settings import TINY_MODEL, ModelConfig
 from fctrain.console import log, show_notices
 from fctrain.data.audit.audit import Audit
 from fctrain.data.audit.checks import content_errors
@@ -35,12 +36,13 @@ def check_data(
     tools: ToolSource | None = None,
     model: str | os.PathLike[str] | None = None,
     dialect: str | None = None,
+    template_options: Mapping[str, Any] | None = None,
     max_length: int | None = None,
     against: Data | None = None,
     split: str = "train",
     fields: Mapping[str, str] | None = None,
     where: Mapping[str, Any] | None = None,
-    reasoning: Literal["drop", "text"] = "drop",
+    reasoning: Literal["drop", "text", "native"] = "drop",
     on_problem: Callable[[Problem], object] | None = None,
 ) -> DataReport:
     """Finds what is wrong with training data, and counts what it holds, as `fctrain data check` does.
@@ -52,13 +54,14 @@ def check_data(
             Give a list of these, as in `[train_rows, "test.jsonl"]`, to also find the rows that they share.
         tools: The tools of rows that list none: a path or a module's name, schemas, `@tool` functions or a Toolbox.
         model: A Hub name, a model folder or a run folder. Its tokenizer adds token counts to the report.
-        dialect: The chat template to check against. The default is a run folder's own, or else "qwen".
+        dialect: The chat template to check against. The default is the one that `model` trains in, or else "qwen".
+        template_options: Variables of the model's own chat template, as in `{"enable_thinking": True}`.
         max_length: The window, in tokens. Turns that do not fit are reported. It needs `model`.
         against: A benchmark's questions, in the same forms as `data`. A row that asks one of them is an error.
         split: The split to read from a data set or a `DatasetDict`.
         fields: Where the data keeps a field that has another name there, as in `{"messages": "traj"}`.
         where: Only rows with these values are read, as in `{"reward": 1}`. A list allows each of its values.
-        reasoning: "drop" leaves reasoning text out, and "text" counts it as part of the reply.
+        reasoning: "drop" leaves reasoning out, "text" makes it part of the reply, and "native" keeps it as reasoning.
         on_problem: Is called with each problem as it is found. The report's `problems` then stays empty, so that
             millions of problems take no memory.
 
@@ -75,14 +78,15 @@ def check_data(
         for source in sources:
             if isinstance(source, str):
                 files_of(source, split)  # finds a missing last file before the first one is read
-        chosen = _choose_dialect(dialect, model)
+        encoder = _open_encoder(model, dialect, template_options, reasoning) if model else None
+        chosen = encoder.dialect if encoder else _built_in_dialect(dialect)
         questions = {} if against is None else questions_in(sources_of(against, "against"))
         kept: list[Problem] = []
         report_problem = on_problem or kept.append
-        encoder = _open_encoder(model, chosen) if model else None
         audit = Audit(chosen, encoder, max_length or sys.maxsize, questions)
         for problem in audit.check([read_rows(source, reading) for source in sources]):
-            report_problem(problem)
+            if problem.code != "reasoning" or reasoning != "native":  # That warning says that it is not trained.
+                report_problem(problem)
         return audit.report(kept)
 
 
@@ -107,7 +111,8 @@ def convert_rows(source: RowSource, reading: ReadOptions, *, repair: bool) -> It
 class ShownSequence:
     """One training sequence as `fctrain data show` prints it: its text, marked with the spans that carry the loss.
 
-    A row that is longer than the context window has several, and a preference pair has one for each side.
+    A row has several if it is longer than the context window, or if the template rewrites its history. A preference
+    pair has one for each side.
     """
 
     file: str
@@ -128,13 +133,20 @@ class ShownSequence:
 
 
 def show_rows(
-    source: RowSource, reading: ReadOptions, *, model: str, dialect: str | None, max_length: int | None
+    source: RowSource,
+    reading: ReadOptions,
+    *,
+    model: str,
+    dialect: str | None,
+    template_options: Mapping[str, Any] | None,
+    reasoning: str,
+    max_length: int | None,
 ) -> Iterator[ShownSequence | Problem]:
     """Tokenizes each row as training would, and yields its text with the trained spans marked, for `fctrain data show`.
 
     A `Problem` is yielded for each row or turn that training would leave out.
     """
-    encoder = _open_encoder(model, _choose_dialect(dialect, model))
+    encoder = _open_encoder(model, dialect, template_options, reasoning)
     for row in read_rows(source, reading, encoder.dialect):
         if isinstance(row, Problem):
             yield row
@@ -152,22 +164,33 @@ def show_rows(
             )
 
 
-def _choose_dialect(name: str | None, model: str | os.PathLike[str] | None) -> Dialect:
-    """Returns the dialect called `name`. Without a name, that is `model`'s own if it is a run, or else qwen."""
-    if not name and model and (run := run_of(Path(model))):
-        name = read_record(run).config.model.dialect
-    if name and name not in DIALECTS:
-        raise FctrainError(f"There is no dialect named {name}. The dialects are {', '.join(DIALECTS)}.")
-    return DIALECTS[name] if name else QWEN
+def _built_in_dialect(name: str | None) -> Dialect:
+    """Returns the dialect called `name`, or else qwen, for a caller that has named no model."""
+    if name == NATIVE:
+        raise FctrainError("The native dialect is a model's own chat template, so it needs model (--model).")
+    return DIALECTS[_checked_name(name) or QWEN.name]
 
 
-def _open_encoder(model: str | os.PathLike[str], dialect: Dialect) -> Encoder:
-    """Returns an encoder that tokenizes conversations in `dialect` with `model`'s tokenizer. No weights are loaded."""
+def _checked_name(name: str | None) -> str | None:
+    if name and name not in DIALECT_NAMES:
+        raise FctrainError(f"There is no dialect named {name}. The dialects are {', '.join(DIALECT_NAMES)}.")
+    return name
+
+
+def _open_encoder(
+    model: str | os.PathLike[str], dialect: str | None, template_options: Mapping[str, Any] | None, reasoning: str
+) -> Encoder:
+    """Returns an encoder that tokenizes conversations for `model` as training would. No weights are loaded.
+
+    A run folder supplies the dialect and the template options that are not given.
+    """
     from fctrain.demo.tiny_model import save_tiny_model
+    from fctrain.models.local.dialects import choose_dialect, warn_of_unused_options
     from fctrain.models.local.quiet import quiet_libraries
     from fctrain.models.local.tokenizer import open_tokenizer
 
     name = os.fspath(model)
+    own = read_record(run).config.model if (run := run_of(Path(name))) else ModelConfig(name=name, dialect="auto")
     final = Path(name).expanduser() / "final"
     with quiet_libraries(), tempfile.TemporaryDirectory() as scratch:
         if name == TINY_MODEL:
@@ -175,5 +198,9 @@ def _open_encoder(model: str | os.PathLike[str], dialect: Dialect) -> Encoder:
             name = scratch
         elif final.is_dir():
             name = str(final)
-        tokenizer, _ = open_tokenizer(name, None, dialect)
-    return Encoder(dialect, tokenizer.backend_tokenizer)
+        options = {**own.template_options, **(template_options or {})}
+        settings = {"name": name, "dialect": _checked_name(dialect) or own.dialect, "template_options": options}
+        chosen = choose_dialect(ModelConfig.model_validate(settings), reasoning=reasoning)
+        warn_of_unused_options(os.fspath(model), options, chosen)
+        tokenizer, _ = open_tokenizer(name, None, chosen)
+    return Encoder(chosen, tokenizer.backend_tokenizer)

@@ -38,7 +38,7 @@ def evaluate(
     split: str = "train",
     fields: Mapping[str, str] | None = None,
     where: Mapping[str, Any] | None = None,
-    reasoning: Literal["drop", "text"] = "drop",
+    reasoning: Literal["drop", "text", "native"] = "drop",
     intents: _Name | Mapping[str | None, str] | None = None,
     run_tools: bool = False,
     max_turns: int = _TOOL_DEFAULTS.max_turns,
@@ -57,6 +57,7 @@ def evaluate(
     input_tensor: str | None = None,
     output_tensor: str | None = None,
     dialect: str | None = None,
+    template_options: Mapping[str, Any] | None = None,
     max_length: int | None = None,
     dtype: Literal["auto", "fastest", "float32", "bfloat16"] | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
@@ -98,6 +99,7 @@ def evaluate(
         concurrency, timeout, retries: How many requests a server gets at once, and the limits of each request.
         labels, input_tensor, output_tensor: A classifier's intents in the order of its scores, and its tensors' names.
         dialect, max_length, dtype, device, generation_tokens: How a local model is run. None is the model's own.
+        template_options: Variables of a local model's own chat template, as in `{"enable_thinking": False}`.
 
     Raises:
         FctrainError: An argument or a case is wrong, a file cannot be read or written, or a model answered no case.

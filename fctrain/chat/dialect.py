@@ -116,8 +116,8 @@ class Dialect:
             return "text beside a call"
         return None
 
-    def unsupported_opening(self, conversation: Conversation) -> str | None:
-        """Says why this chat template cannot render the conversation's first messages, or returns None if it can.
+    def unsupported_order(self, conversation: Conversation) -> str | None:
+        """Says why this chat template cannot render messages in this order, or returns None if it can.
 
         Llama 3 puts the tool list inside the first user message, which must directly follow the system prompt.
         """

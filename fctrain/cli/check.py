@@ -39,6 +39,7 @@ def check(options: Namespace) -> int:
         options.files,
         model=options.model,
         dialect=options.dialect,
+        template_options=options.template_options,
         max_length=options.max_length,
         against=options.against,
         **reading_arguments(options),

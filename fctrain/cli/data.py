@@ -24,7 +24,7 @@ def add_commands(commands: Any) -> None:
     converting.add_argument("--repair", action="store_true", help='make the repairs that are certain, as "2" to 2')
     converting.add_argument("--json", action="store_true", help="changes nothing: the output is always JSON Lines")
     add_model_flags(showing, required=True)
-    showing.add_argument("--json", action="store_true", help="a line for each window: {row, text, trained, tokens}")
+    showing.add_argument("--json", action="store_true", help="a line for each sequence: {row, text, trained, tokens}")
 
 
 def convert(options: Namespace) -> int:
@@ -43,7 +43,13 @@ def show(options: Namespace) -> int:
     console = Console(soft_wrap=True)
     exit_code = 0
     for found in show_rows(
-        options.file, reading_of(options), model=options.model, dialect=options.dialect, max_length=options.max_length
+        options.file,
+        reading_of(options),
+        model=options.model,
+        dialect=options.dialect,
+        template_options=options.template_options,
+        reasoning=options.reasoning,
+        max_length=options.max_length,
     ):
         if isinstance(found, Problem):
             stderr.print(str(found))

@@ -1,12 +1,12 @@
 """The flags that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.dialects import DIALECT_NAMES
 from fctrain.data.rows import ReadOptions, read_options
 from fctrain.models.settings import ModelSettings
 from fctrain.rollout.guards import MIN_RESULT_CHARS, Guards
@@ -49,7 +49,9 @@ def add_reading_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
     parser.add_argument("--field", metavar="OURS=THEIRS", help="where a field is, as in messages=traj", **_ASSIGNMENTS)
     add_where_flag(parser)
     parser.add_argument("--split", default="train", help="of a data set (default: train)")
-    parser.add_argument("--reasoning", choices=["drop", "text"], default="drop", help="as data.reasoning in training")
+    parser.add_argument(
+        "--reasoning", choices=["drop", "text", "native"], default="drop", help="as data.reasoning in training"
+    )
 
 
 def where_argument(options: Namespace) -> dict[str, list[Any]]:
@@ -78,9 +80,31 @@ def reading_of(options: Namespace) -> ReadOptions:
     return read_options(**reading_arguments(options))
 
 
+class _AddTemplateOption(Action):
+    """Collects KEY=VALUE flags into a dict. A value is read as JSON if it can be, so that `false` is no string."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, flag: str | None = None) -> None:
+        key, text = values
+        value = strict_json.parsed(text.lower() if text in ("True", "False") else text, text)
+        setattr(namespace, self.dest, (getattr(namespace, self.dest) or {}) | {key: value})
+
+
+def add_dialect_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
+    default = "a trained model's own; else native, if the model's template handles tools; else qwen"
+    parser.add_argument("--dialect", choices=DIALECT_NAMES, help=f"default: {default}")
+    parser.add_argument(
+        "--template-option",
+        dest="template_options",
+        type=_assignment,
+        action=_AddTemplateOption,
+        metavar="KEY=VALUE",
+        help="a variable of the model's own chat template, as in enable_thinking=false",
+    )
+
+
 def add_model_flags(parser: ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--model", required=required, metavar="M", help="a Hub name, a model folder or a run folder")
-    parser.add_argument("--dialect", choices=DIALECTS, help="default: a run folder's own, or else qwen")
+    add_dialect_flags(parser)
     parser.add_argument("--max-length", type=positive, metavar="N", help="the window, in tokens")
 
 
@@ -114,7 +138,7 @@ def add_request_flags(group: _ArgumentGroup) -> None:
 
 def add_local_flags(group: _ArgumentGroup) -> None:
     add, defaults = group.add_argument, ModelSettings()
-    add("--dialect", choices=DIALECTS, help="default: a trained model's own, or else qwen")
+    add_dialect_flags(group)
     add("--max-length", type=positive, metavar="N", help="the window, in tokens (default: the run's or the model's)")
     add("--dtype", choices=["auto", "fastest", "float32", "bfloat16"], help="default: the run's, or else auto")
     add("--device", choices=["auto", "cpu", "cuda"], default=defaults.device)

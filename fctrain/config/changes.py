@@ -34,16 +34,18 @@ def continue_with(stored: Config, given: Config) -> Config:
 
 
 def _with_unchosen_kept(stored: Config, given: Config) -> Config:
-    """Returns `given`, with up to two settings from `stored` whose shipped values changed before version 0.2.
+    """Returns `given`, with the settings from `stored` that the user left to fctrain.
 
-    The run keeps its curriculum if the user chose none, and its `augment.mask_names` if that came from an older
-    `augment=generalist`.
+    The run keeps its curriculum and its dialect if the user chose none, and its `augment.mask_names` if that came from
+    an older `augment=generalist`.
     """
     changes: dict[str, Any] = {}
     if "curriculum" in given.origin.unchosen and _own_stages(given) == _own_stages(stored):
         changes["curriculum"] = stored.curriculum
     if "augment.mask_names" in given.origin.unchosen and stored.augment.mask_names == RELEASED_MASK_NAMES:
         changes["augment"] = given.augment.model_copy(update={"mask_names": RELEASED_MASK_NAMES})
+    if given.model.dialect == "auto":
+        changes["model"] = given.model.model_copy(update={"dialect": stored.model.dialect})
     return given.model_copy(update=changes)
 
 

@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -54,7 +55,11 @@ class ModelConfig(Section):
     revision: str | None = None  # A Hub branch, tag or commit.
     # `auto` is bfloat16 on a GPU that has it, and float32 elsewhere. `fastest` also uses bfloat16 on a CPU that has it.
     dtype: Literal["auto", "fastest", "float32", "bfloat16"] = "auto"
-    dialect: Literal["qwen", "chatml", "llama3"] = "qwen"  # The chat template and its parser.
+    # The chat template and its parser. `auto` is `native`, the model's own, if that handles tools, and else `qwen`.
+    dialect: Literal["auto", "native", "qwen", "chatml", "llama3"] = "qwen"
+    template_options: dict[
+        str, JsonValue
+    ] = {}  # Variables of the model's own template, such as {enable_thinking: true}.
     max_length: PositiveInt = 8192  # The context window, in tokens.
     quantization: Literal["nf4"] | None = None  # `nf4` is QLoRA: the frozen layers are held in 4 bits.
 
@@ -100,7 +105,8 @@ class DataConfig(Section):
     hold_out: Literal["rows", "tools"] = "rows"  # With `tools`, held-out rows call tools that training never sees.
     group_key: str | None = None  # Rows with the same value under this key, such as task_id, stay in one split.
     tools: str | None = None  # For rows that list no tools: a JSON or YAML file of schemas, or a Python file or module.
-    reasoning: Literal["drop", "text"] = "drop"  # `text` trains a turn's reasoning, placed before its content.
+    # `native` trains a turn's reasoning where the model's own template puts it, and `text` as the start of its content.
+    reasoning: Literal["drop", "text", "native"] = "drop"
     on_error: Literal["stop", "drop"] = "stop"  # `drop` leaves unusable rows out, and lists them in dropped.jsonl.
     repair: bool = False  # Convert values to the type that their schema asks for, such as "2" to 2.
     folder: str | None = None  # Used by recipes whose paths start with ${data.folder}.

@@ -84,8 +84,8 @@ def read_options(
 
     `tools` is loaded here. Raises FctrainError if an argument has the wrong type or value.
     """
-    if reasoning not in ("drop", "text"):
-        raise FctrainError(f'reasoning must be "drop" or "text", not {reasoning!r}.')
+    if reasoning not in ("drop", "text", "native"):
+        raise FctrainError(f'reasoning must be "drop", "text" or "native", not {reasoning!r}.')
     fields, where = fields or {}, where or {}
     if not isinstance(fields, Mapping) or not all(isinstance(name, str) for name in (*fields, *fields.values())):
         raise FctrainError(f'fields must map names to names, as in {{"messages": "traj"}}, not {fields!r}.')
@@ -275,8 +275,8 @@ def read_item(
 def encode_row(row: Row[Any], encoder: Encoder, max_length: int) -> tuple[list[Encoded], list[Problem]]:
     """Tokenizes a row as training would. Returns its sequences, and a problem for each turn that cannot be trained.
 
-    A conversation longer than `max_length` gives several sequences, and a preference pair gives its chosen and its
-    rejected one. The problems are warnings if some of the row is still trained, and errors otherwise.
+    A conversation may give several sequences, and a preference pair gives its chosen and its rejected one.
+    The problems are warnings if some of the row is still trained, and errors otherwise.
     """
     if isinstance(row.item, Preference):
         try:
@@ -285,7 +285,7 @@ def encode_row(row: Row[Any], encoder: Encoder, max_length: int) -> tuple[list[E
             return [], [row.problem(error.code, str(error))]
     windows, left_out = split_into_windows(row.item, encoder, max_length)
     problems = [row.problem(turn.code, str(turn), "warning" if windows else "error") for turn in left_out]
-    return [window.encoded for window in windows], problems
+    return [sequence for window in windows for sequence in window.sequences], problems
 
 
 def _with_reasoning_as_text(item: Conversation | Preference) -> Conversation | Preference:

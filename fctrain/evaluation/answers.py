@@ -135,11 +135,12 @@ def answer_dict(answer: Answer) -> dict[str, Any]:
 
 
 def _reply_entry(reply: Reply) -> dict[str, Any]:
-    entry = {"text": reply.text, "cut_off": reply.cut_off}
+    entry: dict[str, Any] = {"text": reply.text, "cut_off": reply.cut_off}
     if isinstance(reply.turn, Malformed):
         return entry | {"malformed": reply.turn.reason}
     calls = [{"name": call.name, "arguments": call.arguments} for call in reply.turn.calls]
-    return entry | {"content": reply.turn.content, "calls": calls}
+    entry |= {"content": reply.turn.content, "calls": calls}
+    return entry | {"reasoning": reply.turn.reasoning} if reply.turn.reasoning else entry
 
 
 def answer_from_dict(entry: dict[str, Any]) -> Answer:
@@ -172,7 +173,8 @@ def _reply_of(entry: Any) -> Reply:
         case {"text": str(text), "cut_off": bool(cut_off), "malformed": str(reason)}:
             return Reply(text, Malformed(reason), cut_off)
         case {"text": str(text), "cut_off": bool(cut_off), "content": str(content), "calls": list(calls)}:
-            return Reply(text, Assistant(content, tuple(map(_call_of, calls))), cut_off)
+            turn = Assistant(content, tuple(map(_call_of, calls)), reasoning=entry.get("reasoning", ""))
+            return Reply(text, turn, cut_off)
     raise ValueError("not a reply")
 
 

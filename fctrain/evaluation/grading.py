@@ -169,7 +169,7 @@ def _grade(case: Case, answer: Answer, dialect: Dialect | None, intents: Intents
         return GradedAnswer(answer, answer.outcome.verdict, tuple(Conversation(answer.outcome.messages).calls()))
     if answer.intent is not None:
         return GradedAnswer(answer, _judge_intent(case, [answer.intent]), intent=answer.intent)
-    turns = [turn_under(case.rules, reply, dialect) for reply in answer.replies]
+    turns = [turn_under(case.rules, reply, dialect, case.prompt.tools) for reply in answer.replies]
     calls = tuple(call for turn in turns if isinstance(turn, Assistant) for call in turn.calls)
     verdict = _judge_turns(case, turns, calls)
     if verdict.passed and case.assertions:

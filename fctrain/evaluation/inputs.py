@@ -155,6 +155,7 @@ def _model_settings(options: EvalOptions) -> ModelSettings:
         timeout=options.timeout,
         retries=options.retries,
         dialect=options.dialect,
+        template_options=options.template_options,
         max_length=options.max_length,
         dtype=options.dtype,
         device=options.device,
@@ -163,7 +164,7 @@ def _model_settings(options: EvalOptions) -> ModelSettings:
 
 
 def load_predictions(options: EvalOptions) -> list[ModelUnderTest]:
-    dialect = DIALECTS[options.dialect or QWEN.name]
+    dialect = DIALECTS.get(options.dialect or QWEN.name)  # For `native`, each file's own text shows the notation.
     return [from_predictions(file, dialect, options.repeat) for file in dict.fromkeys(options.predictions)]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.model import ChatModel, Usage, reply_of
+from fctrain.chat.native.any_notation import dialect_of_outputs
 from fctrain.data.formats.fields import invalid, read_label, read_text
 from fctrain.data.sources import read_source
 from fctrain.errors import FctrainError, RequestError, RowError
@@ -99,13 +100,15 @@ def from_classifier(name: str, classifier: IntentClassifier, *, batch_size: int,
     )
 
 
-def from_predictions(file: str, dialect: Dialect, repeat: int) -> ModelUnderTest:
+def from_predictions(file: str, dialect: Dialect | None, repeat: int) -> ModelUnderTest:
     """Returns a `ModelUnderTest` that answers from a file, so that outputs generated elsewhere can be scored.
 
     Each JSON line is `{id, output}`: a case's id and the model's raw text, which `dialect` parses. Up to `repeat` lines
-    may have the same id, and are the attempts at that case in order.
+    may have the same id, and are the attempts at that case in order. Without a dialect, the notation of the calls is
+    recognised from the outputs.
     """
     outputs = _read_predictions(file, repeat)
+    dialect = dialect or dialect_of_outputs([output for attempts in outputs.values() for output in attempts])
 
     def answer(query: Query) -> Answer:
         attempts = outputs.get(query.case.id, [])
@@ -113,7 +116,7 @@ def from_predictions(file: str, dialect: Dialect, repeat: int) -> ModelUnderTest
             lack = "too few predictions" if attempts else "no prediction"
             return Answer(error=RequestError(f"{file} has {lack} for it"))
         text = _strip_end_of_turn(attempts[query.attempt], dialect)
-        return Answer((reply_of(text, False, dialect),))
+        return Answer((reply_of(text, False, dialect, query.case.prompt.tools),))
 
     def ask(queries: Sequence[Query]) -> list[Answer]:
         return [answer(query) for query in queries]
@@ -151,7 +154,8 @@ def _read_prediction(value: Any) -> tuple[str, str]:
 
 def _strip_end_of_turn(text: str, dialect: Dialect) -> str:
     """Removes the end-of-turn token and any padding, which end a text that was decoded with its special tokens."""
-    turn, ending, rest = text.partition(dialect.end_of_turn)
+    stops = [token for token in (dialect.end_of_turn, *dialect.other_stops) if token in text]
+    turn, ending, rest = text.partition(min(stops, key=text.index, default=dialect.end_of_turn))
     for token in dialect.turn_tokens:
         rest = rest.replace(token, "")
     return turn if ending and not rest.strip() else text

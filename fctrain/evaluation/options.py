@@ -11,12 +11,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     PositiveInt,
     ValidationError,
     field_validator,
 )
 
-from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.dialects import DIALECT_NAMES
 from fctrain.data.sources import sources_of
 from fctrain.errors import FctrainError
 from fctrain.evaluation.answers import Resume
@@ -67,7 +68,7 @@ class EvalOptions(BaseModel):
     split: str
     fields: Mapping[str, str] | None
     where: Mapping[str, Any] | None
-    reasoning: Literal["drop", "text"]
+    reasoning: Literal["drop", "text", "native"]
     intents: _UserPath | Mapping[Any, Any] | None
     run_tools: bool
     max_turns: PositiveInt
@@ -89,6 +90,7 @@ class EvalOptions(BaseModel):
     output_tensor: str | None
 
     dialect: str | None
+    template_options: dict[str, JsonValue] | None
     max_length: PositiveInt | None
     dtype: Literal["auto", "fastest", "float32", "bfloat16"] | None
     device: Literal["auto", "cpu", "cuda"]
@@ -97,8 +99,8 @@ class EvalOptions(BaseModel):
     @field_validator("dialect")
     @classmethod
     def _check_dialect(cls, name: str | None) -> str | None:
-        if name is not None and name not in DIALECTS:
-            raise FctrainError(f"dialect must be one of {', '.join(DIALECTS)}, not {name!r}.")
+        if name is not None and name not in DIALECT_NAMES:
+            raise FctrainError(f"dialect must be one of {', '.join(DIALECT_NAMES)}, not {name!r}.")
         return name
 
 

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from itertools import groupby
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import Assistant, Message, ToolCall, ToolResult
+from fctrain.chat.conversation import Assistant, Message, ToolCall, ToolResult, ToolSpec
 from fctrain.chat.dialect import Dialect, Malformed
 from fctrain.chat.dialects.lenient import whole_calls, with_object_arguments
 from fctrain.chat.model import ChatModel, Reply, Request, Usage
@@ -121,7 +121,9 @@ def ask_chat_model(model: ChatModel, dialect: Dialect | None, queries: Sequence[
     return answers
 
 
-def turn_under(rules: Rules, reply: Reply, dialect: Dialect | None) -> Assistant | Malformed:
+def turn_under(
+    rules: Rules, reply: Reply, dialect: Dialect | None, tools: Sequence[ToolSpec] = ()
+) -> Assistant | Malformed:
     """Returns the assistant turn in a model's reply, parsed as leniently as `rules` allow, or else `Malformed`.
 
     The lenient and BFCL rules accept some text that the dialect's strict parser does not, such as arguments written as
@@ -130,9 +132,9 @@ def turn_under(rules: Rules, reply: Reply, dialect: Dialect | None) -> Assistant
     if not isinstance(reply.turn, Malformed) or not dialect or rules == Rules.STRICT:
         return reply.turn
     if rules == Rules.BFCL:
-        calls = whole_calls(reply.text, dialect)
+        calls = whole_calls(reply.text, dialect, tools)
         return Assistant("", calls) if calls else reply.turn
-    return reply.turn if reply.cut_off else with_object_arguments(reply.text, dialect)
+    return reply.turn if reply.cut_off else with_object_arguments(reply.text, dialect, tools)
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,10 @@ class _ReparsingModel:
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
         replies = self.model.reply(requests)
-        return [replace(reply, turn=turn_under(self.rules, reply, self.dialect)) for reply in replies]
+        return [
+            replace(reply, turn=turn_under(self.rules, reply, self.dialect, request.prompt.tools))
+            for request, reply in zip(requests, replies, strict=True)
+        ]
 
 
 def _answer_turns(model: ChatModel, queries: Sequence[Query]) -> list[Answer]:

@@ -1,6 +1,8 @@
 """The settings with which a model is run for evaluation, chat or sampling."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,3 +19,4 @@ class ModelSettings:
     dtype: str | None = None
     device: str = "auto"
     generation_tokens: int = 131072
+    template_options: Mapping[str, Any] | None = None

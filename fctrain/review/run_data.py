@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from fctrain.chat.conversation import Conversation, ToolSpec
-from fctrain.chat.dialects import DIALECTS
 from fctrain.console import log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
 from fctrain.data.sources.tools import load_tools
@@ -17,6 +16,7 @@ from fctrain.runs.run import Run
 from fctrain.runs.tools import read_loaded_tools
 from fctrain.tools.sources.python import imports_python
 from fctrain.training.corpus import Corpus, load_corpus
+from fctrain.training.dialect import dialect_of
 
 PROBLEMS_SHOWN = 5
 _DISTRACTORS_FINGERPRINT = "data (distractor rows)"
@@ -34,7 +34,7 @@ def training_rows(run: Run, seed: int, named_tools: tuple[ToolSpec, ...]) -> lis
 
 def rows_from_files(run: Run, sources: Sequence[str], reading: ReadOptions, seed: int) -> list[Row[Conversation]]:
     """Returns the conversations of `--data` in a random order, and warns of the rows that cannot be used."""
-    dialect = DIALECTS[run.record.config.model.dialect]
+    dialect = dialect_of(run.record.config)
     rows: list[Any] = []
     problems = []
     for source in sources:

@@ -59,7 +59,7 @@ def windows_by_structure(
     if config.augment.join_requests:
         rng = random.Random(f"{config.seed} parallel")
         joined = join_requests([row.item for row in rows], config.augment.join_requests, rng)
-        joined = [row for row in joined if bound.surely_fits(row, max_length) or len(encoder.encode(row)) <= max_length]
+        joined = [row for row in joined if bound.surely_fits(row, max_length) or encoder.length(row) <= max_length]
         log.info("augment.join_requests adds %d rows.", len(joined))
         by_structure[Structure.SINGLE_TURN] += joined
     return by_structure, list(dict.fromkeys(problems))
@@ -165,10 +165,11 @@ class StepEncoder:
         sequences = []
         for position, row in enumerate(augmented):
             # A changed row that no longer fits the context is trained as it was. An added one is dropped.
-            if len(encoded := self._encoder.encode(row)) <= self._max_length:
-                sequences.append(encoded)
+            of_row = self._encoder.sequences(row)
+            if all(len(sequence) <= self._max_length for sequence in of_row):
+                sequences += of_row
             elif position < len(originals):
-                sequences.append(self._encoder.encode(originals[position]))
+                sequences += self._encoder.sequences(originals[position])
         return sequences
 
     @contextmanager

@@ -12,6 +12,7 @@ from typing import Any
 
 from fctrain.chat.conversation import Assistant, Conversation, User
 from fctrain.chat.model import Reply
+from fctrain.chat.reasoning import split_reasoning
 from fctrain.console import log
 from fctrain.data.structure import Structure
 from fctrain.evaluation.cases import Case
@@ -95,4 +96,5 @@ def _replies(
 
 def _holds_answer(reply: Reply, texts: Sequence[Any]) -> bool:
     made_a_call = isinstance(reply.turn, Assistant) and bool(reply.turn.calls)
-    return not made_a_call and any(holds(reply.text, str(text)) for text in texts)
+    answer = reply.turn.content if isinstance(reply.turn, Assistant) else split_reasoning(reply.text).answer
+    return not made_a_call and any(holds(answer, str(text)) for text in texts)

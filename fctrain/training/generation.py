@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fctrain.chat.model import ChatModel, reply_of
+from fctrain.chat.native.template import TemplateRefusal
 from fctrain.config.settings import Config
 from fctrain.console import log, progress
 from fctrain.errors import FctrainError, PromptTooLong
@@ -35,6 +36,10 @@ class AnswerGenerator:
     config: Config
     distributed: DistributedContext
     attempts: AttemptSettings | None = None  # for the queries whose cases are tasks
+
+    def model_for(self, adapter: Path | None) -> BaseLM:
+        """Returns the base model in the dialect that it answers in. Only an adapter can write tokens that were added."""
+        return self.base if adapter else self.base.untuned()
 
     def answers(
         self, title: str, queries: Sequence[Query], adapter: Path | None, folder: Path, server: str | None = None
@@ -77,7 +82,9 @@ class AnswerGenerator:
             progress(title, len(queries)) as advance,
             self._policy(adapter, server, None if self.attempts else advance) as policy,
         ):
-            model = from_chat_model(title, lambda: policy, self.base.encoder.dialect, batch_size=batch_size)
+            model = from_chat_model(
+                title, lambda: policy, self.model_for(adapter).encoder.dialect, batch_size=batch_size
+            )
 
             def on_batch(size: int) -> None:
                 if isinstance(policy, LocalModel):
@@ -92,7 +99,7 @@ class AnswerGenerator:
                 queries, model, file, stop_on_error=not are_sampled_tasks, keep_order=True, on_progress=on_batch
             )
         for error in (answer.error for answer in answers):
-            if error and not isinstance(error, EnvironmentFailure | PromptTooLong):
+            if error and not isinstance(error, EnvironmentFailure | PromptTooLong | TemplateRefusal):
                 raise error
         return {query.key: answer for query, answer in zip(queries, answers, strict=True)}
 
@@ -100,7 +107,7 @@ class AnswerGenerator:
     def _policy(
         self, adapter: Path | None, server: str | None, advance: Callable[[int], None] | None
     ) -> Iterator[ChatModel]:
-        base, max_new_tokens = self.base, self.config.eval.max_new_tokens
+        base, max_new_tokens = self.model_for(adapter), self.config.eval.max_new_tokens
         if server:
             with serving_adapter(vllm_service(server), adapter, base.encoder, base.window, max_new_tokens) as model:
                 yield model

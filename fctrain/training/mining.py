@@ -7,11 +7,14 @@ verdict, or, when there are too few of those, a near miss made by rule. The mode
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
-from fctrain.chat.conversation import Assistant, Preference
+import numpy as np
+
+from fctrain.chat.conversation import Assistant, Message, Preference, without_reasoning
 from fctrain.chat.model import Reply, Request
+from fctrain.chat.native.template import TemplateRefusal
 from fctrain.config.settings import MiningConfig
 from fctrain.errors import RowError
 from fctrain.evaluation.cases import Case
@@ -57,24 +60,24 @@ def mine(
 
 
 def _pair_samples(case: Case, samples: Sequence[Reply], base: BaseLM, max_pairs: int, mined: MinedPairs) -> None:
-    rejected: list[Assistant] = []
+    rejected: list[tuple[Message, ...]] = []
     for reply in samples:
         verdict = judge(reply.turn, case.prompt.tools, case.expected)
         turn = reply.turn if isinstance(reply.turn, Assistant) else Assistant(reply.text)
-        preference = Preference(case.prompt, (case.expected,), (turn,))
+        preference = with_reasoning_apart(Preference(case.prompt, (case.expected,), (turn,)), base)
         if verdict.passed:
             outcome = "passed"
         elif reply.cut_off:  # as a whole turn, it would be rejected with an end-of-turn token that it never wrote
             outcome = "cut_off"
         elif verdict.free_text_only:
             outcome = "reworded"
-        elif turn in rejected or len(rejected) >= max_pairs:
+        elif without_reasoning(preference.rejected) in rejected or len(rejected) >= max_pairs:
             outcome = "surplus"
-        elif base.encoder.dialect.turn_token_in(reply.text) or not fits(preference, base):
+        elif not is_trainable(preference, base):
             outcome = "unusable"
         else:
             outcome = "paired"
-            rejected.append(turn)
+            rejected.append(without_reasoning(preference.rejected))
             mined.pairs.append(DpoPair(case.id, "sampled", preference, verdict))
         mined.samples[outcome] += 1
 
@@ -96,13 +99,32 @@ def _near_miss_pairs(case: Case, base: BaseLM, rng: random.Random) -> Iterator[D
     for rule, turn in near_misses(case.prompt, case.expected, rng):
         verdict = judge(turn, case.prompt.tools, case.expected)
         preference = Preference(case.prompt, (case.expected,), (turn,))
-        if not verdict.passed and not verdict.free_text_only and fits(preference, base):
+        if not verdict.passed and not verdict.free_text_only and is_trainable(preference, base):
             yield DpoPair(case.id, "rule", preference, verdict, rule)
 
 
-def fits(preference: Preference, base: BaseLM) -> bool:
-    try:
-        encode_pair(preference, base)
-    except RowError:
+def with_reasoning_apart(preference: Preference, base: BaseLM) -> Preference:
+    """Splits the reasoning off a rejected turn that is a malformed sample's raw text, if that reasoning is finished."""
+    [turn] = preference.rejected
+    if not isinstance(turn, Assistant) or turn.calls or turn.reasoning:
+        return preference
+    reasoning, answer, finished = base.encoder.dialect.split(turn.content)
+    return replace(preference, rejected=(Assistant(answer, reasoning=reasoning),)) if finished else preference
+
+
+def is_trainable(preference: Preference, base: BaseLM) -> bool:
+    """Whether a mined pair fits the window, and the template can write its rejected turn as it is.
+
+    A template that writes values without quotes cannot, for one, write the string "2" where a number is due.
+    """
+    dialect, [turn] = base.encoder.dialect, preference.rejected
+    assert isinstance(turn, Assistant)
+    if dialect.turn_token_in(turn.content) or not dialect.split(turn.content).finished:
         return False
-    return True
+    if turn.calls and dialect.unsupported_in(turn, preference.prompt.tools):
+        return False
+    try:
+        pair = encode_pair(preference, base)
+    except (RowError, TemplateRefusal):
+        return False
+    return not np.array_equal(pair.chosen.ids, pair.rejected.ids)

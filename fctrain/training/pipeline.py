@@ -119,7 +119,7 @@ class Pipeline:
             return data.sft_stages
         rows = general_chat_rows([row for rows in data.windows.values() for row in rows], self.generator, self.folder)
         base = self.prepared.base
-        fitting = [row for row in rows if len(base.encoder.encode(row)) <= base.window]
+        fitting = [row for row in rows if base.encoder.length(row) <= base.window]
         single_turns = data.windows[Structure.SINGLE_TURN] + fitting
         return plan_curriculum(data.windows | {Structure.SINGLE_TURN: single_turns}, self.config)
 
@@ -254,7 +254,7 @@ class Pipeline:
         is_new = not self.distributed.on_main(lambda: scoring.has_verdicts(store, held_out))
         if is_new:
             scoring.evaluate_stage(name, adapter, store, held_out, self.generator)
-        results = scoring.stage_results(name, store, held_out, self.prepared.base.encoder.dialect)
+        results = scoring.stage_results(name, store, held_out, self.generator.model_for(adapter).encoder.dialect)
         scores = {split: scoring.split_scores(results[split]) for split in results}
         reported = scores[self.scored_on]
         metrics = StageMetrics(

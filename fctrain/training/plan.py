@@ -20,6 +20,7 @@ from fctrain.models.local.base import BaseLM, open_model
 from fctrain.runs.metrics import HELD_OUT_SPLITS
 from fctrain.training.corpus import describe, load_corpus
 from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum
+from fctrain.training.dialect import dialect_of
 from fctrain.training.given_data import GivenData
 from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
 from fctrain.training.pairs import encode_pair
@@ -52,7 +53,9 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         if settings.name == TINY_MODEL:
             save_tiny_model(Path(scratch))
             settings = settings.model_copy(update={"name": scratch})
-        base = open_model(settings, torch.device("cpu"), tree=config.packing == "tree", weights=False)
+        base = open_model(
+            settings, torch.device("cpu"), tree=config.packing == "tree", weights=False, dialect=dialect_of(config)
+        )
         weightless_model = check_adapter(base, config.adapter)
 
     windows, preferences = fit_corpus(corpus, base, config)
@@ -71,9 +74,9 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         sampled_steps += steps[:SAMPLED_STEPS]
         longest = max(longest, *(len(row) for step in steps for row in step))
         if len(steps) < step_count:  # The sample may well miss the longest row.
-            longest = max(longest, len(base.encoder.encode(max(stage.windows, key=_characters))))
+            longest = max(longest, base.encoder.length(max(stage.windows, key=_characters)))
     for row in corpus.mining if mining_cases else ():
-        longest = max(longest, min(len(base.encoder.encode(row.item)), base.window))
+        longest = max(longest, min(base.encoder.length(row.item), base.window))
     for pair in preferences:
         encoded = encode_pair(pair.preference, base)
         longest = max(longest, packing_of(base.tree).added_tokens([], (encoded.chosen, encoded.rejected)))

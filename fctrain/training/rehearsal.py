@@ -20,7 +20,7 @@ from fctrain.training.pairs import DpoPair
 def rehearsal_rows(
     cases: Sequence[Case], solutions: Mapping[str, Conversation], base: BaseLM
 ) -> list[tuple[str, Encoded]]:
-    """Returns the tokenized reference of each case, with the case's id. `solutions` has the tasks', by id."""
+    """Returns the sequences of each case's reference, with the case's id. `solutions` has the tasks', by id."""
     rows = []
     for case in cases:
         if not case.task:
@@ -30,7 +30,7 @@ def rehearsal_rows(
         else:
             continue
         windows, _ = split_into_windows(reference, base.encoder, base.window)
-        rows += [(case.id, window.encoded) for window in windows]
+        rows += [(case.id, sequence) for window in windows for sequence in window.sequences]
     return rows
 
 

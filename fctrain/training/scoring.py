@@ -42,7 +42,7 @@ def evaluate_stage(
     answers = generator.answers(f"{name} evaluation", queries_for(cases), adapter, store.folder.replies)
 
     def save() -> None:
-        results = grade_answers(cases, answers, generator.base.encoder.dialect)
+        results = grade_answers(cases, answers, generator.model_for(adapter).encoder.dialect)
         write_verdicts(store.folder.results, map(_to_stored, splits, results))
         store.finish_results()
 
@@ -124,7 +124,7 @@ def _from_stored(case: Case, stored: StoredVerdict, dialect: Dialect) -> CaseRes
     """The output is parsed again for the report. The stored verdict stands, even if the rules have changed since."""
     if stored.attempt:
         return grade_answers([case], [answer_from_dict(stored.attempt)], dialect)[0]
-    reply = reply_of(stored.output, stored.message == CUT_OFF.reason, dialect)
+    reply = reply_of(stored.output, stored.message == CUT_OFF.reason, dialect, case.prompt.tools)
     [result] = grade_answers([case], [Answer((reply,))], dialect)
     if result.failure == stored.failure:
         return result

@@ -5,8 +5,9 @@ has none, two of the policy's own actions from one history are paired by the rew
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from fctrain.chat.conversation import Assistant, Conversation, Preference, untrained
+from fctrain.chat.conversation import Assistant, Conversation, Preference, untrained, without_reasoning
 from fctrain.config.settings import MiningConfig
 from fctrain.console import log
 from fctrain.evaluation.answers import Answer
@@ -14,7 +15,7 @@ from fctrain.evaluation.cases import Case
 from fctrain.models.local.base import BaseLM
 from fctrain.rollout.outcome import AttemptOutcome
 from fctrain.rollout.reference import CheckedTask
-from fctrain.training.mining import MinedPairs, fits
+from fctrain.training.mining import MinedPairs, is_trainable, with_reasoning_apart
 from fctrain.training.pairs import DpoPair
 from fctrain.verify.verdict import differs_only_in_wording
 
@@ -33,6 +34,7 @@ def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM
                 mined.samples["error"] += 1
                 continue
             preference = _preference(case.task, attempt, outcomes)
+            preference = with_reasoning_apart(preference, base) if preference else None
             if attempt.verdict.passed:
                 result = "passed"
             elif preference is None:
@@ -43,7 +45,7 @@ def mine_attempts(cases: Sequence[Case], answers: Sequence[Answer], base: BaseLM
                 result = "reworded"
             elif preference in paired or len(paired) >= settings.pairs_per_prompt:
                 result = "surplus"
-            elif base.encoder.dialect.turn_token_in(preference.rejected[0].content) or not fits(preference, base):
+            elif not is_trainable(preference, base):
                 result = "unusable"
             else:
                 result = "paired"
@@ -66,13 +68,15 @@ def _preference(checked: CheckedTask, attempt: AttemptOutcome, others: Sequence[
     for index, (better, worse) in enumerate(zip(best.messages, attempt.messages, strict=False)):
         if better == worse:
             continue
+        if without_reasoning([better]) == without_reasoning([worse]):
+            continue  # the same action, after other reasoning
         if not isinstance(better, Assistant) or not isinstance(worse, Assistant) or not better.trained:
             return None  # chance in the environment parted them, or the better attempt made an invalid call here
         if not better.calls and not worse.calls:
             return None  # two wordings of a reply say little about what earned the reward
         prompt = Conversation(untrained(attempt.messages[:index]), tools)
         # The chosen side is the model's own text, which `rated` keeps out of the SFT term.
-        return Preference(prompt, (better,), (Assistant(worse.content, worse.calls),), rated=True)
+        return Preference(prompt, (better,), (replace(worse, trained=True),), rated=True)
     return None
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fctrain.chat.conversation import Conversation
-from fctrain.chat.dialects import DIALECTS
 from fctrain.config.settings import Config
 from fctrain.console import log, tracked
 from fctrain.data.rows import NO_VALUE, Problem, Row, column_values
@@ -19,6 +18,7 @@ from fctrain.rollout.solution import warn_of_missing_replies
 from fctrain.rollout.task_sources import GeneratedSource, generated_source
 from fctrain.synth.kinds import validate_conversation
 from fctrain.synth.solutions import reference_conversation
+from fctrain.training.dialect import dialect_of
 
 
 @dataclass(frozen=True)
@@ -113,10 +113,10 @@ def load_task_splits(environment: Environment, config: Config, in_memory: Mappin
 
 def _trainable(tasks: list[SolvedTask], config: Config, splits: TaskSplits) -> list[SolvedTask]:
     """Returns the tasks whose solutions pass the checks of any training row, and notes the others in `splits`."""
-    trainable = []
+    trainable, dialect = [], dialect_of(config)
     for task in tasks:
         try:
-            validate_conversation(task.row.item, DIALECTS[config.model.dialect])
+            validate_conversation(task.row.item, dialect)
         except RowError as error:
             problems = splits.faulty if task.row.item.trained_turns() else splits.left_out
             problems.append(task.row.problem(error.code, f"{task.checked.task.id}: {error}"))

@@ -130,8 +130,8 @@ class NativeDialect(Dialect):
         return None
 
     @override
-    def unsupported_opening(self, conversation: Conversation) -> str | None:
-        if feature := super().unsupported_opening(conversation):
+    def unsupported_order(self, conversation: Conversation) -> str | None:
+        if feature := super().unsupported_order(conversation):
             return feature
         if not self.later_system and any(isinstance(message, System) for message in conversation.messages[1:]):
             return "a system message that is not the first message"
@@ -140,7 +140,7 @@ class NativeDialect(Dialect):
             for index, _ in conversation.trained_turns()[:1]:
                 self.render(conversation.before(index), generation_prompt=True)
         except TemplateRefusal as error:
-            return f"this conversation, because {error}"
+            return f"these messages, because {error}"
         return None
 
 

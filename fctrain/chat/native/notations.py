@@ -44,7 +44,9 @@ _GLM_TOKENS = ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
 _THOUGHT = "<|channel>thought"
 _ANALYSIS = "<|channel|>analysis<|message|>"
 
-HERMES = Notation("hermes", partial(parse_tagged, tags=_TAGS, read_calls=read_json_call, gap="\n"), "<tool_call>", _TAGS)
+HERMES = Notation(
+    "hermes", partial(parse_tagged, tags=_TAGS, read_calls=read_json_call, gap="\n"), "<tool_call>", _TAGS
+)
 QWEN_XML = Notation("qwen_xml", _between(_TAGS, read_qwen_call), r"<tool_call>\s*<function=", _TAGS)
 GLM_XML = Notation(
     "glm_xml", _between(_TAGS, read_glm_call), r"<tool_call>[^<>{}]+<(arg_key|/tool_call)>", _TAGS, _GLM_TOKENS

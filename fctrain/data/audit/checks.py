@@ -68,17 +68,20 @@ def content_errors(item: Conversation | Preference, dialect: Dialect) -> Iterato
         # A rejected turn may well hold a broken call, so only the tokens that would end the turn are refused here.
         if token := dialect.turn_token_in(strict_json.dumps(message_dicts([message]))):
             errors.append(RowError("control_token", f"rejected contains {token}, which the template reserves"))
-        if isinstance(message, Assistant) and message.calls and (feature := dialect.unsupported_in(message)):
+        if (
+            isinstance(message, Assistant)
+            and message.calls
+            and (feature := dialect.unsupported_in(message, rejected.tools))
+        ):
             errors.append(_inexpressible(dialect, feature, "rejected"))
     if not errors and _through_last_turn(chosen, dialect) == _through_last_turn(rejected, dialect):
         errors.append(RowError("identical_pair", "chosen and rejected render as the same text"))
     yield from errors
 
 
-def _through_last_turn(conversation: Conversation, dialect: Dialect) -> str:
-    """Renders the conversation with the chat template, and cuts the text after the last turn that carries loss."""
-    rendered = dialect.render(conversation)
-    return rendered.text[: rendered.trained[-1][1]]
+def _through_last_turn(conversation: Conversation, dialect: Dialect) -> list[str]:
+    """Renders the conversation as training does, and cuts each text after its last turn that carries loss."""
+    return [rendered.text[: rendered.trained[-1][1]] for rendered in dialect.render_for_training(conversation)]
 
 
 def _inexpressible(dialect: Dialect, feature: str, where: str) -> RowError:
@@ -91,12 +94,12 @@ def _conversation_errors(conversation: Conversation, dialect: Dialect) -> Iterat
     for tool in conversation.tools:
         if token := dialect.turn_token_in(tool.definition_json):
             yield RowError("control_token", f"the tool {tool.name} contains {token}, which the template reserves")
-    if feature := dialect.unsupported_opening(conversation):
-        yield _inexpressible(dialect, feature, "the opening")
+    if feature := dialect.unsupported_order(conversation):
+        yield _inexpressible(dialect, feature, "the conversation")
     for number, message in enumerate(conversation.messages, 1):
         if token := dialect.reserved_token_in(message):
             yield RowError("control_token", f"message {number} contains {token}, which the template reserves")
-        if isinstance(message, Assistant) and (feature := dialect.unsupported_in(message)):
+        if isinstance(message, Assistant) and (feature := dialect.unsupported_in(message, conversation.tools)):
             yield _inexpressible(dialect, feature, f"message {number}")
     if not (turns := conversation.trained_turns()):
         yield RowError("nothing_to_train", "there is no assistant turn to train on")

@@ -29,7 +29,7 @@ def warnings_of(conversation: Conversation) -> Iterator[tuple[str, str]]:
     if numbers := calls_as_text(conversation):
         yield "call_as_text", f"message {numbers[0]} seems to hold a call as text, and would be trained as a reply"
     if any(turn.reasoning for _, turn in conversation.trained_turns()):
-        yield "reasoning", "the row has reasoning text, which is trained only with data.reasoning=text"
+        yield "reasoning", "the row has reasoning text, which is trained only with data.reasoning=native or text"
 
 
 def calls_as_text(conversation: Conversation) -> list[int]:

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.dialect import Dialect
 from fctrain.chat.encoder import Encoder
 from fctrain.config.settings import ModelConfig
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.models.local.dialects import choose_dialect, dialect_without_new_tokens, warn_of_unused_options
 from fctrain.models.local.kept_weights import KeptWeights
 from fctrain.models.local.loading import load_model_config, load_weights, model_folder
 from fctrain.models.local.special_tokens import grow_embeddings
@@ -39,6 +40,8 @@ class BaseLM:
     tree: bool  # Whether the model runs on the prefix tree, or on padded batches.
     added_tokens: tuple[str, ...]  # The dialect's special tokens that the model's own vocabulary lacked.
     quantized: bool = False
+    # A dialect that the model can write without an adapter: the same one, unless that needed `added_tokens`.
+    untuned_dialect: Dialect | None = None
     kept: KeptWeights | None = None  # It is set inside `keeping_weights`.
 
     def load(self, *, writable: bool = False) -> PreTrainedModel:
@@ -60,6 +63,10 @@ class BaseLM:
             yield base
         finally:
             base.release_weights()
+
+    def untuned(self) -> "BaseLM":
+        """Returns this model as it generates without an adapter, in a dialect whose tokens it can write if there is one."""
+        return replace(self, encoder=replace(self.encoder, dialect=self.untuned_dialect or self.encoder.dialect))
 
     def release_weights(self) -> None:
         """Drops the weights that `keeping_weights` holds in memory, so that the next `load` reads the files again."""
@@ -103,14 +110,21 @@ class BaseLM:
 
 
 def open_model(
-    config: ModelConfig, device: torch.device, *, tree: bool, weights: bool = True, dtype: torch.dtype | None = None
+    config: ModelConfig,
+    device: torch.device,
+    *,
+    tree: bool,
+    weights: bool = True,
+    dtype: torch.dtype | None = None,
+    dialect: Dialect | None = None,
 ) -> BaseLM:
     """Finds or downloads a model's files and checks them, without loading the weights.
 
     `tree` asks for the prefix tree, which is used if it supports the architecture. With `weights=False`, the weights
-    are not downloaded either. `dtype` replaces `config.dtype`, for a caller that has already resolved it.
+    are not downloaded either. `dtype` and `dialect` replace those of `config`, for a caller that has resolved them.
     """
-    dialect = DIALECTS[config.dialect]
+    dialect = dialect or choose_dialect(config)
+    warn_of_unused_options(config.name, config.template_options, dialect)
     tokenizer, added_tokens = open_tokenizer(config.name, config.revision, dialect)
     folder = model_folder(config.name, config.revision, weights=weights)
     architecture = load_model_config(folder)
@@ -133,6 +147,7 @@ def open_model(
         tree=tree,
         added_tokens=tuple(added_tokens),
         quantized=config.quantization is not None,
+        untuned_dialect=dialect_without_new_tokens(config) if added_tokens else dialect,
     )
 
 

@@ -72,7 +72,9 @@ def _from_files(
         dialect = native_dialect(template, added, _stop_tokens(tokenizer, folder))
     except UnusableTemplate as error:
         if choice == NATIVE:
-            raise FctrainError(f"{name} has no native dialect: {error}. Choose one of {', '.join(DIALECTS)}.") from error
+            raise FctrainError(
+                f"{name} has no native dialect: {error}. Choose one of {', '.join(DIALECTS)}."
+            ) from error
         log.info("%s gets the %s dialect, because %s.", name, QWEN.name, error)
         return QWEN
     # Qwen2.5's own template gives the same tokens as the built-in one, which is faster and can be exported to Ollama.
@@ -123,4 +125,6 @@ def _stop_tokens(tokenizer: PreTrainedTokenizerBase, folder: Path) -> list[str]:
     path = folder / "generation_config.json"
     ids = read_json(path).get("eos_token_id") if path.exists() else None
     added = tokenizer.added_tokens_decoder
-    return [added[id].content for id in [*(ids if isinstance(ids, list) else [ids]), tokenizer.eos_token_id] if id in added]
+    return [
+        added[id].content for id in [*(ids if isinstance(ids, list) else [ids]), tokenizer.eos_token_id] if id in added
+    ]

@@ -53,7 +53,7 @@ class LocalModel:
             except BaseException:  # Ctrl-C or a lack of memory may have left the cache half written.
                 self.cache.clear()
                 raise
-        return [self._reply_of(prompt, output) for prompt, output in zip(prompts, outputs, strict=True)]
+        return list(map(self._reply_of, requests, prompts, outputs))
 
     def _generate(self, requests: Sequence[Request], prompts: Sequence[TokenIds]) -> list[list[int]]:
         encoder = self.base.encoder
@@ -70,10 +70,11 @@ class LocalModel:
             self.on_replies(len(batch))
         return [outputs[index] for index in range(len(prompts))]
 
-    def _reply_of(self, prompt: TokenIds, output: list[int]) -> Reply:
+    def _reply_of(self, request: Request, prompt: TokenIds, output: list[int]) -> Reply:
         encoder = self.base.encoder
         cut_off = output[-1] != encoder.end_of_turn_id
-        reply = reply_of(encoder.decode(output if cut_off else output[:-1]), cut_off, encoder.dialect)
+        text = encoder.opened_reasoning(prompt) + encoder.decode(output if cut_off else output[:-1])
+        reply = reply_of(text, cut_off, encoder.dialect, request.prompt.tools)
         return replace(reply, usage=Usage(None, len(prompt) + len(output), len(output)))
 
     def _encode_prompts(self, requests: Sequence[Request]) -> list[TokenIds]:

@@ -62,7 +62,9 @@ class VllmModel:
         }
         match self.service.post(body)[0]:
             case {"choices": [{"text": str(text), "finish_reason": ("stop" | "length") as reason}, *_]}:
-                return reply_of(text, reason == "length", dialect)
+                return reply_of(
+                    self.encoder.opened_reasoning(prompt) + text, reason == "length", dialect, request.prompt.tools
+                )
         raise RequestError(f"{self.service.address} sent no finished completion.")
 
 
