@@ -82,7 +82,7 @@ class Encoder:
         return self.tokenize(self.dialect.render(conversation, generation_prompt=True)).ids
 
     def opened_reasoning(self, prompt: TokenIds) -> str:
-        """Returns the `<think>` with which a prompt opens the model's reasoning, or "". It belongs to the reply's text."""
+        """Returns the `<think>` that a prompt ends with, or "". It is put before the reply, which continues it."""
         return self.dialect.reasoning.left_open(self.decode(prompt[-_PREFILL_TOKENS:].tolist()))
 
     def decode(self, ids: list[int]) -> str:

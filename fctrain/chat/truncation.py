@@ -92,7 +92,7 @@ def split_into_windows(conversation: Conversation, encoder: Encoder, limit: int)
     turns = [index for index, _ in conversation.trained_turns()]
 
     def fits(exchange: int, first: int, last: int) -> bool:
-        """Whether a window that begins at `starts[exchange]` can train the turns from `turns[first]` to `turns[last]`."""
+        """Whether a window that begins at `starts[exchange]` can train `turns[first]` to `turns[last]`."""
         return encoder.length(_window(conversation, starts[exchange], turns[first : last + 1])) <= limit
 
     def overflows(exchange: int, first: int, last: int) -> bool:

@@ -17,7 +17,6 @@ from torch.nn.functional import kl_div
 from transformers import GenerationConfig, PreTrainedModel
 
 from fctrain.chat.conversation import Conversation
-from fctrain.chat.wire import row_dict
 from fctrain.console import progress
 from fctrain.data.rows import Row, read_rows
 from fctrain.demo.conversations import demo_conversations
@@ -38,7 +37,7 @@ CANDIDATES_PER_PROMPT = 16  # More cases are read than are needed, so that the r
 class AdapterReply:
     """The adapter's greedy reply to one prompt, which the export is compared with."""
 
-    prompt: Conversation
+    template_arguments: dict[str, Any]  # those with which `apply_chat_template` renders the prompt
     prompt_ids: list[int]
     reply_ids: list[int]
     log_probs: Tensor  # [reply tokens, vocabulary]
@@ -98,7 +97,7 @@ def adapter_replies(
         output_logits=True,
         return_dict_in_generate=True,
     )
-    replies = []
+    replies, dialect = [], base.encoder.dialect
     with progress("The adapter's replies", len(prompts)) as advance:
         for prompt in prompts:
             prompt_ids = base.encoder.encode_prompt(prompt).tolist()
@@ -108,7 +107,8 @@ def adapter_replies(
             )
             reply_ids = output.sequences[0, len(prompt_ids) :].tolist()
             log_probs = torch.cat(output.logits).float().log_softmax(-1).cpu()
-            replies.append(AdapterReply(prompt, prompt_ids, reply_ids, log_probs))
+            arguments = dialect.template_input(prompt) | dialect.template_options
+            replies.append(AdapterReply(arguments, prompt_ids, reply_ids, log_probs))
             advance()
     return replies
 
@@ -117,8 +117,7 @@ def check_tokenizer(folder: Path, replies: Sequence[AdapterReply]) -> None:
     """Raises ExportMismatchError unless the tokenizer and chat template in `folder` encode prompts as training did."""
     tokenizer = load_tokenizer(folder)
     for reply in replies:
-        row = row_dict(reply.prompt)
-        ids = tokenizer.apply_chat_template(row["messages"], row["tools"], add_generation_prompt=True)["input_ids"]
+        ids = tokenizer.apply_chat_template(**reply.template_arguments, add_generation_prompt=True)["input_ids"]
         if ids != reply.prompt_ids:
             raise ExportMismatchError(
                 "The exported tokenizer and template do not give the tokens that were trained. Nothing was written."

@@ -10,6 +10,7 @@ from fctrain.exporting.options import Precision
 from fctrain.files import read_json, write_json
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.loading import attach_adapter, load_model_config
+from fctrain.models.local.tokenizer import OPTIONS_KEY
 
 DTYPES = {Precision.FLOAT32: torch.float32, Precision.BFLOAT16: torch.bfloat16, Precision.FLOAT16: torch.float16}
 
@@ -87,5 +88,7 @@ def _write_tokenizer(base: BaseLM, folder: Path) -> None:
         "eos_token": tokenizer.eos_token,
         "pad_token": tokenizer.pad_token,
     }
+    if options := base.encoder.dialect.template_options:
+        changes[OPTIONS_KEY] = options
     saved = folder / original.name
     write_json(saved, read_json(original if original.exists() else saved) | changes)

@@ -38,7 +38,7 @@ class AnswerGenerator:
     attempts: AttemptSettings | None = None  # for the queries whose cases are tasks
 
     def model_for(self, adapter: Path | None) -> BaseLM:
-        """Returns the base model in the dialect that it answers in. Only an adapter can write tokens that were added."""
+        """Returns the base model in the dialect that it answers in. It can write added tokens only with an adapter."""
         return self.base if adapter else self.base.untuned()
 
     def answers(

@@ -1,5 +1,6 @@
 """Everything that is read and checked before the first step, so that a run with a mistake fails early."""
 
+import hashlib
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 import torch
 
 from fctrain.chat.conversation import Conversation, ToolSpec
+from fctrain.chat.native.dialect import NATIVE
 from fctrain.chat.truncation import fit_prompt
 from fctrain.config.changes import continue_with
 from fctrain.config.settings import TINY_MODEL, Config
@@ -33,6 +35,7 @@ from fctrain.runs.record import MODEL_FILES, RunRecord
 from fctrain.runs.run import open_run
 from fctrain.training.corpus import Corpus, describe, load_corpus
 from fctrain.training.curriculum import SftStage, plan_curriculum, windows_by_structure
+from fctrain.training.dialect import describe_dialect, dialect_of, with_chosen_dialect
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.generation import check_mining_server
 from fctrain.training.given_data import GivenData
@@ -75,6 +78,7 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
         config = continue_with(earlier.config, config)
         record.require_same_settings(earlier, config, folder)
     _check_settings(config, folder, distributed)
+    config = with_chosen_dialect(config)
 
     # Every process attempts tasks, so each loads the environment. Only the main process reads the data.
     environment = given.load_environment(config)
@@ -103,6 +107,8 @@ def _prepare_data(
 ) -> PreparedData:
     """Checks the run's inputs, records them in its folder, and makes its stages and cases from them."""
     fingerprints = corpus.fingerprints() | {MODEL_FILES: base.fingerprint()}
+    if config.model.dialect == NATIVE:
+        fingerprints["the model's chat template"] = hashlib.sha256(base.encoder.dialect.template.encode()).hexdigest()
     starting_adapter = _starting_adapter(config, fingerprints[MODEL_FILES])
     if digest := adapter_digest(starting_adapter):
         fingerprints["init_from"] = digest
@@ -167,6 +173,7 @@ def fit_corpus(
     corpus: Corpus, base: BaseLM, config: Config
 ) -> tuple[dict[Structure, list[Conversation]], list[DpoPair]]:
     """Fit the training rows and the preference pairs to the window. What does not fit joins `corpus.dropped`."""
+    describe_dialect(base, config, corpus.train)
     windows, left_out = windows_by_structure(corpus.train, base.encoder, base.window, config)
     corpus.dropped += left_out
     pairs = []
@@ -248,7 +255,9 @@ def _open_base_model(
             "This run began in %s, and continues in it, although this machine may be slow at it.", earlier.dtype
         )
         dtype = recorded
-    return open_model(settings, distributed.device, tree=config.packing == "tree", dtype=dtype)
+    return open_model(
+        settings, distributed.device, tree=config.packing == "tree", dtype=dtype, dialect=dialect_of(config)
+    )
 
 
 def _make_tiny_model(folder: Path) -> None:

@@ -209,7 +209,7 @@ def _answered_prompts(cases: Sequence[Case], base: BaseLM, config: Config) -> li
         ids = fit_prompt(case.prompt, base.encoder, base.window)
         assert ids is not None  # A turn whose prompt does not fit is never made a case.
         answered, _ = Preference(case.prompt, (case.expected,), (case.expected,)).sides()
-        reply_tokens = max(1, int(base.encoder.encode(answered).loss_mask.sum()))
+        reply_tokens = max(1, sum(int(sequence.loss_mask.sum()) for sequence in base.encoder.sequences(answered)))
         prompts.append(AnsweredPrompt(ids, min(reply_tokens, config.eval.max_new_tokens)))
     return prompts
 

@@ -34,7 +34,7 @@ def test_windows_train_each_turn_once_and_keep_calls_with_their_results(encoder)
     limit = len(whole) - 150
     windows, left_out = split_into_windows(conversation, encoder, limit)
     assert len(windows) > 1 and not left_out
-    assert trained(encoder, windows) == trained(encoder, [Window(conversation, whole)])
+    assert trained(encoder, windows) == trained(encoder, [Window(conversation, [whole])])
     for window in (found.encoded for found in windows):
         text = encoder.decode(window.ids.tolist())
         assert len(window) <= limit and "You run a farm." in text and "<tools>" in text

@@ -32,6 +32,7 @@ class NativeDialect(Dialect):
     notation: str  # the name of the `Notation` of its calls
     end_of_calls: str  # the token that ends a turn with calls, which for most models is `end_of_turn`
     has_reasoning: bool  # whether the template has a place for reasoning
+    thinks_by_default: bool  # whether its prompt opens the reasoning block, or its format always has one
     later_system: bool = True  # whether it renders a system message that is not the first message
     trains_reasoning: bool = False  # whether rows keep their reasoning, as with data.reasoning=native
 
@@ -39,6 +40,11 @@ class NativeDialect(Dialect):
     @override
     def template_options(self) -> dict[str, Any]:
         return dict(self.chat_template.options)
+
+    @property
+    def thinks(self) -> bool:
+        """Whether the model is known to begin its turns with reasoning, given the template options."""
+        return self.has_reasoning and self.chat_template.options.get(THINKING_OPTION, self.thinks_by_default)
 
     @override
     def template_input(self, conversation: Conversation) -> dict[str, Any]:
@@ -80,14 +86,13 @@ class NativeDialect(Dialect):
         The untrained text closes an empty reasoning block. Training it would teach a thinking model to skip thinking.
         """
         opening, closing = self.reasoning.tags
-        thinking = self.chat_template.options.get(THINKING_OPTION, self.reasoning.always or None)
         is_closed = closing in prefill
-        if is_closed or thinking is False or not self.has_reasoning:
+        if is_closed or not self.has_reasoning or self.chat_template.options.get(THINKING_OPTION) is False:
             turn = replace(turn, reasoning="")
         block, answer = self._block_and_answer(turn)
         if turn.reasoning and opening not in block:
             block = self.reasoning.block.format(self.escaped(turn.reasoning))
-        elif not is_closed and (prefill or (thinking and self.has_reasoning)) and opening not in block:
+        elif not is_closed and (prefill or self.thinks) and opening not in block:
             block = opening + block if block else self.reasoning.empty_block
 
         if block.startswith(prefill):

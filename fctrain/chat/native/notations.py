@@ -11,7 +11,7 @@ from fctrain.chat.conversation import Assistant, ToolSpec
 from fctrain.chat.dialect import Malformed, ParseAnswer
 from fctrain.chat.dialects import llama3
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.chat.dialects.tagged import ReadCalls, parse_tagged, read_json_call
+from fctrain.chat.dialects.tagged import ReadCalls, parse_tagged
 from fctrain.chat.native import gemma_calls, harmony
 from fctrain.chat.native.python_calls import read_python_calls
 from fctrain.chat.native.xml_calls import read_glm_call, read_qwen_call
@@ -44,9 +44,7 @@ _GLM_TOKENS = ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
 _THOUGHT = "<|channel>thought"
 _ANALYSIS = "<|channel|>analysis<|message|>"
 
-HERMES = Notation(
-    "hermes", partial(parse_tagged, tags=_TAGS, read_calls=read_json_call, gap="\n"), "<tool_call>", _TAGS
-)
+HERMES = Notation("hermes", partial(parse_tagged, tags=_TAGS, gap="\n"), "<tool_call>", _TAGS)
 QWEN_XML = Notation("qwen_xml", _between(_TAGS, read_qwen_call), r"<tool_call>\s*<function=", _TAGS)
 GLM_XML = Notation(
     "glm_xml", _between(_TAGS, read_glm_call), r"<tool_call>[^<>{}]+<(arg_key|/tool_call)>", _TAGS, _GLM_TOKENS

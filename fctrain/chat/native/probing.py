@@ -91,15 +91,16 @@ def _dialect_in(
     has_reasoning = any(tag in template.source for tag in notation.reasoning.tags)
     turn_tokens = {token for token in markers if token in template.source + prompt + exchange}
     turn_tokens = (turn_tokens | {end_of_turn, end_of_calls, *stops}) - set(_RESULT_TAGS)
-    thinks = has_reasoning and template.options.get(THINKING_OPTION) is not False
+    shows_reasoning = has_reasoning and template.options.get(THINKING_OPTION) is not False
     return NativeDialect(
         name=NATIVE,
         template=template.source,
-        chat_template=replace(template, reasoning_key=_reasoning_key(template) if thinks else None),
+        chat_template=replace(template, reasoning_key=_reasoning_key(template) if shows_reasoning else None),
         notation=notation.name,
         parse_answer=notation.parse,
         reasoning=notation.reasoning,
         has_reasoning=has_reasoning,
+        thinks_by_default=notation.reasoning.always or bool(notation.reasoning.left_open(prompt)),
         assistant_header=after_request.removesuffix(notation.reasoning.prefill(prompt)),
         end_of_turn=end_of_turn,
         end_of_calls=end_of_calls,

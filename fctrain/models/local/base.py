@@ -65,7 +65,7 @@ class BaseLM:
             base.release_weights()
 
     def untuned(self) -> "BaseLM":
-        """Returns this model as it generates without an adapter, in a dialect whose tokens it can write if there is one."""
+        """Returns this model as it generates without an adapter, if possible in a dialect that it can write."""
         return replace(self, encoder=replace(self.encoder, dialect=self.untuned_dialect or self.encoder.dialect))
 
     def release_weights(self) -> None:

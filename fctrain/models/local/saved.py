@@ -8,13 +8,13 @@ from typing import Any
 import torch
 import transformers
 
-from fctrain.chat.dialects import DIALECTS
-from fctrain.chat.dialects.qwen import QWEN
+from fctrain.chat.native.dialect import NATIVE
 from fctrain.config.settings import TINY_MODEL, ModelConfig
 from fctrain.errors import FctrainError
 from fctrain.files import read_json
 from fctrain.models.local.base import BaseLM, open_model
 from fctrain.models.local.cuda import why_no_gpu
+from fctrain.models.local.dialects import AUTO, choose_dialect
 from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.loading import ADAPTER_CONFIG, check_adapter_files, model_folder
 from fctrain.models.settings import ModelSettings
@@ -45,8 +45,10 @@ class SavedModel:
 
         An evaluation reuses saved replies only if this hash is unchanged.
         """
-        base = self.base
-        digest = hashlib.sha256(f"{base.fingerprint()} {base.dtype} {base.window} {base.encoder.dialect.name}".encode())
+        base, dialect = self.base, self.base.encoder.dialect
+        digest = hashlib.sha256(f"{base.fingerprint()} {base.dtype} {base.window} {dialect.name}".encode())
+        if dialect.name == NATIVE:
+            digest.update(f"{dialect.template} {dialect.template_options}".encode())
         if self.adapter:
             for path in sorted(self.adapter.glob("adapter_*")):
                 digest.update(path.read_bytes())
@@ -56,7 +58,8 @@ class SavedModel:
 def find_saved(name: str, settings: ModelSettings) -> SavedModel:
     """Finds or downloads the model `name` and checks its files, without loading the weights.
 
-    An adapter that belongs to a run gets the run's dialect, window and dtype, unless `settings` overrides them.
+    An adapter that belongs to a run gets the run's dialect, template options, window and dtype, unless `settings`
+    overrides them.
     """
     transformers.logging.disable_progress_bar()
     folder = model_folder(name, None, weights=True)
@@ -70,15 +73,30 @@ def find_saved(name: str, settings: ModelSettings) -> SavedModel:
     run = run_of(adapter) if adapter else None
     record = read_record(run) if run else None
 
-    own = _of_run(run, record, folder) if run and record else _of_folder(name, folder, adapter)
+    own = _of_run(run, record, folder) if run and record else _of_folder(name, adapter)
     given = {key: value for key in ("dialect", "max_length", "dtype") if (value := getattr(settings, key))}
-    config = ModelConfig.model_validate(own | given)
+    options = {**own.get("template_options", {}), **(settings.template_options or {})}
+    config = ModelConfig.model_validate(own | given | {"template_options": options})
     if record and config.dialect != own["dialect"]:
         raise FctrainError(f"{name} was trained in the {own['dialect']} dialect. Leave --dialect out.")
-    base = open_model(config, _device(settings.device), tree=True)
+    if run and record:
+        dialect = choose_dialect(config, reasoning=record.config.data.reasoning, saved_in=run / "final")
+    else:
+        dialect = choose_dialect(config, saved_in=adapter)
+    base = open_model(config, _device(settings.device), tree=True, dialect=dialect)
+    _require_trained_tokens(name, base, adapter)
     if record and record.fingerprints[MODEL_FILES] != base.fingerprint():
         raise FctrainError(f"The files of {config.name} are not those that {name} was trained on.")
     return SavedModel(base, adapter, settings, folder)
+
+
+def _require_trained_tokens(name: str, base: BaseLM, adapter: Path | None) -> None:
+    """Refuses a dialect with tokens that neither the model nor its adapter can write, which would fail every reply."""
+    if not base.added_tokens or (adapter and read_json(adapter / ADAPTER_CONFIG).get("trainable_token_indices")):
+        return
+    advice = f"Use --dialect {base.untuned_dialect.name}" if base.untuned_dialect else "Train it first"
+    tokens, dialect = ", ".join(base.added_tokens), base.encoder.dialect.name
+    raise FctrainError(f"{name} cannot write the {dialect} dialect, because its vocabulary lacks {tokens}. {advice}.")
 
 
 def _of_run(run: Path, record: RunRecord, adapter: Path) -> dict[str, Any]:
@@ -89,7 +107,7 @@ def _of_run(run: Path, record: RunRecord, adapter: Path) -> dict[str, Any]:
     return own | {"name": base} if Path(base := _base_of(adapter)).is_dir() else own
 
 
-def _of_folder(name: str, folder: Path, adapter: Path | None) -> dict[str, Any]:
+def _of_folder(name: str, adapter: Path | None) -> dict[str, Any]:
     """Returns the `model.*` settings for a model or an adapter that no fctrain run made, worked out from its files."""
     base = _base_of(adapter) if adapter else name
     revision = read_json(adapter / ADAPTER_CONFIG).get("revision") if adapter else None
@@ -97,13 +115,11 @@ def _of_folder(name: str, folder: Path, adapter: Path | None) -> dict[str, Any]:
     if not config_path.exists():
         raise FctrainError(f"{base} holds no model, adapter or run: it has no config.json.")
     architecture = read_json(config_path)
-    template_path = folder / "chat_template.jinja"
-    template = template_path.read_text(encoding="utf-8") if template_path.exists() else ""
     return {
         "name": base,
         "revision": revision,
         "dtype": "auto",
-        "dialect": next((dialect.name for dialect in DIALECTS.values() if dialect.template == template), QWEN.name),
+        "dialect": AUTO,
         "max_length": architecture.get("max_position_embeddings") or architecture.get("n_positions") or DEFAULT_WINDOW,
     }
 
