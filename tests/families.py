@@ -1,13 +1,12 @@
-"""The chat templates of the model families that the native dialect covers, each with a tiny tokenizer and model."""
+"""The chat templates of the model families that the native dialect covers, each with a tiny tokenizer."""
 
 import json
 import re
 from importlib.util import find_spec
 from pathlib import Path
 
-import torch
 from tokenizers import Tokenizer, decoders, models
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
 from fctrain.config.settings import ModelConfig
 from fctrain.models.local.dialects import choose_dialect
@@ -60,20 +59,6 @@ def save_tokenizer(folder, family, tiny_folder):
     tokenizer.add_tokens(sorted(set(re.findall(_ORDINARY, template))))
     tokenizer.save_pretrained(folder)
     return tokenizer
-
-
-def save_model(folder, family, tiny_folder, kind, **changes):
-    """Saves a random model of the tiny one's size and of the architecture `kind`, with the family's tokenizer."""
-    vocabulary = len(save_tokenizer(folder, family, tiny_folder))
-    tiny = AutoConfig.from_pretrained(tiny_folder)
-    keys = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads initializer_range"
-    sizes = {key: getattr(tiny, key) for key in [*keys.split(), "max_position_embeddings"]} | {"head_dim": 16}
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, vocab_size=vocabulary, **sizes | changes)
-    model = AutoModelForCausalLM.from_config(config)
-    model.generation_config.eos_token_id = None
-    model.save_pretrained(folder)
-    return folder
 
 
 def dialect_in(folder, reasoning=None, name="native", **options):

@@ -56,7 +56,7 @@ class ModelConfig(Section):
     # `auto` is bfloat16 on a GPU that has it, and float32 elsewhere. `fastest` also uses bfloat16 on a CPU that has it.
     dtype: Literal["auto", "fastest", "float32", "bfloat16"] = "auto"
     # The chat template and its parser. `auto` is `native`, the model's own, if that handles tools, and else `qwen`.
-    dialect: Literal["auto", "native", "qwen", "chatml", "llama3"] = "qwen"
+    dialect: Literal["auto", "native", "qwen", "chatml", "llama3"] = "auto"
     template_options: dict[str, JsonValue] = {}  # For the model's own template, as in {enable_thinking: true}.
     max_length: PositiveInt = 8192  # The context window, in tokens.
     quantization: Literal["nf4"] | None = None  # `nf4` is QLoRA: the frozen layers are held in 4 bits.

@@ -10,7 +10,6 @@ from typing import Any
 
 from fctrain.augment.before_training import augment_held_out, distractor_candidates, split_requests
 from fctrain.chat.conversation import Conversation, Preference, ToolSpec
-from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.wire import row_json
 from fctrain.config.settings import Config
 from fctrain.console import log, tracked
@@ -23,6 +22,7 @@ from fctrain.demo.conversations import DEMO_SOURCES
 from fctrain.errors import FctrainError
 from fctrain.rollout.environment import Environment
 from fctrain.synth.slots import Split
+from fctrain.training.dialect import dialect_of
 from fctrain.training.sources import SourceReader, ToolLoader, demo_rows
 from fctrain.training.tasks import TaskSplits, load_task_splits
 
@@ -211,7 +211,7 @@ def _augment(corpus: Corpus, config: Config) -> None:
         corpus.dropped += problems
     if not config.augment.held_out:
         return
-    parallel_calls = DIALECTS[config.model.dialect].parallel_calls
+    parallel_calls = dialect_of(config).parallel_calls
     for name in ("mining", "validation", "test"):
         rows = corpus.parts()[name]
         if config.augment.held_out == "split":
@@ -225,8 +225,6 @@ def describe(corpus: Corpus, *, listed: bool = True) -> None:
     log.info("Rows: %s.", ", ".join(f"{len(rows)} {name}" for name, rows in corpus.parts().items() if rows) or "none")
     if corpus.held_out_tools:
         log.info("Tools that training does not see: %d.", len(corpus.held_out_tools))
-    if with_reasoning := sum(any(turn.reasoning for _, turn in row.item.trained_turns()) for row in corpus.train):
-        log.warning("%d rows have reasoning text, which is not trained. data.reasoning=text trains it.", with_reasoning)
     if corpus.dropped:
         counts = Counter(problem.code for problem in corpus.dropped).most_common()
         where = ", and listed in dropped.jsonl" if listed else ""

@@ -46,6 +46,12 @@ def describe_dialect(base: BaseLM, config: Config, rows: Sequence[Row[Conversati
         log.warning("%s has no dialect's tokens, so its score before training means nothing.", config.model.name)
     elif base.added_tokens and not config.init_from:
         log.info("Before training it cannot write those tokens, so it is scored in the %s dialect.", untuned.name)
+    rows_with_reasoning = sum(any(turn.reasoning for _, turn in row.item.trained_turns()) for row in rows)
+    if rows_with_reasoning and config.data.reasoning == "drop":
+        mode = "native" if isinstance(dialect, NativeDialect) and dialect.has_reasoning else "text"
+        log.warning(
+            "%d rows have reasoning text, which is not trained. data.reasoning=%s trains it.", rows_with_reasoning, mode
+        )
     if not isinstance(dialect, NativeDialect):
         return
     log.info("%s trains in its own chat template.", config.model.name)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from fctrain.chat.conversation import Conversation, Preference, ToolSpec, prompt_of
-from fctrain.chat.dialects import DIALECTS
 from fctrain.config.settings import Config, Source
 from fctrain.console import counted, log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
@@ -14,6 +13,7 @@ from fctrain.data.sources import MemoryRows
 from fctrain.demo.conversations import DEMO_SOURCES, demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
+from fctrain.training.dialect import dialect_of
 
 DEMO_ROWS = 500  # How many demo conversations are generated if the source does not say.
 
@@ -85,11 +85,11 @@ class SourceReader:
             reasoning_as_text=data.reasoning == "text",
             repair=data.repair,
         )
-        return read_rows(self._in_memory.get(source.path, source.path), options, DIALECTS[self.config.model.dialect])
+        return read_rows(self._in_memory.get(source.path, source.path), options, dialect_of(self.config))
 
 
 def demo_rows(source: str, count: int, split: Split, config: Config) -> list[Row[Conversation]]:
     """Generates conversations with the demo tools. Each split has phrasings and values of its own."""
-    parallel = DIALECTS[config.model.dialect].parallel_calls
+    parallel = dialect_of(config).parallel_calls
     made = demo_conversations(count, split, config.seed, parallel=parallel, source=source)
     return [Row(f"demo-{split}", number, conversation) for number, conversation in enumerate(made, 1)]

@@ -44,7 +44,8 @@ class NativeDialect(Dialect):
     @property
     def thinks(self) -> bool:
         """Whether the model is known to begin its turns with reasoning, given the template options."""
-        return self.has_reasoning and self.chat_template.options.get(THINKING_OPTION, self.thinks_by_default)
+        default = self.thinks_by_default or self.trains_reasoning
+        return self.has_reasoning and self.chat_template.options.get(THINKING_OPTION, default)
 
     @override
     def template_input(self, conversation: Conversation) -> dict[str, Any]:
