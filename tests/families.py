@@ -55,7 +55,7 @@ def save_tokenizer(folder, family, tiny_folder):
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token="<bos>", eos_token="<|endoftext|>", chat_template=template
     )
-    tokenizer.add_tokens(sorted(set(re.findall(_SPECIAL, template))), special_tokens=True)
+    tokenizer.add_tokens(sorted(set(re.findall(_SPECIAL, f"{template}<|begin_of_text|>"))), special_tokens=True)
     tokenizer.add_tokens(sorted(set(re.findall(_ORDINARY, template))))
     tokenizer.save_pretrained(folder)
     return tokenizer

@@ -57,8 +57,8 @@ class Agent:
         route_anyway: Whether to route even if the run was trained on one fixed tool list.
         temperature: The sampling temperature. 0 is greedy decoding.
         max_new_tokens: The length limit of one turn of the model.
-        template_options: Variables of a local model's own chat template, as in `{"enable_thinking": False}`.
         on_message: A function that is called with each assistant and tool message as it is added.
+        template_options: Variables of a local model's own chat template, as in `{"enable_thinking": False}`.
     """
 
     def __init__(
@@ -74,8 +74,8 @@ class Agent:
         route_anyway: bool = False,
         temperature: float = 0.0,
         max_new_tokens: int = ModelSettings().max_new_tokens,
-        template_options: Mapping[str, Any] | None = None,
         on_message: Callable[[dict[str, Any]], None] | None = None,
+        template_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools)
         self._guards = guards or Guards()

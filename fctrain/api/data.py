@@ -36,7 +36,6 @@ def check_data(
     tools: ToolSource | None = None,
     model: str | os.PathLike[str] | None = None,
     dialect: str | None = None,
-    template_options: Mapping[str, Any] | None = None,
     max_length: int | None = None,
     against: Data | None = None,
     split: str = "train",
@@ -44,6 +43,7 @@ def check_data(
     where: Mapping[str, Any] | None = None,
     reasoning: Literal["drop", "text", "native"] = "drop",
     on_problem: Callable[[Problem], object] | None = None,
+    template_options: Mapping[str, Any] | None = None,
 ) -> DataReport:
     """Finds what is wrong with training data, and counts what it holds, as `fctrain data check` does.
 

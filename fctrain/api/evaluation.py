@@ -57,11 +57,11 @@ def evaluate(
     input_tensor: str | None = None,
     output_tensor: str | None = None,
     dialect: str | None = None,
-    template_options: Mapping[str, Any] | None = None,
     max_length: int | None = None,
     dtype: Literal["auto", "fastest", "float32", "bfloat16"] | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     generation_tokens: int = _MODEL_DEFAULTS.generation_tokens,
+    template_options: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Scores one or more models on the same cases, and compares each with the first.
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,6 +16,8 @@ from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.saved import find_saved
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import ModelSpec, open_chat_model
+from tests.architectures import save_architecture
+from tests.families import save_tokenizer
 from tests.samples import ONE_CALL, PARALLEL, case_of, checked, write_rows
 
 REQUESTS = [Request(checked(ONE_CALL).before(1))]
@@ -45,7 +48,8 @@ def test_a_run_its_adapter_and_a_copy_of_that_are_one_model(run, tmp_path):
     folder, expected = run
     for opened in (folder, folder / "final", shutil.copytree(folder / "final", tmp_path / "copy")):
         assert replies(opened) == expected
-    assert replies(folder / "base", dialect="chatml") != expected
+    with pytest.raises(FctrainError, match="cannot write the chatml dialect"):
+        replies(folder / "base", dialect="chatml")
 
 
 def test_a_missing_or_changed_model_or_another_dialect_is_refused(run, tmp_path):
@@ -76,7 +80,10 @@ def test_an_adapter_outside_a_run_names_its_base_models_revision(run, tmp_path, 
     adapter = shutil.copytree(run[0] / "final", tmp_path / "adapter")
     config = json.loads((adapter / "adapter_config.json").read_text())
     (adapter / "adapter_config.json").write_text(json.dumps(config | {"revision": "v2"}))
-    monkeypatch.setattr("fctrain.models.local.saved.open_model", lambda config, *_, **__: config)
+    monkeypatch.setattr(
+        "fctrain.models.local.saved.open_model",
+        lambda config, *_, **__: SimpleNamespace(**vars(config), added_tokens=()),
+    )
     assert find_saved(str(adapter), ModelSettings()).base.revision == "v2"
 
 
@@ -87,6 +94,7 @@ def test_any_adapter_of_a_run_is_shown_in_its_dialect(run, fctrain, tmp_path):
 
 def test_a_history_that_the_dialect_cannot_render_leaves_only_its_case_unanswered(fctrain, tiny_folder, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [PARALLEL])
-    flags = "--model", tiny_folder, "--dialect", "llama3", "--max-new-tokens", 2, "--out", tmp_path / "out"
+    model = save_architecture("llama", tmp_path / "model", save_tokenizer(tmp_path / "model", "llama3_1", tiny_folder))
+    flags = "--model", model, "--dialect", "llama3", "--max-new-tokens", 2, "--out", tmp_path / "out"
     code, out, _ = fctrain("eval", rows, *flags)
     assert code == 1 and "1 unanswered: The llama3 dialect has no parallel calls." in out

@@ -150,9 +150,7 @@ def thinking_run(tmp_path_factory, tiny_folder):
 
 def test_an_overfitted_model_thinks_calls_and_stops_after_export_and_reload(fctrain, thinking_run, tmp_path):
     out = tmp_path / "merged"
-    code, printed, errors = fctrain(
-        "export", thinking_run / "run", "--to", "merged", "--out", out, "--check", 1
-    )
+    code, printed, errors = fctrain("export", thinking_run / "run", "--to", "merged", "--out", out, "--check", 1)
     assert code == 0, errors
     assert "--tool-call-parser hermes --reasoning-parser deepseek_r1" in printed
 

@@ -75,7 +75,7 @@ def _from_files(
             raise FctrainError(
                 f"{name} has no native dialect: {error}. Choose one of {', '.join(DIALECTS)}."
             ) from error
-        log.info("%s gets the %s dialect, because %s.", name, QWEN.name, error)
+        log.info("%s has no native dialect: %s.", name, error)
         return QWEN
     # Qwen2.5's own template gives the same tokens as the built-in one, which is faster and can be exported to Ollama.
     if choice == AUTO and not dialect.has_reasoning and renders_like(dialect, QWEN):
