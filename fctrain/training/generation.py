@@ -113,8 +113,9 @@ class AnswerGenerator:
                 yield model
         else:
             module = load_for_generation(base, adapter)
+            runtime, on_replies = self.config.runtime, advance or (lambda count: None)
             yield LocalModel(
-                base, module, max_new_tokens, self.config.runtime.generation_tokens, advance or (lambda count: None)
+                base, module, max_new_tokens, runtime.generation_tokens, on_replies, cuda_graphs=runtime.cuda_graphs
             )
 
 

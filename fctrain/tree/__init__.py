@@ -11,4 +11,6 @@ product, and `heap` makes a CPU's memory cheaper to allocate.
 
 `decoding` generates with the tree. It keeps a batch's keys and values in `batch_cache`, and those of earlier batches in
 `prefix_cache`.
+
+On a GPU, `training_graphs` and `decoding_graphs` replay small steps from the CUDA graphs that `capture` records.
 """

@@ -16,6 +16,7 @@ from torch import Tensor
 from fctrain.chat.encoder import TokenIds
 from fctrain.tree.attention import head_size_of
 from fctrain.tree.batch_cache import BatchCache, Prefill
+from fctrain.tree.decoding_graphs import DecodingGraphs
 from fctrain.tree.layout import build_tree, shared_length, sort_key
 from fctrain.tree.prefix_cache import PrefixCache
 
@@ -76,6 +77,7 @@ def generate(
     stop_id: int,
     max_new_tokens: int,
     cache: PrefixCache,
+    graphs: DecodingGraphs | None = None,
 ) -> list[list[int]]:
     """Generates a reply to each prompt of one batch, and returns the replies' token ids.
 
@@ -109,7 +111,10 @@ def generate(
         rows = [fork.indices for fork in forks]
         tokens = torch.tensor([[fork.token] for fork in forks], device=logits.device)
         positions = batch.advance()[:, None]
-        logits = model(input_ids=tokens, position_ids=positions, attend=batch.decode, use_cache=False).logits[:, 0]
+        if graphs and (replayed := graphs.logits(tokens, positions, batch.decode)) is not None:
+            logits = replayed
+        else:
+            logits = model(input_ids=tokens, position_ids=positions, attend=batch.decode, use_cache=False).logits[:, 0]
     cache.store(finished_sequences, batch.drain)
     return outputs
 

@@ -92,9 +92,13 @@ class FlashAttention:
             self.calls = [KernelCall.from_sequences(whole_paths, device, causal=True)]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        # [1, heads, nodes, head size] -> [nodes, heads, head size]
-        query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
-        return _FlashFunction.apply(query, key, value, self.calls, scale).transpose(0, 1)[None]
+        return flash_attention(query, key, value, self.calls, scale)
+
+
+def flash_attention(query: Tensor, key: Tensor, value: Tensor, calls: list[KernelCall], scale: float) -> Tensor:
+    """Computes the attention that `calls` describe, for tensors of the shape [1, heads, nodes, head size]."""
+    query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
+    return _FlashFunction.apply(query, key, value, calls, scale).transpose(0, 1)[None]
 
 
 def _group_branches(branches: list[Branch]) -> list[list[Branch]]:

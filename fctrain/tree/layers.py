@@ -4,6 +4,7 @@ They add tree attention, and are faster than the originals. One version serves a
 modules remain those of transformers, so the weights keep their names and activation checkpointing works as usual.
 """
 
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -38,7 +39,15 @@ def use_tree(model: PreTrainedModel) -> None:
             norm.forward = MethodType(_norm_forward, norm)
 
 
-def _layer_forward(module: Any, hidden_states: Tensor, output_nodes: Tensor | None = None, **options: Any) -> Tensor:
+def _layer_forward(module: Any, hidden_states: Tensor, **options: Any) -> Tensor:
+    # transformers checkpoints activations inside the method that this one replaces, so this one has to do it too.
+    if module.gradient_checkpointing and module.training and torch.is_grad_enabled():
+        return module._gradient_checkpointing_func(partial(decoder_layer, module, **options), hidden_states)
+    return decoder_layer(module, hidden_states, **options)
+
+
+def decoder_layer(module: Any, hidden_states: Tensor, output_nodes: Tensor | None = None, **options: Any) -> Tensor:
+    """Computes one decoder layer. `options` must hold `position_embeddings` and the attention function `attend`."""
     if module.self_attn.layer_idx < module.self_attn.config.num_hidden_layers - 1:
         output_nodes = None  # The next layer needs every token's hidden state, for its keys and values.
     if hidden_states.is_cpu:

@@ -21,7 +21,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fctrain.tree.attention import head_size_of, tree_attention
 from fctrain.tree.head import score_targets
+from fctrain.tree.layout import PrefixTree
 from fctrain.tree.schedule import PackedTree, PassSchedule, TreePass
+from fctrain.tree.training_graphs import TrainingGraphs
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ def run_passes(
     schedule: PassSchedule,
     backward: Callable[[TokenScores], None] | None = None,
     before_pass: Callable[[bool], None] = lambda _: None,
+    graphs: TrainingGraphs | None = None,
 ) -> TokenScores:
     """Runs the forward passes that `schedule` lists for a prefix tree, and returns its sequences' per-token outputs.
 
@@ -73,7 +76,8 @@ def run_passes(
     after each pass that builds an autograd graph. Only the outputs of that pass have a gradient, and those that no pass
     has computed yet are zero, so only the last call sees the whole loss.
 
-    `before_pass` is called before every pass, with whether that pass will go backward.
+    `before_pass` is called before every pass, with whether that pass will go backward. `graphs` replays a training
+    step that is one small pass.
     """
     packed, device = schedule.packed, model.device
     # A copy to a GPU waits until the GPU is idle, so all the copies are made before the model's work is queued.
@@ -92,13 +96,15 @@ def run_passes(
         log_probs, entropy, is_top1, mean_logits = map(to_padded, scores)
         return TokenScores(log_probs, entropy, is_top1, mean_logits, label_mask)
 
+    if len(schedule.passes) > 1 or not backward:
+        graphs = None
     store: _Store = {}
     dropout = _RepeatableDropout(model, schedule)
     for tree_pass, released in zip(schedule.passes, schedule.released_pieces(), strict=True):
         before_pass(tree_pass.backward)
         with dropout.applied_to(tree_pass), torch.set_grad_enabled(tree_pass.backward):
             start, stop = tree_pass.predictions.start, tree_pass.predictions.stop
-            of_pass = _run_pass(model, packed, tree_pass, store)
+            of_pass = _run_pass(model, packed, tree_pass, store, graphs)
             scores = [
                 torch.cat([earlier[:start].detach(), new, earlier[stop:].detach()])
                 for earlier, new in zip(scores, of_pass, strict=True)
@@ -110,7 +116,9 @@ def run_passes(
     return scores_so_far()
 
 
-def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: _Store) -> list[Tensor]:
+def _run_pass(
+    model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: _Store, graphs: TrainingGraphs | None
+) -> list[Tensor]:
     """Runs the model on the part of a prefix tree that `tree_pass` names, and scores the trained tokens in that part.
 
     It reads the keys and values of earlier passes from `store`, and adds those that later passes need. Returns four
@@ -123,12 +131,22 @@ def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: 
     else:
         # One token is scored and then dropped, so that the backward pass still goes through every layer.
         predicting = targets = np.zeros(1, dtype=np.int64)
+    predicting_rows, target_ids = (torch.as_tensor(array, device=model.device) for array in (predicting, targets))
+    hidden = graphs.hidden_states(packed.tree, predicting_rows) if graphs else None
+    if hidden is None:
+        hidden = _hidden_states(model, packed.tree, tree_pass, store, predicting_rows)
+    scores = score_targets(model.get_output_embeddings(), hidden, target_ids)
+    return [score[: len(predictions)] for score in scores]
+
+
+def _hidden_states(
+    model: PeftModel, tree: PrefixTree, tree_pass: TreePass, store: _Store, output_rows: Tensor
+) -> Tensor:
+    """Runs the decoder on the nodes of one pass, and returns its output [output rows, hidden size]."""
     to_device = partial(torch.as_tensor, device=model.device)
-    tokens = to_device(packed.tree.tokens[tree_pass.nodes])
-    positions = to_device(packed.tree.positions[tree_pass.nodes])
-    predicting_rows, target_ids = to_device(predicting), to_device(targets)
+    tokens, positions = to_device(tree.tokens[tree_pass.nodes]), to_device(tree.positions[tree_pass.nodes])
     rows_to_keep = to_device(np.searchsorted(tree_pass.nodes, tree_pass.nodes_to_keep))
-    subtree = packed.tree.subtree(tree_pass.kept_ancestors, tree_pass.nodes)
+    subtree = tree.subtree(tree_pass.kept_ancestors, tree_pass.nodes)
     attend_in_tree = tree_attention(subtree, model.device, model.dtype, head_size_of(model.config))
 
     def with_kept(states: Tensor, name: tuple[int, str]) -> Tensor:
@@ -149,15 +167,13 @@ def _run_pass(model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: 
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         return attend_in_tree(query, with_kept(key, (layer, "key")), with_kept(value, (layer, "value")), scale)
 
-    hidden = model.get_decoder()(
+    return model.get_decoder()(
         input_ids=tokens[None],
         position_ids=positions[None],
         attend=attend,
-        output_nodes=predicting_rows,
+        output_nodes=output_rows,
         use_cache=False,
-    ).last_hidden_state[0]  # [predictions, hidden size]
-    scores = score_targets(model.get_output_embeddings(), hidden, target_ids)
-    return [score[: len(predictions)] for score in scores]
+    ).last_hidden_state[0]
 
 
 class _KeptFunction(torch.autograd.Function):

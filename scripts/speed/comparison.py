@@ -2,9 +2,10 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib.util import find_spec
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -65,6 +66,11 @@ def compare(
         fctrain_runs.append(run_fctrain(benchmark_model, steps, settings))
         trl_runs.append(run_trl(benchmark_model, steps, trl_settings))
 
+    without_graphs = None
+    if device.type == "cuda" and fctrain_runs[0].recording_seconds:
+        eager = run_fctrain(benchmark_model, rounds[0], replace(settings, cuda_graphs=False))
+        without_graphs = fmean(eager.seconds[untimed:])
+
     start = time.perf_counter()
     schedules = [training_schedule(step, settings.tokens_per_pass) for step in timed_steps]
     trees = [tree for schedule in schedules for tree in _backward_trees(schedule)]
@@ -95,7 +101,9 @@ def compare(
     trl_pass_tokens = max(
         sum(trl_settings.lengths(batch)) for step in rounds[0] for batch in trl_settings.batches(step)
     )
-    at_equal_passes = run_fctrain(benchmark_model, rounds[0][:1] * (untimed + 1), FctrainSettings(trl_pass_tokens))
+    at_equal_passes = run_fctrain(
+        benchmark_model, rounds[0][:1] * (untimed + 1), FctrainSettings(trl_pass_tokens, cuda_graphs=False)
+    )
     estimate = _estimated_peak_bytes(benchmark_model, schedules, settings)
     return {
         "model": benchmark_model.name,
@@ -105,6 +113,7 @@ def compare(
         "agrees": max(loss_difference, norm_difference) <= TOLERANCE[dtype],
         "loss_difference": loss_difference,
         "gradient_norm_difference": norm_difference,
+        "step_seconds_without_cuda_graphs": without_graphs,
         "packing_share": packing_seconds / fctrain["step_seconds"],
         "fctrain": fctrain | asdict(settings) | {"estimated_peak_bytes": estimate},
         "trl": trl | {"settings": str(trl_settings)},
@@ -215,4 +224,6 @@ def _throughput(
         ],
         "matmul_share": operations / total_seconds / matmul_flops,
         "peak_bytes": max(run.peak_bytes for run in runs),
+        "reserved_bytes": max(run.reserved_bytes for run in runs),
+        "recording_seconds": max(run.recording_seconds for run in runs),
     }

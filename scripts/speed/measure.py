@@ -25,6 +25,8 @@ class Measurement:
     losses: list[float]
     gradient_norms: list[float]
     peak_bytes: int
+    reserved_bytes: int  # The most that torch held on a GPU. Only this includes the memory of CUDA graphs.
+    recording_seconds: float = 0.0  # Spent on CUDA graphs before the first step.
 
 
 def now(device: torch.device) -> float:
@@ -75,6 +77,7 @@ def measure(trainer: Trainer, seconds_before: float = 0.0) -> Measurement:
         losses=[entry["loss"] for entry in logs],
         gradient_norms=[entry["grad_norm"] for entry in logs],
         peak_bytes=peak_bytes(device),
+        reserved_bytes=torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0,
     )
 
 

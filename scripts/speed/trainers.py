@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from fctrain.training.distributed import DistributedContext
 from fctrain.training.trainers import DpoTrainer, EncodedPair, SftTrainer, TrainingJob
 from fctrain.tree.layers import use_tree
 from fctrain.tree.packing import TREE
-from fctrain.tree.schedule import SequenceGroup
+from fctrain.tree.schedule import SequenceGroup, training_schedule
+from fctrain.tree.training_graphs import MAX_SHARE_OF_BUDGET
 from speed.measure import Measurement, measure, now
 from speed.model import BenchmarkModel, perturb_adapter
 from speed.workloads import Step
@@ -37,6 +38,7 @@ class FctrainSettings:
 
     tokens_per_pass: int
     activation_checkpointing: bool = False
+    cuda_graphs: bool = True
 
 
 def run_fctrain(benchmark_model: BenchmarkModel, steps: list[Step], settings: FctrainSettings) -> Measurement:
@@ -66,13 +68,30 @@ def run_fctrain(benchmark_model: BenchmarkModel, steps: list[Step], settings: Fc
             seed=0,
         )
         if len(rows[0]) == 1:
-            return measure(SftTrainer(model, [row[0] for row in rows], job, config.sft))
+            return _measure_after_recording(SftTrainer(model, [row[0] for row in rows], job, config.sft))
         trainer = DpoTrainer(model, [EncodedPair(row[0], row[1]) for row in rows], job, config.dpo)
         start = now(model.device)
         trainer.reference = trainer.log_probs()
         seconds = now(model.device) - start
         perturb_adapter(model, seed=1)  # Otherwise the first loss would be ln 2, whatever was computed.
-        return measure(trainer, seconds)
+        return _measure_after_recording(trainer, seconds)
+
+
+def _measure_after_recording(trainer: SftTrainer | DpoTrainer, seconds_before: float = 0.0) -> Measurement:
+    """Records the CUDA graphs of every shape before the timing starts, as TRL gets to make its cuDNN plans."""
+    budget, start = trainer.job.runtime.tokens_per_pass, now(trainer.args.device)
+
+    def tokens(step: list[int]) -> int:
+        return training_schedule([trainer.rows[index] for index in step], budget).computed_tokens
+
+    small = [step for step in trainer.job.steps if tokens(step) < MAX_SHARE_OF_BUDGET * budget]
+    if not trainer.graphs or not small:
+        return measure(trainer, seconds_before)
+    for step in sorted(small, key=tokens, reverse=True):  # A larger step would discard the graphs before it.
+        trainer.train_on_batch(step, step)
+    trainer.model.zero_grad()
+    recording_seconds = now(trainer.args.device) - start
+    return replace(measure(trainer, seconds_before), recording_seconds=recording_seconds)
 
 
 @dataclass(frozen=True)

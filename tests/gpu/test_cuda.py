@@ -15,10 +15,13 @@ from fctrain.models.local.adapters import save_adapter
 from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.models.local.memory import free_memory
 from fctrain.training.trainers import DpoTrainer, SftTrainer
-from fctrain.tree import attention, kernels
+from fctrain.tree import attention, decoding, kernels
+from fctrain.tree.decoding_graphs import DecodingGraphs
 from fctrain.tree.flash import FlashAttention
 from fctrain.tree.layout import build_tree
+from fctrain.tree.prefix_cache import PrefixCache
 from fctrain.tree.tiled import TiledAttention
+from fctrain.tree.training_graphs import TrainingGraphs
 from tests.trainers import (
     UNCLIPPED,
     adapted,
@@ -30,6 +33,7 @@ from tests.trainers import (
     random_rows,
     read,
 )
+from tests.tree.test_graphs import scores_and_gradient
 
 pytestmark = pytest.mark.skipif(not os.environ.get("FCTRAIN_GPU_TESTS"), reason="scripts/gpu_check.sh runs these")
 CUDA = torch.device("cuda", 0)
@@ -183,3 +187,38 @@ def test_the_smoke_recipe_in_bfloat16(fctrain, tmp_path, overrides):
     assert read(tmp_path / "metrics.json")["stages"][-1]["first_sigmoid_loss"] == pytest.approx(math.log(2), abs=0.03)
     losses = [step["loss"] for step in read(tmp_path / "stages/sft-single_turn/history.json")]
     assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize(("quantization", "checkpointing"), [(None, False), (None, True), ("nf4", True)])
+def test_steps_from_cuda_graphs_equal_ordinary_ones(open_tiny, monkeypatch, quantization, checkpointing):
+    monkeypatch.setattr(kernels, "MIN_COMPILED_ELEMENTS", 1 if checkpointing else 2**40)
+    base = open_tiny(device=CUDA, dtype="bfloat16", quantization=quantization)
+    model = adapted(base, train_markers=True).train()
+    graphs = TrainingGraphs(model, 8192, checkpointing=checkpointing)
+    for seed, count in [(0, 4), (1, 4), (2, 40), (3, 1), (0, 4), (2, 40)]:
+        rows = random_rows(seed, count)
+        (scores, found), (expected_scores, expected) = (scores_and_gradient(model, rows, way) for way in (graphs, None))
+        assert error(scores, expected_scores) < 1e-2 and error(found, expected) < 3e-2
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight.data -= 0.002 * weight.grad.sign()
+    assert len(graphs._by_shape) >= 3 and not graphs._recorder.has_failed
+
+
+@pytest.mark.parametrize("quantization", [None, "nf4"])
+def test_decoding_from_cuda_graphs_gives_the_ordinary_logits(open_tiny, quantization):
+    model = adapted(open_tiny(device=CUDA, dtype="bfloat16", quantization=quantization), train_markers=True).eval()
+    prompts = [np.r_[row.ids, number].astype(np.int32) for number, row in enumerate(random_rows(0, 70))]
+
+    def all_logits(graphs):
+        seen = []
+
+        def sample(logits, indices, _):
+            seen.append(logits.float())
+            return torch.tensor([(index + 9) * (index % 12 > len(seen)) for index in indices], device=CUDA)
+
+        decoding.generate(model, prompts, sample, 0, 16, PrefixCache(10**5), graphs)
+        return torch.cat(seen)
+
+    graphs = DecodingGraphs(model)
+    assert error(all_logits(graphs), all_logits(None)) < 1e-2 and set(graphs._by_rows) == {16, 64}

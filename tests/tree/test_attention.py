@@ -21,7 +21,7 @@ sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_s
 def kernel_sequences(query, key, query_bounds, key_bounds, max_q, max_k, causal, scale):
     """Yields each sequence's queries, keys and scores, as the CUDA kernel is documented to compute them."""
     assert query_bounds.dtype == key_bounds.dtype == torch.int32
-    assert (max_q, max_k) == (query_bounds.diff().max(), key_bounds.diff().max())
+    assert max_q >= query_bounds.diff().max() and max_k >= key_bounds.diff().max()
     assert (query_bounds[-1], key_bounds[-1]) == (len(query), len(key))
     for (q0, q1), (k0, k1) in zip(pairwise(query_bounds.tolist()), pairwise(key_bounds.tolist()), strict=True):
         scores = torch.einsum("qhd,khd->hqk", query[q0:q1], ungrouped(key[k0:k1], query)) * scale

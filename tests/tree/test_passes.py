@@ -123,3 +123,16 @@ def test_small_passes_give_the_gradient_of_one_pass(open_tiny, model_settings, a
     (loss, gradient), (whole_loss, whole) = (loss_and_gradient(model, rows, budget) for budget in (12, 1000))
     assert loss == pytest.approx(whole_loss, rel=1e-6)
     assert (gradient - whole).norm() / whole.norm() < 1e-5
+
+
+def test_activation_checkpointing_keeps_only_each_layers_input(open_tiny):
+    def saved_bytes(model):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: (sizes.append(x.nbytes), x)[1], lambda x: x):
+            run_passes(model, training_schedule([(row,) for row in random_rows(0, 12)], 4096))
+        return sum(sizes)
+
+    model = adapted(open_tiny()).train()
+    without = saved_bytes(model)
+    model.activation_checkpointing_enable()
+    assert saved_bytes(model) < without / 4

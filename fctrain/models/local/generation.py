@@ -21,6 +21,8 @@ from fctrain.models.local.adapters import load_with_adapter
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.cpu_weights import lay_out_for_decoding
 from fctrain.tree import decoding
+from fctrain.tree.capture import can_capture
+from fctrain.tree.decoding_graphs import DecodingGraphs
 from fctrain.tree.prefix_cache import PrefixCache
 
 
@@ -39,11 +41,15 @@ class LocalModel:
     cache_tokens: int  # The most tokens that the running batch and the kept keys and values may hold together.
     on_replies: Callable[[int], None] = lambda count: None  # It is called with the size of each finished batch.
     folder: Path | None = None  # The folder that the model was loaded from.
+    cuda_graphs: bool = True
     cache: PrefixCache = field(init=False, repr=False)
+    _graphs: DecodingGraphs | None = field(init=False, repr=False, default=None)
     _lock: threading.Lock = field(init=False, repr=False, default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
         self.cache = PrefixCache(self.cache_tokens)
+        if self.cuda_graphs and self.base.tree and can_capture(self.module):
+            self._graphs = DecodingGraphs(self.module)
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
         prompts = self._encode_prompts(requests)
@@ -63,7 +69,7 @@ class LocalModel:
             sample = _with_one_stop_token(_sampler([requests[index] for index in batch]), encoder)
             arguments = self.module, [prompts[index] for index in batch], sample, encoder.end_of_turn_id
             if self.base.tree:
-                generated = decoding.generate(*arguments, self.max_new_tokens, self.cache)
+                generated = decoding.generate(*arguments, self.max_new_tokens, self.cache, self._graphs)
             else:
                 generated = _generate_padded(*arguments, self.max_new_tokens)
             outputs.update(zip(batch, generated, strict=True))

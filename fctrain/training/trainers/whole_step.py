@@ -40,9 +40,11 @@ from fctrain.training.distributed import DistributedContext
 from fctrain.training.schedules import SharedSchedule
 from fctrain.training.sharding import Lockstep, shard_frozen_layers
 from fctrain.training.stopping import Terminated
+from fctrain.tree.capture import can_capture
 from fctrain.tree.packing import Packing
 from fctrain.tree.passes import TokenScores, run_passes
 from fctrain.tree.schedule import SequenceGroup, scoring_schedule, sequences_of, training_schedule
+from fctrain.tree.training_graphs import TrainingGraphs
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,10 @@ class WholeStepTrainer(Trainer):
         if sharded:
             shard_frozen_layers(model, job.distributed)
         self.lockstep = Lockstep(model, job.packing, job.distributed, enabled=sharded)
+        self.graphs = None
+        if job.runtime.cuda_graphs and job.packing.cuts_batches and not sharded and can_capture(model):
+            checkpointing = job.runtime.activation_checkpointing
+            self.graphs = TrainingGraphs(model, job.runtime.tokens_per_pass, checkpointing=checkpointing)
 
     def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
         """Computes what one batch of rows adds to the loss of an optimizer step, from the model's per-token `scores`.
@@ -118,7 +124,7 @@ class WholeStepTrainer(Trainer):
         if self.job.packing.cuts_batches:
             plan_passes = training_schedule if backward else scoring_schedule
             schedule = plan_passes(rows, self.job.runtime.tokens_per_pass)
-            return run_passes(self.model, schedule, backward, self.lockstep.before_pass)
+            return run_passes(self.model, schedule, backward, self.lockstep.before_pass, self.graphs)
         self.lockstep.before_pass(backward is not None)
         scores = self.job.packing.score(self.model, sequences_of(rows))
         if backward:
