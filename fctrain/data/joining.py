@@ -32,7 +32,7 @@ class RepeatCounter:
         history = whole = None
         for message in conversation.messages:
             if isinstance(message, Assistant):
-                running = hash((running, message.content, *[call.arguments_json for call in message.calls]))
+                running = hash((running, message.content, message.calls))
                 history, whole = whole, running if message.trained else None
             elif not isinstance(message, System):
                 running = hash((running, message.content))

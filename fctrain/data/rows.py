@@ -195,14 +195,14 @@ def _plain_rows(source: RowSource, reading: ReadOptions, notes: Notes) -> Iterat
             else:
                 if record.unread:
                     notes.unread(raw.file, number, raw.line, record.unread)
-                group, branch_of = _label(columns, reading.group_key), _label(columns, BRANCH_KEY)
-                values = column_values(columns, reading.columns)
+                group = _label(lookup(columns, reading.group_key)) if reading.group_key else None
+                branch_of = _label(columns.get(BRANCH_KEY))
+                values = column_values(columns, reading.columns) if reading.columns else ()
                 row = Row(raw.file, number, item, group, raw.line, columns=values, branch_of=branch_of)
                 yield row, record.is_logged
 
 
-def _label(row: dict[str, Any], key: str | None) -> str | None:
-    value = lookup(row, key) if key else None
+def _label(value: Any) -> str | None:
     return None if value in (MISSING, None, "") else str(value)
 
 

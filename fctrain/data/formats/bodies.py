@@ -82,5 +82,7 @@ class Body:
 
     def _settings(self) -> list["Body"]:
         """Returns the objects of settings, in which Bedrock, Gemini's SDK and LiteLLM keep the tools."""
+        if self.value.keys().isdisjoint(_SETTINGS_KEYS):
+            return []
         found = (key for key in _SETTINGS_KEYS if isinstance(self.value.get(key), dict))
         return [Body(self.take(key), self.unread, self.place(key)) for key in found]

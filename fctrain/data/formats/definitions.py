@@ -9,7 +9,6 @@ from fctrain.chat.conversation import CACHED_TOOLS, ToolSpec
 from fctrain.data.formats.fields import decoded, encoded, first_of, invalid, objects, read_name
 from fctrain.data.formats.literals import split_outside_brackets
 from fctrain.data.formats.unread import Unread, keys
-from fctrain.errors import RowError
 from fctrain.tools.schema import JSON_TYPES
 
 _TYPES = {name: name for name in JSON_TYPES} | {
@@ -23,6 +22,7 @@ _DROPPED_KEYS = ("type", "cache_control")
 _KNOWN_KEYS = keys("name description parameters required strict title annotations outputSchema return returns response")
 
 _shared_tool = lru_cache(maxsize=CACHED_TOOLS)(ToolSpec)  # Rows that list the same tool then hold one copy of it.
+_tools_read: dict[bytes, tuple[ToolSpec, tuple[str, ...]]] = {}
 
 
 class _Listing(NamedTuple):
@@ -92,14 +92,14 @@ def _read_repeated_tool(entry: dict[str, Any], field: str) -> tuple[ToolSpec, tu
     it tells 1 from 1.0 and one order of keys from another. Its version 2 always gives equal values the same bytes.
     """
     try:
-        return _read_marshalled_tool(marshal.dumps(entry, 2))
-    except (RowError, ValueError):  # The tool is invalid, or holds a type that marshal lacks.
+        key = marshal.dumps(entry, 2)
+    except ValueError:  # The tool holds a type that marshal lacks.
         return _read_definition(entry, field)
-
-
-@lru_cache(maxsize=CACHED_TOOLS)
-def _read_marshalled_tool(entry: bytes) -> tuple[ToolSpec, tuple[str, ...]]:
-    return _read_definition(marshal.loads(entry), "")
+    if (found := _tools_read.get(key)) is None:
+        if len(_tools_read) >= CACHED_TOOLS:
+            _tools_read.clear()
+        found = _tools_read[key] = _read_definition(entry, field)
+    return found
 
 
 def read_tool(entry: dict[str, Any], field: str) -> ToolSpec:

@@ -30,12 +30,15 @@ _LISTED_CALLS = re.compile(r"<TOOLCALL>\s*[\[{]")
 
 def matches(conversation: Conversation) -> bool:
     """Returns whether a conversation is in Hermes's format, with `<tools>` or `<tool_call>` blocks in its text."""
-    if any(_TOOLS.search(m.content) for m in conversation.messages if isinstance(m, System)):
+    tagged = [message for message in conversation.messages if "<" in message.content]
+    if not tagged:
+        return False
+    if any(_TOOLS.search(m.content) for m in tagged if isinstance(m, System)):
         return True
-    replies = (m.content for m in conversation.messages if isinstance(m, Assistant))
+    replies = (m.content for m in tagged if isinstance(m, Assistant))
     if any("<tool_call>" in reply for reply in replies) and not conversation.calls():
         return True
-    return has_listed_calls(conversation.messages)
+    return has_listed_calls(tagged)
 
 
 def has_listed_calls(messages: Sequence[Message]) -> bool:

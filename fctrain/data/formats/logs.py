@@ -67,7 +67,7 @@ def records_in(row: dict[str, Any], unread: Unread) -> list[Entry] | None:
 
 def request_in(record: dict[str, Any], unread: Unread) -> dict[str, Any] | Skip | None:
     """Returns a log's record as a plain row, or the reason why it gives none. A row of any other kind gives None."""
-    if any(record.get(key) not in (None, {}, [], "{}") for key in MESSAGE_KEYS):
+    if (key := first_of(record, MESSAGE_KEYS)) and record[key] not in ({}, [], "{}"):
         if "call_type" in record:
             return _from_litellm(record, unread)
         return _with_response(record, record, record["response"]) if _has_logged_response(record) else None

@@ -1,15 +1,13 @@
 """Normalises a list of messages, whichever API or data set wrote it. Every layout's messages go through here.
 
-It settles the spellings of roles and keys, splits reasoning off the text, joins the messages that make up one assistant
-turn, and sorts results into the order of their calls. `parts.py` reads the typed parts of their content.
+It settles the spellings of roles and keys, and splits reasoning off the text. `parts.py` reads the typed parts of the
+content, and `turns.py` joins the messages of one turn and sorts its results.
 """
 
 import re
-from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
-from fctrain.chat.conversation import Assistant, Message, System, ToolResult, User
+from fctrain.chat.conversation import Assistant, Message, System, User
 from fctrain.chat.reasoning import UNFINISHED_REASONING, split_reasoning
 from fctrain.data.formats.fields import (
     REASONING_KEYS,
@@ -23,7 +21,6 @@ from fctrain.data.formats.fields import (
 )
 from fctrain.data.formats.langchain import unwrap_message
 from fctrain.data.formats.literals import read_literal
-from fctrain.data.formats.pairing import in_call_order, split_results
 from fctrain.data.formats.parts import (
     Call,
     Part,
@@ -37,6 +34,7 @@ from fctrain.data.formats.parts import (
     read_plain_text,
     read_result,
 )
+from fctrain.data.formats.turns import Item, Turn, assembled
 from fctrain.data.formats.unread import Unread, words_of
 from fctrain.errors import RowError
 
@@ -57,26 +55,10 @@ _WEIGHT_KEYS += ("loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
 _MEDIA_KEYS = ("images", "audio", "attachments", "experimental_attachments")
 _MISPLACED = {"function_calls": "tool_calls", "tools": "the row's tools", "functions": "the row's tools"}
 
+_REFUSED_KEYS = frozenset((*_MEDIA_KEYS, *_MISPLACED))
 _COMMON_KEYS = frozenset((*_ROLE_KEYS, *_WEIGHT_KEYS))
 _TURN_KEYS = _COMMON_KEYS | {*_CALL_KEYS, *REASONING_KEYS, "refusal", "toolInvocations"}
-_PLAIN_KEYS = frozenset(("role", "content"))
-
-# Hermes's calls are parsed later, when the results have lost their names. To order the results now, the calls'
-# names are picked out of the text.
-_NAME_IN_TEXT = re.compile(r"""<tool_call>\s*\{\s*["']name["']:\s*["']([^"']+)""")
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>\s*(?=<tool_call>|\Z)", re.DOTALL)
-
-
-@dataclass(slots=True)
-class _Turn:
-    """An assistant's turn, or a piece of one, with the ids of its calls."""
-
-    message: Assistant
-    ids: list[Any]
-    continues: bool = False  # It holds calls in a role of their own, which belong to the assistant's message before.
-
-
-_Item = System | User | _Turn | Result
 
 
 def is_message(entry: Any) -> bool:
@@ -96,86 +78,43 @@ def read_messages(entries: list[Entry], unread: Unread, *, may_be_broken: bool =
 
     `may_be_broken` is for the rejected side of a pair, whose reasoning need not end.
     """
-    items: list[_Item] = []
+    items: list[Item] = []
     for entry, field in entries:
-        items += _read_message(entry, field, unread, may_be_broken)
-    messages: list[Message] = []
-    turn: _Turn | None = None
-    runs = [(kind, list(run)) for kind, run in groupby(items, type)]
-    for index, (kind, run) in enumerate(runs):
-        if kind is _Turn:
-            has_results = index + 1 < len(runs) and runs[index + 1][0] is Result
-            turns = _with_calls_joined([item for item in run if isinstance(item, _Turn)], has_results)
-            messages += [turn.message for turn in turns]
-            turn = turns[-1]
-        elif kind is Result:
-            messages += _paired([item for item in run if isinstance(item, Result)], turn)
+        if item := _plain_message(entry, field):
+            items.append(item)
         else:
-            messages += [item for item in run if isinstance(item, System | User)]
-            turn = None
-    return tuple(messages)
+            items += _read_message(entry, field, unread, may_be_broken)
+    return assembled(items)
 
 
-def with_turns_joined(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Joins an assistant's message without calls to the assistant's next one, since a model writes both at once.
-
-    This comes last, once any calls in the text have been parsed. Messages of different weights stay apart, unless that
-    would train the model to stop before a call.
-    """
-    joined: list[Message] = []
-    for message in messages:
-        last = joined[-1] if joined else None
-        if not isinstance(message, Assistant) or not isinstance(last, Assistant) or last.calls:
-            joined.append(message)
-        elif last.trained == message.trained or not last.content or (message.calls and last.trained):
-            joined[-1] = _joined(last, message)
-        else:
-            joined.append(message)
-    return tuple(joined)
-
-
-def _joined(first: Assistant, second: Assistant) -> Assistant:
-    return Assistant(
-        "\n".join(filter(None, (first.content, second.content))),
-        first.calls + second.calls,
-        first.trained and second.trained,
-        "\n".join(filter(None, dict.fromkeys((first.reasoning, second.reasoning)))),
-    )
+def _plain_message(entry: dict[str, Any], field: str) -> Item | None:
+    """Reads a message that is only a role and its text, as most are, more quickly. Any other gives None."""
+    role_key, key = ("from", "value") if "from" in entry else ("role", "content")
+    spelling, text = entry.get(role_key), entry.get(key)
+    if type(text) is not str or type(spelling) is not str:
+        return None
+    role = _ROLES.get(spelling)
+    if len(entry) > (3 if role == "tool" and "tool_call_id" in entry else 2):
+        return None
+    if not text.isascii():
+        read_text(text, f"{field}.{key}")
+    if role == "user":
+        return User(text)
+    if role == "assistant" and "think>" not in text:
+        return Turn(Assistant(text), [])
+    if role == "tool":
+        return Result(text, field, entry.get("tool_call_id"), may_be_several=_may_list_results(entry))
+    return System(text) if role == "system" else None
 
 
-def _with_calls_joined(turns: list[_Turn], has_results: bool) -> list[_Turn]:
-    """Joins the consecutive messages whose calls were made together, so that the results after them can be paired."""
-    joined = turns[:1]
-    for turn in turns[1:]:
-        last = joined[-1]
-        is_only_reasoning = not turn.message.content and not turn.message.calls
-        if turn.continues or (last.message.calls and (has_results or is_only_reasoning)):
-            joined[-1] = _Turn(_joined(last.message, turn.message), last.ids + turn.ids, turn.continues)
-        else:
-            joined.append(turn)
-    return joined
+def _may_list_results(entry: dict[str, Any]) -> bool:
+    return entry.get("role") not in ("tool", "function") or isinstance(entry.get("content"), list)
 
 
-def _paired(results: list[Result], turn: _Turn | None) -> list[ToolResult]:
-    if turn is None:
-        return [ToolResult(result.text) for result in results]
-    names = [call.name for call in turn.message.calls]
-    if len(results) == 1 < len(names) and not results[0].id and (turn.continues or results[0].may_be_several):
-        results = split_results(results[0], names)
-    names = names or _NAME_IN_TEXT.findall(turn.message.content)
-    return [ToolResult(result.text) for result in in_call_order(results, turn.ids or [None] * len(names), names)]
-
-
-def _read_message(entry: dict[str, Any], field: str, unread: Unread, may_be_broken: bool) -> list[_Item]:
-    if entry.keys() == _PLAIN_KEYS and isinstance(entry["content"], str):  # Most messages are this simple.
-        role, text = entry["role"], read_text(entry["content"], f"{field}.content")
-        if role == "user":
-            return [User(text)]
-        if role == "assistant" and "think>" not in text:
-            return [_Turn(Assistant(text), [])]
+def _read_message(entry: dict[str, Any], field: str, unread: Unread, may_be_broken: bool) -> list[Item]:
     entry = unwrap_message(entry, field, unread)
     role = _role(entry, field)
-    for key in entry.keys() & (*_MEDIA_KEYS, *_MISPLACED):
+    for key in sorted(_REFUSED_KEYS.intersection(entry)):
         if entry[key] and key not in unread.ignored:
             if key in _MISPLACED:
                 raise invalid(f"{field}.{key}", f"is not read there; move it to {_MISPLACED[key]}")
@@ -226,7 +165,7 @@ def _content(entry: dict[str, Any], field: str, unread: Unread) -> tuple[list[Pa
     return parts, {key, "content"} if is_copy else {key}
 
 
-def _prompt_message(entry: dict[str, Any], role: str, field: str, unread: Unread) -> list[_Item]:
+def _prompt_message(entry: dict[str, Any], role: str, field: str, unread: Unread) -> list[Item]:
     """Reads a message of text or of result parts. Anthropic, Gemini and Bedrock put the results in the user's."""
     parts, read = _content(entry, field, unread)
     if parts is None:
@@ -234,27 +173,28 @@ def _prompt_message(entry: dict[str, Any], role: str, field: str, unread: Unread
     unread.check(entry, _COMMON_KEYS | read, field)
     if any(isinstance(part, Call | Thought) for part in parts):
         raise invalid(field, f"has calls or reasoning, but its role is {role}")
-    items: list[_Item] = [part for part in parts if isinstance(part, Result)]
+    items: list[Item] = [part for part in parts if isinstance(part, Result)]
     text = "\n".join(part for part in parts if isinstance(part, str))
     if text or not items:
         items.append(System(text) if role == "system" else User(text))
     return items
 
 
-def _tool_message(entry: dict[str, Any], field: str, unread: Unread) -> list[_Item]:
+def _tool_message(entry: dict[str, Any], field: str, unread: Unread) -> list[Item]:
     key = first_of(entry, (*_CONTENT_KEYS, "output", "result")) or "content"
     value, at = entry.get(key), f"{field}.{key}"
     if holds_results(value):
         return _prompt_message(entry, "tool", field, unread)
     text = read_plain_text(value, at, unread) if key == "parts" else read_result(value, at, unread)
     result = labelled_result(text, entry, {key, *_COMMON_KEYS}, field, unread)
-    result.may_be_several = entry.get("role") not in ("tool", "function") or isinstance(value, list)
+    result.may_be_several = _may_list_results(entry)
     return [result]
 
 
 def _assistant_parts(entry: dict[str, Any], field: str, unread: Unread) -> list[Part]:
     content, read = _content(entry, field, unread)
-    unread.check(entry, _TURN_KEYS | read, field)
+    if not entry.keys() - read <= _TURN_KEYS:
+        unread.check(entry, _TURN_KEYS | read, field)
     parts = content or []
     if entry.get("refusal") and not any(parts):
         parts = [read_text(entry["refusal"], f"{field}.refusal")]
@@ -329,30 +269,43 @@ def _reasoning_parts(entry: dict[str, Any], field: str, unread: Unread) -> list[
 _TURN_READERS = {"assistant": _assistant_parts, "call": _call_parts, "reasoning": _reasoning_parts}
 
 
-def _turns(parts: list[Part], trained: bool, continues: bool, field: str, may_be_broken: bool) -> list[_Item]:
+def _turns(parts: list[Part], trained: bool, continues: bool, field: str, may_be_broken: bool) -> list[Item]:
     """Returns the turn that an assistant message's parts make up, or several if there are results among them."""
-    items: list[_Item] = []
-    for are_results, group in groupby(parts or [""], lambda part: isinstance(part, Result)):
-        run = list(group)
-        if are_results:
-            items += [part for part in run if isinstance(part, Result)]
-            continue
-        text = "\n".join([part for part in run if isinstance(part, str)])
-        thoughts = [part.text for part in run if isinstance(part, Thought)]
-        calls = [part for part in run if isinstance(part, Call)]
-        # Beside reasoning that has a key of its own, a lone closing tag is only text.
-        while "think>" in text and (not any(thoughts) or text.lstrip().startswith("<think>")):
-            reasoning, answer, finished = split_reasoning(text)
-            if not finished and not may_be_broken:
-                raise invalid(field, f"cannot be read: {UNFINISHED_REASONING}")
-            if answer == text or not finished:
-                break
-            text, thoughts = answer, [*thoughts, reasoning]
-        if text or calls or not items:
-            reasoning = "\n".join(filter(None, dict.fromkeys(thoughts)))
-            message = Assistant(text, tuple([part.call for part in calls]), trained, reasoning)
-            items.append(_Turn(message, [part.id for part in calls], continues))
+    items: list[Item] = []
+    texts: list[str] = []
+    thoughts: list[str] = []
+    calls: list[Call] = []
+    for part in [*parts, None]:
+        if isinstance(part, str):
+            texts.append(part)
+        elif isinstance(part, Call):
+            calls.append(part)
+        elif isinstance(part, Thought):
+            thoughts.append(part.text)
+        else:
+            text = _without_reasoning("\n".join(texts), thoughts, field, may_be_broken)
+            if text or calls or not (items or part):
+                reasoning = "\n".join(filter(None, dict.fromkeys(thoughts))) if thoughts else ""
+                message = Assistant(text, tuple([call.call for call in calls]), trained, reasoning)
+                items.append(Turn(message, [call.id for call in calls], continues))
+            if part:
+                items.append(part)
+                texts, thoughts, calls = [], [], []
     return items
+
+
+def _without_reasoning(text: str, thoughts: list[str], field: str, may_be_broken: bool) -> str:
+    """Returns the text without the `<think>` blocks that open it, and adds their reasoning to `thoughts`."""
+    # Beside reasoning that has a key of its own, a lone closing tag is only text.
+    while "think>" in text and (not any(thoughts) or text.lstrip().startswith("<think>")):
+        reasoning, answer, finished = split_reasoning(text)
+        if not finished and not may_be_broken:
+            raise invalid(field, f"cannot be read: {UNFINISHED_REASONING}")
+        if answer == text or not finished:
+            break
+        text = answer
+        thoughts.append(reasoning)
+    return text
 
 
 def _is_trained(entry: dict[str, Any], field: str, unread: Unread) -> bool:

@@ -8,8 +8,8 @@ from fctrain.data.formats import hermes
 from fctrain.data.formats.bodies import MESSAGE_KEYS, Body
 from fctrain.data.formats.fields import first_of, invalid
 from fctrain.data.formats.in_text import reader_of_text
-from fctrain.data.formats.messages import with_turns_joined
 from fctrain.data.formats.responses import decoded_fully
+from fctrain.data.formats.turns import with_turns_joined
 from fctrain.data.formats.unread import Unread, keys
 from fctrain.errors import RowError
 

@@ -9,9 +9,10 @@ from fctrain.data.formats import glaive, seal, toolace, xlam
 from fctrain.data.formats.bodies import MESSAGE_KEYS, Body
 from fctrain.data.formats.fields import Entry, first_of, invalid, objects
 from fctrain.data.formats.in_text import reader_of_text
-from fctrain.data.formats.messages import read_messages, with_turns_joined
+from fctrain.data.formats.messages import read_messages
 from fctrain.data.formats.pairs import PAIR_KEYS, read_pair
 from fctrain.data.formats.responses import announces_calls, response_messages
+from fctrain.data.formats.turns import with_turns_joined
 from fctrain.data.formats.unread import Unread
 from fctrain.errors import RowError
 
@@ -29,8 +30,9 @@ def read_format(
     the layout is unknown or the row is invalid.
     """
     row = Body(value, unread or Unread())
-    if media := next((key for key in _MEDIA if row.value.get(key)), None):
-        raise RowError("not_text", f"the row has {media}, and only text can be trained")
+    for key in _MEDIA:
+        if row.value.get(key):
+            raise RowError("not_text", f"the row has {key}, and only text can be trained")
     if row.value.get("previous_response_id"):
         raise invalid("previous_response_id", "is set, so the server kept the history, and the row lacks it")
     for key in ("label", "kto_tag"):
@@ -60,7 +62,8 @@ def _conversation(row: Body, catalogue: tuple[ToolSpec, ...]) -> Conversation:
     value = row.value
     if key := first_of(value, MESSAGE_KEYS):
         conversation = row.conversation(key)
-        conversation = conversation.then(*_answer(row, conversation.messages))
+        if answer := _answer(row, conversation.messages):
+            conversation = conversation.then(*answer)
     elif isinstance(value.get("input"), list) or isinstance(value.get("output"), list) or _is_request(value, "input"):
         return _from_responses_api(row)
     elif "chat" in value:

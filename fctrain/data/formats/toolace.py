@@ -23,6 +23,8 @@ _OTHER_LIST = re.compile(r"\btool_name\b|<(table|tool|function|api)\b|\\begin\{t
 
 def matches(conversation: Conversation) -> bool:
     """Returns whether a conversation has ToolACE's tool list in its system prompt, or calls like `[Name(x=1)]`."""
+    if not [message for message in conversation.messages if "[" in message.content]:
+        return False
     has_calls = bool(conversation.calls())
     if has_calls and conversation.tools:
         return False
