@@ -4,7 +4,7 @@ The names below are the whole public Python API. Every submodule is internal.
 """
 
 from fctrain.api.agent import Agent, Outcome
-from fctrain.api.data import check_data
+from fctrain.api.data import check_data, convert_data
 from fctrain.api.evaluation import evaluate
 from fctrain.api.export import export
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
@@ -38,6 +38,7 @@ __all__ = [
     "Toolbox",
     "__version__",
     "check_data",
+    "convert_data",
     "evaluate",
     "export",
     "load_run",

@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +19,8 @@ from fctrain.config.settings import TINY_MODEL, ModelConfig
 from fctrain.console import log, show_notices
 from fctrain.data.audit.audit import Audit
 from fctrain.data.audit.checks import content_errors
+from fctrain.data.audit.personal_data import describe_counts
+from fctrain.data.audit.redaction import Redactor
 from fctrain.data.audit.repair import repaired
 from fctrain.data.audit.report import DataReport
 from fctrain.data.decontamination import questions_in
@@ -90,21 +92,68 @@ def check_data(
         return audit.report(kept)
 
 
-def convert_rows(source: RowSource, reading: ReadOptions, *, repair: bool) -> Iterator[dict[str, Any] | Problem]:
-    """Yields each row of `source` as a dict in OpenAI's format, or a `Problem` if the row cannot be read.
+def convert_data(
+    data: Data,
+    *,
+    tools: ToolSource | None = None,
+    redact: bool = False,
+    repair: bool = False,
+    split: str = "train",
+    fields: Mapping[str, str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    reasoning: Literal["drop", "text", "native"] = "drop",
+    on_problem: Callable[[Problem], object] | None = None,
+) -> list[dict[str, Any]]:
+    """Returns the rows of any known layout in OpenAI's format, as `fctrain data convert` prints them.
+
+    `data`, `tools`, `split`, `fields`, `where` and `reasoning` are as in `check_data`.
+
+    Args:
+        redact: Replaces mail addresses, phone, card and Chinese ID numbers and API keys with stand-ins of the same
+            form. A value has one stand-in wherever it occurs.
+        repair: Mends the arguments that have the right value in the wrong spelling, such as "2" for an integer.
+        on_problem: Is called with each warning, and with each row that cannot be read, which is then left out.
+
+    Raises:
+        FctrainError: A source or the tools cannot be opened, or a row cannot be read and there is no `on_problem`.
+    """
+    rows = []
+    with show_notices(), wrap_os_errors():
+        reading = read_options(tools=tools, split=split, fields=fields, where=where, reasoning=reasoning)
+        for found in convert_rows(sources_of(data), reading, repair=repair, redact=redact):
+            if not isinstance(found, Problem):
+                rows.append(found)
+            elif on_problem:
+                on_problem(found)
+            elif found.severity == "warning":
+                log.warning("%s", found)
+            else:
+                raise FctrainError(f"{found}. Fix the row, or pass on_problem to leave such rows out.")
+    return rows
+
+
+def convert_rows(
+    sources: Sequence[RowSource], reading: ReadOptions, *, repair: bool, redact: bool
+) -> Iterator[dict[str, Any] | Problem]:
+    """Yields each row of the sources as a dict in OpenAI's format, or a `Problem` if the row cannot be read.
 
     With `repair`, mistakes with a certain fix are mended, such as "2" for an integer, and each yields a warning
-    `Problem`.
+    `Problem`. With `redact`, personal data is replaced first, so that those warnings do not quote it.
     """
-    for row in read_rows(source, reading):
+    redactor = Redactor()
+    for row in (row for source in sources for row in read_rows(source, reading)):
         if isinstance(row, Problem):
             yield row
             continue
-        item, repairs = repaired(row.item) if repair else (row.item, [])
+        item = redactor.redacted(row.item) if redact else row.item
+        item, repairs = repaired(item) if repair else (item, [])
         yield from (row.problem("repaired", f"repaired: {change}", "warning") for change in repairs)
         if error := next(content_errors(item, QWEN), None):
             log.warning("%s. It is converted, but training will refuse it.", row.problem(error.code, str(error)))
         yield row_dict(item)
+    if redact:
+        replaced = describe_counts(redactor.counts) or "nothing"
+        log.warning("Redacted %s. Names and street addresses are not looked for.", replaced)
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,8 @@ def _summary(report: DataReport) -> dict[str, str]:
     if tokens := report.tokens:
         spread = f"median {tokens.median}, 95th percentile {tokens.p95}, longest {tokens.max}"
         lines["Tokens"] = f"{spread}; {tokens.trained_share:.1%} of {tokens.total} are trained"
+    if personal_data := {kind: count for kind, count in report.personal_data.items() if count}:
+        lines["Personal"] = _format_counts(personal_data)
     return lines
 
 

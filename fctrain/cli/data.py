@@ -22,6 +22,8 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("file", metavar="FILE", help="a file, or a data set's folder or Hub name")
         add_reading_flags(parser)
     converting.add_argument("--repair", action="store_true", help='make the repairs that are certain, as "2" to 2')
+    about = "replace mail addresses, phone, card and Chinese ID numbers and API keys with stand-ins"
+    converting.add_argument("--redact", action="store_true", help=about)
     converting.add_argument("--json", action="store_true", help="changes nothing: the output is always JSON Lines")
     add_model_flags(showing, required=True)
     showing.add_argument("--json", action="store_true", help="a line for each sequence: {row, text, trained, tokens}")
@@ -29,7 +31,7 @@ def add_commands(commands: Any) -> None:
 
 def convert(options: Namespace) -> int:
     exit_code = 0
-    for found in convert_rows(options.file, reading_of(options), repair=options.repair):
+    for found in convert_rows([options.file], reading_of(options), repair=options.repair, redact=options.redact):
         if isinstance(found, Problem):
             stderr.print(str(found))
             if found.severity == "error":

@@ -13,6 +13,7 @@ from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.cases import Case, Scope
 from fctrain.evaluation.intents import Intents, intents_of
 from fctrain.evaluation.queries import turn_under
+from fctrain.verify.notation import with_notation_checked
 from fctrain.verify.order import judge_order
 from fctrain.verify.rules import CallMatcher, Rules
 from fctrain.verify.verdict import Failure, Verdict, judge
@@ -196,7 +197,8 @@ def _judge_turns(case: Case, turns: Sequence[Assistant | Malformed], calls: tupl
     """
     matcher, last = matcher_of(case, calls), turns[-1]
     if case.scope == Scope.TURN:
-        return matcher.judge(last)
+        return matcher.judge(last, case.expected.content)
+    last = with_notation_checked(last, matcher.tools)
     if isinstance(last, Malformed) or not (last.calls or last.content.strip()):
         return judge(last, ())
     if case.scope == Scope.INTENT:

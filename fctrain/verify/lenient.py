@@ -35,7 +35,7 @@ def normalize_value(value: Any, schema: Any) -> Any:
     flat = flatten_schema(schema)
     if isinstance(value, dict):
         properties = flat.get("properties", {})
-        names = _declared_names(value, properties)
+        names = declared_names(value, properties)
         return {names[key]: normalize_value(inner, properties.get(names[key])) for key, inner in value.items()}
     if isinstance(value, list):
         return [normalize_value(item, flat.get("items")) for item in value]
@@ -49,7 +49,7 @@ def normalize_value(value: Any, schema: Any) -> Any:
     return value
 
 
-def _declared_names(given: Collection[str], declared: Collection[str]) -> dict[str, str]:
+def declared_names(given: Collection[str], declared: Collection[str]) -> dict[str, str]:
     """Maps each given key to the declared key that it spells differently, such as `cityName` to `city_name`.
 
     A key stays as it is if it could mean two declared keys, or if two given keys would become the same.

@@ -2,11 +2,12 @@ import json
 
 import pytest
 
+from fctrain import FctrainError, check_data, convert_data
 from fctrain.chat.wire import row_dict
 from fctrain.data.audit.personal_data import find_personal_data, passes_luhn
 from fctrain.data.audit.redaction import Redactor, is_stand_in
 from fctrain.data.rows import read_item
-from tests.samples import call, checked, pair, result, row, says, tool_of, user
+from tests.samples import call, checked, feeds, json_lines, pair, result, row, says, tool_of, user, write_rows
 
 SECRET = "Zq81mXw4Tt07LpVb5nRk2Ycd"  # made up, like every value here
 VALUES = {
@@ -110,3 +111,37 @@ def test_a_chinese_id_keeps_a_right_check_digit():
 @pytest.mark.parametrize("unit", ["1", "1 ", "a", "@a.", "sk-", "eyJ", "+1", "(1", "token1234567890123 "])
 def test_a_long_repetitive_text_is_searched_to_its_end(unit):
     assert find_personal_data(unit * (60_000 // len(unit)) + "，ann@example.com")[-1].value == "ann@example.com"
+
+
+LOG = [
+    row(user("Goats."), says("No.")),
+    row(user("Call 138 1234 5678 or 13912345678."), feeds("13812345678"), result('"ann@example.com"'), says("Done.")),
+    row(user(f"13812345678, with the key sk-{SECRET}"), says("", tool_calls=[call({"pen": 13812345678})])),
+]
+
+
+def test_the_audit_counts_distinct_values_and_names_the_first_row_of_each_kind(fctrain, tmp_path):
+    report = check_data(LOG)
+    assert report.personal_data == {"email": 1, "phone": 2, "card": 0, "chinese_id": 0, "api_key": 1}
+    warnings = [problem for problem in report.problems if problem.code == "personal_data"]
+    assert [problem.row for problem in warnings] == [2, 2, 3] and SECRET not in str(warnings)
+    path = write_rows(tmp_path / "log.jsonl", LOG)
+    assert json.loads(fctrain("data", "check", path, "--json")[1])["personal_data"] == report.personal_data
+    assert "Personal 1 email, 2 phone, 1 api_key" in fctrain("data", "check", path)[1]
+
+
+def test_the_command_and_the_function_redact_alike_and_leave_nothing_to_count(fctrain, tmp_path):
+    code, out, err = fctrain("data", "convert", write_rows(tmp_path / "log.jsonl", LOG), "--redact", "--repair")
+    assert code == 0 and "Redacted 1 mail address(es), 2 phone number(s), 1 API key(s)" in err
+    assert not any(value in out + err for value in ("1234", "ann@", SECRET))
+    assert json_lines(out) == convert_data(LOG, redact=True, repair=True) != convert_data(LOG, repair=True)
+    report = check_data(json_lines(out))
+    assert report.ok and not any(report.personal_data.values())
+
+
+def test_converting_from_python_drops_no_row_in_silence():
+    with pytest.raises(FctrainError, match="pass on_problem"):
+        convert_data([LOG[0], {"messages": 3}])
+    problems = []
+    assert len(convert_data([LOG[0], {"messages": 3}], on_problem=problems.append)) == 1
+    assert [problem.row for problem in problems] == [2]

@@ -31,7 +31,7 @@ CELLS = [
 ]
 JSON_COLUMN = [["expected_params"], *([json.dumps(c["expected_params"]) if c["expected_tool"] else ""] for c in CASES)]
 OWN_COLUMNS = [
-    ["expected_params.pen", "expected_params.kilos", "Expected Params.wet", "expected_params.pens"],
+    ["expected_params.pen", "expected_params.kilos", "Expected Params.Wet", "expected_params.pens"],
     ["012", "1.5", "TRUE", ""],
     [""] * 4,
     ["", "", "", '["a", "b"]'],

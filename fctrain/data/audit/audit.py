@@ -11,6 +11,8 @@ from fctrain.chat.conversation import Conversation, Preference, User
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.encoder import Encoder
 from fctrain.data.audit.checks import content_errors
+from fctrain.data.audit.personal_data import Kind, describe_counts, find_personal_data, text_of
+from fctrain.data.audit.redaction import is_stand_in
 from fctrain.data.audit.report import DataReport, TokenCounts
 from fctrain.data.audit.warnings import warnings_of
 from fctrain.data.decontamination import Questions, overlap_of
@@ -30,6 +32,7 @@ class Audit:
         self._max_length = max_length
         self._questions = questions
         self._repeats = _RepeatFinder()
+        self._personal_data = _PersonalDataCounter()
         self._rows = 0
         self._usable = 0
         self._pairs = 0
@@ -47,6 +50,7 @@ class Audit:
             for row in rows:
                 self._rows += 1
                 yield from [row] if isinstance(row, Problem) else self._check_row(row)
+        yield from self._personal_data.warnings()
         if self._last_usable and self._turns["call"] and not self._turns["decline"]:
             message = "no row offers tools and declines them, so the model will learn to call whatever is asked"
             yield self._last_usable.problem(
@@ -55,6 +59,7 @@ class Audit:
 
     def _check_row(self, row: Row[Any]) -> list[Problem]:
         problems = [row.problem(error.code, str(error)) for error in content_errors(row.item, self._dialect)]
+        self._personal_data.add(row)
         if repeat := self._repeats.check(row):
             problems.append(repeat)
         if overlap := overlap_of(row, self._questions):
@@ -97,6 +102,7 @@ class Audit:
             tools=dict(self._calls.most_common()),
             tokens=self._token_counts() if self._lengths else None,
             problems=tuple(problems),
+            personal_data={str(kind): count for kind, count in self._personal_data.counts.items()},
         )
 
     def _token_counts(self) -> TokenCounts:
@@ -108,6 +114,31 @@ class Audit:
             max=lengths[-1],
             trained_share=self._trained_tokens / sum(lengths),
         )
+
+
+class _PersonalDataCounter:
+    """Counts the distinct values of each kind of personal data. It keeps their hashes, and never shows a value."""
+
+    def __init__(self) -> None:
+        self._hashes: dict[Kind, set[int]] = {kind: set() for kind in Kind}
+        self._first_rows: dict[Kind, Row[Any]] = {}
+
+    @property
+    def counts(self) -> dict[Kind, int]:
+        return {kind: len(hashes) for kind, hashes in self._hashes.items()}
+
+    def add(self, row: Row[Any]) -> None:
+        for found in find_personal_data(text_of(row.item)):
+            if not is_stand_in(found):
+                self._hashes[found.kind].add(hash(found.value))
+                self._first_rows.setdefault(found.kind, row)
+
+    def warnings(self) -> Iterator[Problem]:
+        """Yields one warning for each kind that was found, at the first row that has it."""
+        for kind, row in self._first_rows.items():
+            counted = describe_counts({kind: self.counts[kind]})
+            advice = "A model may repeat them; `fctrain data convert --redact` replaces them"
+            yield row.problem("personal_data", f"the data holds {counted}, the first in this row. {advice}", "warning")
 
 
 class _RepeatFinder:

@@ -6,7 +6,7 @@ the patterns over all of them would double its time. So a much faster look at th
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -24,6 +24,20 @@ class Kind(StrEnum):
     CARD = "card"
     CHINESE_ID = "chinese_id"
     API_KEY = "api_key"
+
+
+_NOUNS = {
+    Kind.EMAIL: "mail address(es)",
+    Kind.PHONE: "phone number(s)",
+    Kind.CARD: "card number(s)",
+    Kind.CHINESE_ID: "Chinese ID number(s)",
+    Kind.API_KEY: "API key(s)",
+}
+
+
+def describe_counts(counts: Mapping[Kind, int]) -> str:
+    """Returns a text such as "2 phone number(s), 1 API key(s)"."""
+    return ", ".join(f"{counts[kind]} {_NOUNS[kind]}" for kind in Kind if counts.get(kind))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """The result of `fctrain.check_data`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from fctrain.data.rows import Problem
@@ -19,7 +19,7 @@ class TokenCounts:
 
 @dataclass(frozen=True)
 class DataReport:
-    """The statistics and problems that `fctrain data check` found. Every count but `rows` covers only usable rows."""
+    """The statistics and problems that `fctrain data check` found. Most counts cover only the usable rows."""
 
     rows: int
     usable: int  # the rows without an error
@@ -29,6 +29,8 @@ class DataReport:
     tools: dict[str, int]  # the calls of each tool, the most called first
     tokens: TokenCounts | None  # None unless a model was given
     problems: tuple[Problem, ...]
+    # The distinct values of each kind, in usable and unusable rows: email, phone, card, chinese_id and api_key.
+    personal_data: dict[str, int] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -44,6 +46,7 @@ class DataReport:
             "pairs": self.pairs,
             "turns": dict(self.turns),
             "tools": dict(self.tools),
+            "personal_data": dict(self.personal_data),
             **({"tokens": asdict(self.tokens)} if self.tokens else {}),
             "problems": [problem.as_dict() for problem in self.problems],
         }

@@ -19,6 +19,7 @@ from fctrain.errors import FctrainError, RowError, wrap_os_errors
 from fctrain.evaluation.readers.testcases import CASE_KEYS, offered_tools
 from fctrain.files import open_text
 from fctrain.tools.schema import parameters_of
+from fctrain.verify.lenient import declared_names
 
 SUFFIXES = (".csv", ".tsv")
 MAX_TITLE_LINES = 30  # how many lines may stand above the header
@@ -109,7 +110,8 @@ def _read_row(names: Sequence[str], cells: Sequence[str], tools: tuple[ToolSpec,
         if "expected_params" in row:
             raise invalid("expected_params", f"and {_PARAMETER_PREFIX}{min(parameters)} are both given; keep one")
         schema = parameters_of(offered_tools(row.get("tools"), tools), row.get("expected_tool") or "")
-        row["expected_params"] = {key: _read_parameter(key, cell, schema) for key, cell in parameters.items()}
+        keys = declared_names(parameters, schema.get("properties", {}))  # A header may say City for `city`.
+        row["expected_params"] = {keys[key]: _read_parameter(keys[key], parameters[key], schema) for key in parameters}
     return row
 
 
