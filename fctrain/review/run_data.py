@@ -1,6 +1,6 @@
 """Reads the conversations whose prompts `fctrain review` samples replies to.
 
-The run may be someone else's, so no Python file that its settings name is imported.
+The run may be someone else's, so no Python file or MCP server that its settings name is run.
 """
 
 import random
@@ -10,11 +10,10 @@ from typing import Any
 from fctrain.chat.conversation import Conversation, ToolSpec
 from fctrain.console import log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
-from fctrain.data.sources.tools import load_tools
+from fctrain.data.sources.tools import load_tools, runs_code
 from fctrain.errors import FctrainError
 from fctrain.runs.run import Run
 from fctrain.runs.tools import read_loaded_tools
-from fctrain.tools.sources.python import imports_python
 from fctrain.training.corpus import Corpus, load_corpus
 from fctrain.training.dialect import dialect_of
 
@@ -66,20 +65,20 @@ def _reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...]) -> Corpus:
         raise FctrainError(f"{run.path} trained in an environment, whose code a review does not run. {advice}.")
     stored = read_loaded_tools(run.folder)
 
-    def load_without_importing(name: str) -> tuple[ToolSpec, ...]:
+    def load_without_running(name: str) -> tuple[ToolSpec, ...]:
         if name in stored:
             return stored[name]
-        if not imports_python(name):
+        if not runs_code(name):
             return load_tools(name)
         if not named_tools:
-            raise FctrainError(f"its tools come from Python code, {name}. If you trust that, add --tools {name}.")
+            raise FctrainError(f"its tools come from running code, in {name}. If you trust that, add --tools {name}.")
         return named_tools
 
     # Distractor tools affect only the training steps, and not the rows or the splits, so a review does not load them.
     config = run.record.config
     augment = config.augment.model_copy(update={"distractors": 0, "distractor_tools": None})
     try:
-        corpus = load_corpus(config.model_copy(update={"augment": augment}), load_without_importing)
+        corpus = load_corpus(config.model_copy(update={"augment": augment}), load_without_running)
     except (FctrainError, OSError) as error:
         raise FctrainError(
             f"The data of {run.path} cannot be read again: {error}\n"

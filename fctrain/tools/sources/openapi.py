@@ -251,7 +251,7 @@ def _description(operation: Mapping[str, Any]) -> str:
     if details.lower().startswith(summary.lower().rstrip(".。")):
         summary = ""
     elif details and summary[-1].isalnum():
-        summary += "." if summary[-1].isascii() else "。"
+        summary += "。" if "\u3040" <= summary[-1] <= "\u9fff" else "."  # after kana or a Chinese character
     return " ".join(filter(None, ["Deprecated." if operation.get("deprecated") is True else "", summary, details]))
 
 

@@ -101,9 +101,3 @@ def load_namespace(name: str, purpose: str, *, anew: bool = False) -> dict[str, 
             raise FctrainError(f"Cannot load {purpose} from {name}: {type(error).__name__}: {error}") from error
         finally:
             sys.path.remove(folder)
-
-
-def imports_python(name: str) -> bool:
-    from fctrain.data.sources.tools import runs_code
-
-    return runs_code(name)
