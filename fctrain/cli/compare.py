@@ -21,7 +21,7 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "compare",
         help="put finished runs' scores in one table, with intervals",
-        description="Example: fctrain compare runs/sweep. Each row is also compared with the first, case by case.",
+        description="Example: fctrain compare runs/sweep. Each row is compared with the first, on shared cases.",
     )
     parser.add_argument("runs", nargs="+", type=Path, metavar="DIR", help="a run, or a multirun's folder")
     parser.add_argument("--rounds", action="store_true", help="a row for the last SFT stage and for each DPO round")
@@ -66,5 +66,6 @@ def with_interval(score: Score) -> str:
 
 def _change_text(comparison: Comparison | None) -> str:
     if not comparison:
-        return "other cases"
-    return f"{len(comparison.fixed)} fixed, {len(comparison.broken)} broken, {p_value_text(comparison.p_value)}"
+        return "no shared cases"
+    changes = f"{len(comparison.fixed)} fixed, {len(comparison.broken)} broken"
+    return f"{comparison.cases:,} shared: {changes}, {p_value_text(comparison.p_value)}"

@@ -29,6 +29,7 @@ class StoredVerdict:
     expected: str
     output: str
     attempt: dict[str, Any] | None = None  # for a task, the whole answer, with its transcript
+    case_digest: str | None = None  # of the case's messages and expected turn; earlier releases did not store it
 
     @property
     def case_key(self) -> tuple[str, str, str]:
@@ -40,8 +41,8 @@ class StoredVerdict:
 
 
 def write_verdicts(path: Path, verdicts: Iterable[StoredVerdict]) -> None:
-    rows = (asdict(verdict) for verdict in verdicts)
-    write_json_lines(path, ({key: value for key, value in row.items() if value or key != "attempt"} for row in rows))
+    rows, optional = (asdict(verdict) for verdict in verdicts), ("attempt", "case_digest")
+    write_json_lines(path, ({key: value for key, value in row.items() if value or key not in optional} for row in rows))
 
 
 def read_verdicts(path: Path) -> list[StoredVerdict]:

@@ -1,13 +1,16 @@
 """Scoring a stage on the held-out cases with the evaluator, and converting its results to what a run stores."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fctrain.chat.conversation import untrained
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.model import CUT_OFF, reply_of
+from fctrain.chat.wire import message_dicts
 from fctrain.data.structure import Structure
-from fctrain.evaluation.answers import Answer, answer_dict, answer_from_dict
+from fctrain.evaluation.answers import Answer, answer_dict, answer_from_dict, digest
 from fctrain.evaluation.cases import Case, CaseKind
 from fctrain.evaluation.grading import CaseResult, grade_answers
 from fctrain.evaluation.metrics import Comparison, GroupScore, ModelMetrics, compare_models, score_of, summarize
@@ -117,7 +120,17 @@ def _to_stored(split: HeldOutSplit, result: CaseResult) -> StoredVerdict:
         expected=_expected(result.case),
         output=result.output or "",
         attempt=answer_dict(result.shown_attempt.answer) if result.case.task else None,
+        case_digest=_case_digest(result.case),
     )
+
+
+def _case_digest(case: Case) -> str:
+    """The system prompt and the tools are left out, because two runs are often made to compare two versions of them."""
+    messages = case.prompt.messages[len(case.prompt.preamble) :]
+    content: list[object] = [message_dicts(untrained((*messages, case.expected)))]
+    if case.task:
+        content += [case.task.task.setup_json, [turn.user for turn in case.task.task.turns]]
+    return digest(json.dumps(content))
 
 
 def _from_stored(case: Case, stored: StoredVerdict, dialect: Dialect) -> CaseResult:
