@@ -10,16 +10,14 @@ from pathlib import Path
 
 from fctrain.console import log
 from fctrain.errors import FctrainError
-from fctrain.files import read_json, write_json
-from fctrain.runs.digests import file_digest
+from fctrain.runs.seals import damage_in, write_seal
 
-SEAL = "complete.json"
 CHECKPOINTS_KEPT = 2
 
 
 def seal(checkpoint: Path) -> None:
     """Marks a checkpoint as complete by writing its files' digests into it, and deletes all but the newest two."""
-    write_json(checkpoint / SEAL, _digests(checkpoint))
+    write_seal(checkpoint)
     for old in _newest_first(checkpoint.parent)[CHECKPOINTS_KEPT:]:
         shutil.rmtree(old)
 
@@ -47,7 +45,7 @@ def named_checkpoint(name: str, folder: Path) -> Path:
     if not chosen:
         there = ", ".join(path.name for path in checkpoints) or "none"
         raise FctrainError(f"resume_from={name} is not a checkpoint of the interrupted stage; {folder} has {there}.")
-    if damage := _damage(chosen):
+    if damage := damage_in(chosen):
         raise FctrainError(f"{chosen} is incomplete: {damage}. Leave resume_from out to use the last complete one.")
     return chosen
 
@@ -57,7 +55,7 @@ def step_of(checkpoint: Path) -> int:
 
 
 def _is_complete(checkpoint: Path) -> bool:
-    if damage := _damage(checkpoint):
+    if damage := damage_in(checkpoint):
         log.warning("Skipping %s, which is incomplete: %s.", checkpoint, damage)
     return not damage
 
@@ -65,21 +63,3 @@ def _is_complete(checkpoint: Path) -> bool:
 def _newest_first(folder: Path) -> list[Path]:
     numbered = [path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
     return sorted(numbered, key=step_of, reverse=True)
-
-
-def _damage(checkpoint: Path) -> str | None:
-    if not (checkpoint / SEAL).exists():
-        return "its writing never finished"
-    try:
-        sealed = read_json(checkpoint / SEAL)
-    except FctrainError:
-        sealed = None
-    if not sealed or not isinstance(sealed, dict):
-        return f"{SEAL} is damaged"
-    actual = _digests(checkpoint)
-    return next((f"{name} is missing or damaged" for name in sealed if actual.get(name) != sealed[name]), None)
-
-
-def _digests(checkpoint: Path) -> dict[str, str | None]:
-    files = [path for path in sorted(checkpoint.iterdir()) if path.is_file() and path.name != SEAL]
-    return {path.name: file_digest(path) for path in files}

@@ -14,11 +14,14 @@ from fctrain.config.settings import Config
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.files import read_versioned, write_json, write_text
-from fctrain.runs.folder import RunFolder
+from fctrain.runs.folder import RECORD, RunFolder
 from fctrain.runs.typed_json import parse_as
 
 FORMAT_VERSION = 2  # of the whole run folder
 MODEL_FILES = "the model's files"  # the key of the base model's fingerprint
+ENVIRONMENT_TOOLS = "the environment's tools"
+ENVIRONMENT_REPLAYS = "what the tasks' reference calls do in the environment"
+_NOT_IN_EARLIER_RELEASES = (ENVIRONMENT_TOOLS, ENVIRONMENT_REPLAYS)
 LIBRARIES = ("fctrain", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers")
 
 Dtype = Literal["float32", "bfloat16"]
@@ -87,7 +90,8 @@ def require_same_settings(earlier: RunRecord, config: Config, folder: RunFolder)
 
 
 def require_same_inputs(earlier: RunRecord, fingerprints: dict[str, str], folder: RunFolder) -> None:
-    before = earlier.fingerprints
+    before = {name: fingerprints[name] for name in _NOT_IN_EARLIER_RELEASES if name in fingerprints}
+    before |= earlier.fingerprints
     changed = [name for name in before | fingerprints if before.get(name) != fingerprints.get(name)]
     _refuse_changes([f"{name} changed" for name in changed], folder)
 
@@ -111,4 +115,4 @@ def _refuse_changes(changes: list[str], folder: RunFolder) -> None:
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)
         advice = f"Undo that, or choose another run_dir; init_from={folder.path} starts from a finished run."
-        raise FctrainError(f"{folder.path} holds a different run:{listed}\n{advice}")
+        raise FctrainError(f"{folder.path} holds a different run, according to its {RECORD}:{listed}\n{advice}")

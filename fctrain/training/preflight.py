@@ -20,7 +20,6 @@ from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.errors import FctrainError, RowError
 from fctrain.evaluation.cases import Case, cases_of
 from fctrain.evaluation.readers.tasks import case_of_task
-from fctrain.files import atomically
 from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model, resolve_dtype
 from fctrain.models.local.loading import load_model_config
@@ -33,10 +32,12 @@ from fctrain.runs.folder import BASE_STAGE, RunFolder, dpo_stage_name
 from fctrain.runs.metrics import HELD_OUT_SPLITS, DataCounts, HeldOutSplit
 from fctrain.runs.record import MODEL_FILES, RunRecord
 from fctrain.runs.run import open_run
+from fctrain.runs.seals import write_unless_intact
 from fctrain.training.corpus import Corpus, describe, load_corpus
 from fctrain.training.curriculum import SftStage, plan_curriculum, windows_by_structure
 from fctrain.training.dialect import describe_dialect, dialect_of, with_chosen_dialect
 from fctrain.training.distributed import DistributedContext
+from fctrain.training.environment_digests import environment_fingerprints
 from fctrain.training.generation import check_mining_server
 from fctrain.training.given_data import GivenData
 from fctrain.training.pairs import DpoPair, encode_pair
@@ -109,6 +110,9 @@ def _prepare_data(
     fingerprints = corpus.fingerprints() | {MODEL_FILES: base.fingerprint()}
     if config.model.dialect == NATIVE:
         fingerprints["the model's chat template"] = hashlib.sha256(base.encoder.dialect.template.encode()).hexdigest()
+    if corpus.tasks:
+        tasks = [solved.checked for split in corpus.tasks.by_split.values() for solved in split]
+        fingerprints |= environment_fingerprints(tasks)
     starting_adapter = _starting_adapter(config, fingerprints[MODEL_FILES])
     if digest := adapter_digest(starting_adapter):
         fingerprints["init_from"] = digest
@@ -147,8 +151,6 @@ def _prepare_data(
     if not config.dpo.rounds and preferences:
         log.warning("dpo.rounds=0, so data.preferences is not used.")
     rows = {name: len(rows) for name, rows in corpus.parts().items()}
-    mined_tasks = corpus.tasks.by_split["mining"] if corpus.tasks else []
-    solutions = {task.checked.task.id: task.row.item for task in mined_tasks if task.checked.has_reference}
     counts = DataCounts(rows, len(corpus.dropped), tuple(sorted(corpus.held_out_tools)), not_scored)
     return PreparedData(
         starting_adapter,
@@ -156,7 +158,7 @@ def _prepare_data(
         sft_stages,
         held_out,
         mining_cases,
-        solutions,
+        mining_solutions(corpus),
         preferences,
         corpus.distractors,
         counts,
@@ -203,6 +205,12 @@ def cases_of_split(corpus: Corpus, split: str, config: Config, base: BaseLM) -> 
     return list(map(case_of_task, chosen)), {reason: count for reason, count in skipped.items() if count}
 
 
+def mining_solutions(corpus: Corpus) -> dict[str, Conversation]:
+    """Returns the reference solution of each task that is mined on and has one, by the task's id."""
+    tasks = corpus.tasks.by_split["mining"] if corpus.tasks else []
+    return {task.checked.task.id: task.row.item for task in tasks if task.checked.has_reference}
+
+
 def select_cases(
     rows: Sequence[Row[Conversation]], split: str, config: Config, base: BaseLM
 ) -> tuple[list[Case], Mapping[str, int]]:
@@ -247,7 +255,7 @@ def _open_base_model(
     settings = config.model
     if settings.name == TINY_MODEL:
         settings = settings.model_copy(update={"name": str(folder.tiny_model)})
-        distributed.on_main(lambda: _make_tiny_model(folder.tiny_model))
+        distributed.on_main(lambda: write_unless_intact(folder.tiny_model, save_tiny_model))
     # `auto` and `fastest` depend on the hardware. The main process decides once, and a continued run keeps that.
     dtype = distributed.on_main(lambda: resolve_dtype(settings.dtype, distributed.device))
     if earlier and earlier.dtype and dtype != (recorded := resolve_dtype(earlier.dtype, distributed.device)):
@@ -258,12 +266,6 @@ def _open_base_model(
     return open_model(
         settings, distributed.device, tree=config.packing == "tree", dtype=dtype, dialect=dialect_of(config)
     )
-
-
-def _make_tiny_model(folder: Path) -> None:
-    if not folder.exists():
-        with atomically(folder) as scratch:
-            save_tiny_model(scratch)
 
 
 def _starting_adapter(config: Config, model_fingerprint: str) -> Path | None:

@@ -34,8 +34,9 @@ from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import RuntimeConfig, TrainingConfig
 from fctrain.errors import FctrainError
 from fctrain.models.local.adapters import save_adapter
-from fctrain.runs.checkpoints import SEAL, seal
+from fctrain.runs.checkpoints import seal
 from fctrain.runs.disk import explain_write_errors
+from fctrain.runs.seals import SEAL
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.schedules import SharedSchedule
 from fctrain.training.sharding import Lockstep, shard_frozen_layers
