@@ -55,6 +55,8 @@ def _print_stages(plan: Plan) -> None:
             table.add_row(stage.name, *(f"{count:,}" for count in counts), f"{stage.sharing:.1f}×")
         else:
             table.add_row(stage.name, f"≤ {stage.pairs_at_most:,} pairs", f"≤ {stage.steps_at_most:,}")
+            if stage.rehearsal_rows:
+                table.add_row("  rehearsal", f"{stage.rehearsal_rows:,}", "", f"{stage.rehearsal_tokens:,}")
     results_console().print(table)
     print(f"The longest row has {plan.longest_row:,} tokens.")
 

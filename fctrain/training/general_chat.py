@@ -5,19 +5,21 @@ the base model's own answers, so they teach it nothing new.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from fctrain.chat.conversation import Assistant, Conversation, User
+from fctrain.chat.conversation import Assistant, Conversation, Message, User
 from fctrain.chat.model import Reply
 from fctrain.chat.reasoning import split_reasoning
+from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.console import log
 from fctrain.data.structure import Structure
 from fctrain.evaluation.cases import Case
 from fctrain.evaluation.queries import queries_for
 from fctrain.files import read_yaml
+from fctrain.models.local.base import BaseLM
 from fctrain.runs.digests import adapter_digest
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.metrics import GeneralChatScores
@@ -25,6 +27,9 @@ from fctrain.training.generation import AnswerGenerator
 from fctrain.verify.reply import holds
 
 KEPT_SHARE_TO_WARN = 0.9  # the run warns if the final model answers fewer than this share of the base model's questions
+ASSUMED_ANSWER_WORDS = 64  # of about one token each
+
+Windows = dict[Structure, list[Conversation]]
 
 
 @cache
@@ -64,8 +69,8 @@ def general_chat_rows(
 
     The base model answers without tools. A row with tools takes its system prompt and tools from one of `tool_rows`.
     """
-    config, questions = generator.config, _questions()["train"]
-    pool = []
+    questions = _questions()["train"]
+    pool: list[tuple[Message, ...]] = []
     for question, reply in zip(questions, _replies(questions, None, generator, folder, "train"), strict=True):
         if isinstance(reply.turn, Assistant) and reply.turn.content.strip() and not reply.turn.calls:
             pool.append((User(question), Assistant(reply.turn.content)))
@@ -73,6 +78,43 @@ def general_chat_rows(
     if not pool:
         log.warning("No general chat is trained on. Raise eval.max_new_tokens, so that the base model's answers end.")
         return []
+    return _rows_from(pool, tool_rows, generator.config)
+
+
+def stand_in_cases(purpose: Literal["train", "check"], config: Config) -> list[Case]:
+    """Returns the questions with made-up answers of a typical length, for a plan, which cannot ask the base model."""
+    answer = Assistant(" ".join(["a"] * min(ASSUMED_ANSWER_WORDS, config.eval.max_new_tokens)))
+    return _cases_of(list(_questions()[purpose]), answer)
+
+
+def stand_in_rows(tool_rows: Sequence[Conversation], config: Config) -> list[Conversation]:
+    """Returns as many rows as `general_chat_rows` would, with the made-up answers of `stand_in_cases`."""
+    pool = [(*case.prompt.messages, case.expected) for case in stand_in_cases("train", config)]
+    return _rows_from(pool, tool_rows, config)
+
+
+def with_general_chat(
+    windows: Windows, make_rows: Callable[[list[Conversation]], list[Conversation]], base: BaseLM
+) -> Windows:
+    """Adds to the single turns those rows of general chat that fit the window. `make_rows` is given the other rows."""
+    rows = make_rows([row for group in windows.values() for row in group])
+    fitting = [row for row in rows if base.encoder.length(row) <= base.window]
+    return windows | {Structure.SINGLE_TURN: windows[Structure.SINGLE_TURN] + fitting}
+
+
+def adds_rows(config: Config) -> bool:
+    return bool(config.general_chat.rows or config.general_chat.rows_with_tools)
+
+
+def is_checked(config: Config) -> bool:
+    """Whether the run scores its final model on the plain questions. The tiny random model answers none."""
+    return config.general_chat.check and config.model.name != TINY_MODEL
+
+
+def _rows_from(
+    pool: list[tuple[Message, ...]], tool_rows: Sequence[Conversation], config: Config
+) -> list[Conversation]:
+    """`pool` has the questions, each with its answer."""
     rng = random.Random(f"{config.seed} general chat")
     rng.shuffle(pool)
     rows = [Conversation(pool[index % len(pool)]) for index in range(config.general_chat.rows)]
@@ -87,11 +129,13 @@ def _replies(
     questions: Sequence[str], adapter: Path | None, generator: AnswerGenerator, folder: RunFolder, purpose: str
 ) -> list[Reply]:
     """Generates the greedy replies to the questions, or reads them back from the run folder."""
-    cases = [
-        Case(question, Structure.SINGLE_TURN, Conversation((User(question),)), Assistant()) for question in questions
-    ]
+    cases = _cases_of(questions, Assistant())
     saved = folder.general_chat / f"{purpose}-{(adapter_digest(adapter) or 'base')[:12]}"
     return [answer.replies[0] for answer in generator.answers("general chat", queries_for(cases), adapter, saved)]
+
+
+def _cases_of(questions: Sequence[str], answer: Assistant) -> list[Case]:
+    return [Case(question, Structure.SINGLE_TURN, Conversation((User(question),)), answer) for question in questions]
 
 
 def _holds_answer(reply: Reply, texts: Sequence[Any]) -> bool:

@@ -8,14 +8,14 @@ import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from peft import PeftModel
 
 from fctrain.augment.step import StepAugmenter
-from fctrain.config.settings import TINY_MODEL, Config
+from fctrain.config.settings import Config
 from fctrain.console import log
-from fctrain.data.structure import Structure
 from fctrain.evaluation.metrics import ModelMetrics
 from fctrain.evaluation.report.page import percent
 from fctrain.models.local.adapters import load_with_adapter, load_with_new_adapter
@@ -31,7 +31,14 @@ from fctrain.runs.stage_store import StageStore
 from fctrain.training import mining, scoring
 from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum
 from fctrain.training.distributed import DistributedContext
-from fctrain.training.general_chat import general_chat_rows, loss_warning, score_general_chat
+from fctrain.training.general_chat import (
+    adds_rows,
+    general_chat_rows,
+    is_checked,
+    loss_warning,
+    score_general_chat,
+    with_general_chat,
+)
 from fctrain.training.generation import AnswerGenerator
 from fctrain.training.given_data import GivenData
 from fctrain.training.memory import training_advice
@@ -114,14 +121,11 @@ class Pipeline:
 
     def sft_stages(self) -> list[SftStage]:
         """Return the curriculum's stages. Any rows of general chat are generated now, and join the single turns."""
-        data, settings = self.prepared.data, self.config.general_chat
-        if not data.sft_stages or not (settings.rows or settings.rows_with_tools):
+        data = self.prepared.data
+        if not data.sft_stages or not adds_rows(self.config):
             return data.sft_stages
-        rows = general_chat_rows([row for rows in data.windows.values() for row in rows], self.generator, self.folder)
-        base = self.prepared.base
-        fitting = [row for row in rows if base.encoder.length(row) <= base.window]
-        single_turns = data.windows[Structure.SINGLE_TURN] + fitting
-        return plan_curriculum(data.windows | {Structure.SINGLE_TURN: single_turns}, self.config)
+        make_rows = partial(general_chat_rows, generator=self.generator, folder=self.folder)
+        return plan_curriculum(with_general_chat(data.windows, make_rows, self.prepared.base), self.config)
 
     def run_sft_stage(self, stage: SftStage) -> None:
         """Train on the stage's rows, and score the result. An SFT stage is always promoted."""
@@ -281,8 +285,8 @@ class Pipeline:
         self.warnings.append(message)
 
     def check_general_chat(self) -> GeneralChatScores | None:
-        """Compare the final model with the base model on plain questions. The tiny random model answers none."""
-        if not self.config.general_chat.check or not self.best.adapter or self.config.model.name == TINY_MODEL:
+        """Compare the final model with the base model on plain questions."""
+        if not is_checked(self.config) or not self.best.adapter:
             return None
         scores = score_general_chat(self.best.adapter, self.generator, self.folder)
         log.info("Plain questions answered: %d of %d, and %d before.", scores.final, scores.questions, scores.base)

@@ -3,8 +3,8 @@
 import math
 import random
 import tempfile
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -15,17 +15,22 @@ from fctrain.chat.encoder import Encoded
 from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.console import log
 from fctrain.demo.tiny_model import save_tiny_model
+from fctrain.evaluation.cases import Case
 from fctrain.models.local.adapters import check_adapter
 from fctrain.models.local.base import BaseLM, open_model
+from fctrain.runs.folder import dpo_stage_name
 from fctrain.runs.metrics import HELD_OUT_SPLITS
 from fctrain.training.corpus import describe, load_corpus
 from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum
 from fctrain.training.dialect import dialect_of
+from fctrain.training.general_chat import adds_rows, stand_in_rows, with_general_chat
 from fctrain.training.given_data import GivenData
 from fctrain.training.memory import GIB, MemoryEstimator, usable_bytes
+from fctrain.training.mining import prompts_of_round
 from fctrain.training.pairs import encode_pair
 from fctrain.training.plan_types import DevicePlan, DpoRoundPlan, MemoryPlan, Plan, SftStagePlan
-from fctrain.training.preflight import cases_of_split, fit_corpus, require_work, select_cases
+from fctrain.training.preflight import cases_of_split, fit_corpus, mining_solutions, require_work, select_cases
+from fctrain.training.rehearsal import most_steps, rehearsal_rows
 from fctrain.training.time_estimate import estimate_time, step_schedules, time_estimator
 from fctrain.tree.packing import PLAIN, packing_of
 from fctrain.tree.schedule import PASS_OVERHEAD
@@ -61,9 +66,13 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
     windows, preferences = fit_corpus(corpus, base, config)
     describe(corpus, listed=False)
     sft_stages = plan_curriculum(windows, config)
-    mining_cases, _ = select_cases(corpus.mining, "mining", config, base)
-    # The time of a task is estimated from its solution's turns, or from its opening if it has no solution.
-    mining_cases = mining_cases or cases_of_split(corpus, "mining", config, base)[0]
+    if sft_stages and adds_rows(config):
+        log.info("General chat: its rows are counted with stand-ins for the base model's answers.")
+        sft_stages = plan_curriculum(with_general_chat(windows, partial(stand_in_rows, config=config), base), config)
+    sampled_cases, _ = cases_of_split(corpus, "mining", config, base)
+    mining_cases = sampled_cases
+    if corpus.tasks:  # A task's time is estimated from its solution's turns, or from its opening if it has no solution.
+        mining_cases = select_cases(corpus.mining, "mining", config, base)[0] or sampled_cases
     require_work(sft_stages, mining_cases, preferences, corpus, config)
 
     # The longest row, or both sides of the longest pair, bounds how many keys and values a pass attends to.
@@ -81,7 +90,8 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
         encoded = encode_pair(pair.preference, base)
         longest = max(longest, packing_of(base.tree).added_tokens([], (encoded.chosen, encoded.rejected)))
 
-    dpo_plans = _dpo_round_plans(len(corpus.mining if corpus.tasks else mining_cases), len(preferences), config)
+    rehearsals = _rehearsals(sampled_cases, mining_solutions(corpus), base, config)
+    dpo_plans = _dpo_round_plans(len(sampled_cases), len(preferences), rehearsals, config)
     stages: tuple[SftStagePlan | DpoRoundPlan, ...] = (*sft_plans, *dpo_plans)
     memory = time = None
     if base.tree:
@@ -97,6 +107,7 @@ def plan_run(config: Config, given: GivenData, world_size: int, gpu_gib: float |
             held_out_cases=[case for cases in held_out for case in cases],
             mining_cases=mining_cases,
             preferences=[pair.preference for pair in preferences],
+            rehearsals=rehearsals,
         )
     return Plan(
         model=config.model.name,
@@ -148,7 +159,20 @@ def _sft_stage_plan(
     )
 
 
-def _dpo_round_plans(mining_cases: int, preferences: int, config: Config) -> list[DpoRoundPlan]:
+def _rehearsals(
+    cases: Sequence[Case], solutions: Mapping[str, Conversation], base: BaseLM, config: Config
+) -> dict[str, list[Encoded]]:
+    """Returns the rows that each DPO round rehearses, by the round's name."""
+    dpo, rehearsals = config.dpo, {}
+    for number in range(1, dpo.rounds + 1):
+        prompts = prompts_of_round(cases, number, dpo.mining) if dpo.rehearsal_weight else []
+        rehearsals[dpo_stage_name(number)] = [row for _, row in rehearsal_rows(prompts, solutions, base)]
+    return rehearsals
+
+
+def _dpo_round_plans(
+    mining_cases: int, preferences: int, rehearsals: Mapping[str, list[Encoded]], config: Config
+) -> list[DpoRoundPlan]:
     dpo, mining = config.dpo, config.dpo.mining
     prompts = min(mining_cases, mining.max_prompts)
     pairs = preferences
@@ -156,9 +180,10 @@ def _dpo_round_plans(mining_cases: int, preferences: int, config: Config) -> lis
         pairs += max(prompts * min(mining.pairs_per_prompt, mining.samples), mining.min_pairs)
     if not pairs:
         return []
-    steps = math.ceil(max(1, round(dpo.epochs * pairs)) / dpo.rows_per_step)
+    samples = prompts * mining.samples
     return [
-        DpoRoundPlan(f"dpo:{number}", prompts * mining.samples, pairs, steps) for number in range(1, dpo.rounds + 1)
+        DpoRoundPlan(name, samples, pairs, most_steps(pairs, len(rows), dpo), len(rows), sum(map(len, rows)))
+        for name, rows in rehearsals.items()
     ]
 
 

@@ -23,13 +23,15 @@ class SftStagePlan:
 class DpoRoundPlan:
     """The planned size of one DPO round: how many replies it samples, and the most pairs and steps that it can have.
 
-    The last two are upper bounds, because the number of pairs depends on the mistakes that the model makes.
+    Those two are upper bounds, because the number of pairs depends on the mistakes that the model makes.
     """
 
     name: str
     samples: int
     pairs_at_most: int
     steps_at_most: int
+    rehearsal_rows: int = 0
+    rehearsal_tokens: int = 0  # in those rows, each counted once
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class MemoryPlan:
 class StageTime:
     name: str
     training_seconds: float
-    generation_seconds: float  # to evaluate the stage, and in a DPO round also to sample
+    generation_seconds: float  # to evaluate the stage, to sample in a DPO round, and to answer plain questions
 
 
 @dataclass(frozen=True)

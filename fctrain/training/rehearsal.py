@@ -43,9 +43,7 @@ def steps_with_rehearsal(
     its tokens. The other rows are shuffled and dealt out evenly. If there are more rows than pairs, a step gets fewer
     pairs, so that it has about `rows_per_step` rows.
     """
-    if len(case_ids) > len(pairs):
-        pairs_per_step = math.ceil(settings.rows_per_step * len(pairs) / len(case_ids))
-        settings = settings.model_copy(update={"rows_per_step": pairs_per_step})
+    settings = settings.model_copy(update={"rows_per_step": _pairs_per_step(len(pairs), len(case_ids), settings)})
     steps = plan_steps(len(pairs), settings, seed)
     paired_cases = {pair.id for pair in pairs}
     rows_of_case = defaultdict(list)
@@ -65,3 +63,18 @@ def steps_with_rehearsal(
         for position, row in enumerate(order):
             filled[position * len(filled) // len(order)].append(row)
     return filled
+
+
+def most_steps(most_pairs: int, rows: int, settings: DpoConfig) -> int:
+    """Returns the most steps that a round can have, with `rows` rehearsal rows and any number of pairs up to a limit.
+
+    Fewer pairs can take more steps, because a step then has fewer of them.
+    """
+    return max(
+        math.ceil(max(1, round(settings.epochs * pairs)) / _pairs_per_step(pairs, rows, settings))
+        for pairs in (*range(1, min(most_pairs, rows) + 1), most_pairs)
+    )
+
+
+def _pairs_per_step(pairs: int, rows: int, settings: DpoConfig) -> int:
+    return math.ceil(settings.rows_per_step * pairs / rows) if rows > pairs else settings.rows_per_step

@@ -12,7 +12,7 @@ A prefix that several passes of a step share also goes forward once without grad
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -26,6 +26,7 @@ from fctrain.config.settings import Config
 from fctrain.evaluation.cases import Case
 from fctrain.models.local.base import BaseLM, resolve_dtype
 from fctrain.runs.folder import BASE_STAGE
+from fctrain.training.general_chat import adds_rows, is_checked, stand_in_cases
 from fctrain.training.memory import MemoryEstimator
 from fctrain.training.plan_types import DpoRoundPlan, SftStagePlan, StageTime, TimePlan
 from fctrain.tree.kernels import matmul
@@ -169,11 +170,12 @@ def estimate_time(
     held_out_cases: Sequence[Case],
     mining_cases: Sequence[Case],
     preferences: Sequence[Preference],
+    rehearsals: Mapping[str, Sequence[Encoded]],
 ) -> TimePlan:
     """Estimates how long a planned run takes, by adding up each stage's training, sampling and evaluation.
 
     `sampled_steps` are the tokenized rows of a few SFT steps. They show how many keys a token typically attends to, and
-    what share of the computed tokens also goes backward.
+    what share of the computed tokens also goes backward. `rehearsals` has each DPO round's rehearsal rows.
     """
     batch_size, mining = config.runtime.save_replies, config.dpo.mining
     recomputed = int(config.runtime.activation_checkpointing)
@@ -181,7 +183,12 @@ def estimate_time(
     mining_prompts = _answered_prompts(mining_cases[: mining.max_prompts], base, config)
     samples = [prompt for prompt in mining_prompts for _ in range(mining.samples)]
     sampling = estimator.generation_seconds(samples, batch_size)
-    times = [StageTime(BASE_STAGE, 0.0, evaluation)]
+    # The base model answers the questions that are trained on. It and the final model answer those that are checked.
+    questions = stand_in_cases("train", config) if adds_rows(config) else []
+    if is_checked(config):
+        questions += 2 * stand_in_cases("check", config)
+    general_chat = estimator.generation_seconds(_answered_prompts(questions, base, config), batch_size)
+    times = [StageTime(BASE_STAGE, 0.0, evaluation + general_chat)]
     for stage in stages:
         if isinstance(stage, SftStagePlan):
             computed = TokenCounts(1, _keys_per_token(sampled_steps), 0).times(stage.computed_tokens)
@@ -193,6 +200,8 @@ def estimate_time(
             step = _typical_dpo_step(mining_prompts, preferences, base, config)
             counts = step.times(config.dpo.epochs * stage.pairs_at_most / config.dpo.rows_per_step)
             training = estimator.training_seconds(counts, stage.steps_at_most, recomputed + 1)
+            rehearsed = _rehearsal_counts(rehearsals[stage.name], config.dpo.rows_per_step).times(config.dpo.epochs)
+            training += estimator.training_seconds(rehearsed, 0, recomputed)
             times.append(StageTime(stage.name, training, sampling + evaluation))
     rate = estimator.rate
     total = sum(stage.training_seconds + stage.generation_seconds for stage in times)
@@ -262,6 +271,16 @@ def _typical_dpo_step(
         completion_tokens += tokens
     positions = build_tree(prompts).positions
     return TokenCounts(len(positions) + completion_tokens, int((positions + 1).sum()) + keys, completion_tokens)
+
+
+def _rehearsal_counts(rows: Sequence[Encoded], rows_per_step: int) -> TokenCounts:
+    """Returns the token counts of one epoch of a round's rehearsal rows, without what they share with its pairs."""
+    tokens = keys = 0
+    for start in range(0, len(rows), rows_per_step):
+        positions = build_tree([row.ids for row in rows[start : start + rows_per_step]]).positions
+        tokens += len(positions)
+        keys += int((positions + 1).sum())
+    return TokenCounts(tokens, keys, sum(int(row.loss_mask.sum()) for row in rows))
 
 
 def _measure_tflops(model: MemoryEstimator, device: str, dtype: torch.dtype) -> float:
