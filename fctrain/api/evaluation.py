@@ -39,6 +39,8 @@ def evaluate(
     fields: Mapping[str, str] | None = None,
     where: Mapping[str, Any] | None = None,
     reasoning: Literal["drop", "text", "native"] = "drop",
+    ignore_keys: str | Iterable[str] = (),
+    join: bool | None = None,
     intents: _Name | Mapping[str | None, str] | None = None,
     run_tools: bool = False,
     max_turns: int = _TOOL_DEFAULTS.max_turns,
@@ -88,7 +90,7 @@ def evaluate(
         save_failures, failures_as: A JSON Lines file for the failed cases, corrected, as SFT rows or as DPO pairs.
         only: Shell patterns. Only the cases whose id or category matches one are scored.
         on_error: Whether a case that cannot be used stops the evaluation, or is dropped with a note.
-        split, fields, where, reasoning: How conversations are read, as in `check_data`.
+        split, fields, where, reasoning, ignore_keys, join: How conversations are read, as in `check_data`.
         intents: A map from tool names to intents, or a JSON or YAML file of one. The key None is a reply in words.
         run_tools: Whether to score whole episodes, which really runs the Python tools, side effects and all.
         max_turns, tool_timeout, max_result_chars: The limits of an episode or a user turn. None lifts the last two.

@@ -1,6 +1,6 @@
 """The flags that several commands share."""
 
-from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
+from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace, _ArgumentGroup
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
@@ -48,6 +48,10 @@ def add_reading_flags(parser: ArgumentParser | _ArgumentGroup) -> None:
     parser.add_argument("--tools", metavar="T", help=f"for rows that list none: {TOOLS_HELP}")
     parser.add_argument("--field", metavar="OURS=THEIRS", help="where a field is, as in messages=traj", **_ASSIGNMENTS)
     add_where_flag(parser)
+    about = "a key that does not matter, whatever it holds"
+    parser.add_argument("--ignore-key", metavar="KEY", action="append", default=[], help=about)
+    about = "whether the rows are a per-request log, to be joined into conversations (default: told from the rows)"
+    parser.add_argument("--join", action=BooleanOptionalAction, help=about)
     parser.add_argument("--split", default="train", help="of a data set (default: train)")
     parser.add_argument(
         "--reasoning", choices=["drop", "text", "native"], default="drop", help="as data.reasoning in training"
@@ -65,18 +69,20 @@ def where_argument(options: Namespace) -> dict[str, list[Any]]:
 
 
 def reading_arguments(options: Namespace) -> dict[str, Any]:
-    """Returns --tools, --split, --field, --where and --reasoning as the keywords that `check_data` takes."""
+    """Returns the flags of `add_reading_flags` as the keywords that `check_data` takes."""
     return {
         "tools": options.tools or None,
         "split": options.split,
         "fields": dict(options.field),
         "where": where_argument(options),
         "reasoning": options.reasoning,
+        "ignore_keys": options.ignore_key,
+        "join": options.join,
     }
 
 
 def reading_of(options: Namespace) -> ReadOptions:
-    """Returns the options for reading data rows that --tools, --split, --field, --where and --reasoning give."""
+    """Returns the options for reading data rows that the flags of `add_reading_flags` give."""
     return read_options(**reading_arguments(options))
 
 

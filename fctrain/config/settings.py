@@ -105,6 +105,8 @@ class DataConfig(Section):
     tools: str | None = None  # For rows that list no tools: a JSON or YAML file of schemas, or a Python file or module.
     # `native` trains a turn's reasoning where the model's own template puts it, and `text` as the start of its content.
     reasoning: Literal["drop", "text", "native"] = "drop"
+    ignore_keys: Strings = ()  # Keys of the rows that do not matter, even if they look like a call, a mask or a label.
+    join: bool | None = None  # Whether the sources are per-request logs. By default, each one's rows tell.
     on_error: Literal["stop", "drop"] = "stop"  # `drop` leaves unusable rows out, and lists them in dropped.jsonl.
     repair: bool = False  # Convert values to the type that their schema asks for, such as "2" to 2.
     folder: str | None = None  # Used by recipes whose paths start with ${data.folder}.

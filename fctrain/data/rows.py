@@ -1,7 +1,7 @@
 """Reads a data file's rows as checked conversations. A row that cannot be used is reported as a `Problem`."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -77,7 +77,7 @@ def read_options(
     fields: Mapping[str, str] | None = None,
     where: Mapping[str, Any] | None = None,
     reasoning: str = "drop",
-    ignore_keys: Collection[str] = (),
+    ignore_keys: str | Iterable[str] = (),
     join: bool | None = None,
 ) -> ReadOptions:
     """Validates the arguments that public functions such as `check_data` take for reading data, and bundles them.
@@ -91,8 +91,8 @@ def read_options(
         raise FctrainError(f'fields must map names to names, as in {{"messages": "traj"}}, not {fields!r}.')
     if not isinstance(where, Mapping) or not all(isinstance(key, str) for key in where):
         raise FctrainError(f'where must map names to values, as in {{"reward": 1}}, not {where!r}.')
-    ignore_keys = [ignore_keys] if isinstance(ignore_keys, str) else ignore_keys
-    if not isinstance(ignore_keys, Collection) or not all(isinstance(key, str) for key in ignore_keys):
+    ignored = list(ignore_keys) if isinstance(ignore_keys, Iterable) and not isinstance(ignore_keys, str) else [ignore_keys]
+    if not all(isinstance(key, str) for key in ignored):
         raise FctrainError(f'ignore_keys must be a list of names, as in ["notes"], not {ignore_keys!r}.')
     if join is not None and not isinstance(join, bool):
         raise FctrainError(f"join must be True, False or None, not {join!r}.")
@@ -102,7 +102,7 @@ def read_options(
         fields=dict(fields),
         where={key: list(wanted) if isinstance(wanted, tuple | set) else wanted for key, wanted in where.items()},
         reasoning_as_text=reasoning == "text",
-        ignore_keys=frozenset(ignore_keys),
+        ignore_keys=frozenset(ignored),
         join=join,
     )
 
@@ -239,7 +239,7 @@ def _joined_if_logged(
     yield from first
     if count > ROWS_TO_TELL_A_LOG and (continuations := repeats.continuations) > count / 20:
         message = f"{continuations} rows repeat another row and add a turn, so its turns are trained again"
-        cure = "If this is a per-request log, join its rows: --join, or `join: true` in a source"
+        cure = "If this is a per-request log, join its rows: --join, or data.join=true"
         file, number = row.file, row.row if isinstance(row, Problem) else row.number
         notes.warn(Problem(file, number, "repeated_history", f"{message}. {cure}", row.line, "warning"))
 

@@ -67,6 +67,8 @@ def load_setup(options: EvalOptions) -> EvaluationSetup:
         fields=options.fields,
         where=options.where,
         reasoning=options.reasoning,
+        ignore_keys=options.ignore_keys,
+        join=options.join,
     )
     reading = replace(reading, columns=options.by)
     if tasks:

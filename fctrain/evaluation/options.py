@@ -69,6 +69,8 @@ class EvalOptions(BaseModel):
     fields: Mapping[str, str] | None
     where: Mapping[str, Any] | None
     reasoning: Literal["drop", "text", "native"]
+    ignore_keys: _Texts
+    join: bool | None
     intents: _UserPath | Mapping[Any, Any] | None
     run_tools: bool
     max_turns: PositiveInt

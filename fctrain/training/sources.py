@@ -84,6 +84,8 @@ class SourceReader:
             group_key=data.group_key,
             reasoning_as_text=data.reasoning == "text",
             repair=data.repair,
+            ignore_keys=frozenset(data.ignore_keys),
+            join=data.join,
         )
         return read_rows(self._in_memory.get(source.path, source.path), options, dialect_of(self.config))
 

@@ -127,7 +127,7 @@ class Unread:
                 if not all(_was_read(found, messages) for found in _calls_in(key.value)):
                     named.append(key.field)
                 continue
-            advice = f"If it does not matter, say so: --ignore-key {key.field.rpartition('.')[2]}"
+            advice = "If it does not matter, name it in --ignore-key or data.ignore_keys"
             if _is_bad_label(key):
                 message = f"{key.field} labels the row as a bad example; make it the rejected side of a pair"
                 raise RowError("nothing_to_train", f"{message}. {advice}")
