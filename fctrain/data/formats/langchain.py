@@ -20,7 +20,7 @@ def unwrap_message(entry: dict[str, Any], field: str, unread: Unread) -> dict[st
             unread.check(entry, {"type", "data"}, field)
             entry = inner | {"type": kind}
     entry = dict(entry)
-    if isinstance(kind := entry.get("type"), str) and kind.endswith(("Message", "MessageChunk")):
+    if (kind := str(entry.get("type"))).endswith(("Message", "MessageChunk")):
         entry["type"] = kind.partition("Message")[0].lower()
     if entry.get("tool_calls"):
         for key in _STREAMED_KEYS:

@@ -50,8 +50,8 @@ _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling 
 _ROLE_KEYS = ("from", "role", "type")
 _CONTENT_KEYS = ("parts", "value", "content", "text")
 _CALL_KEYS = ("tool_calls", "function_call", "toolCalls")
-_WEIGHT_KEYS = ("weight", "loss", "train", "training", "trainable")
-_WEIGHT_KEYS += ("loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
+_MASK_KEYS = ("loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
+_WEIGHT_KEYS = ("weight", "loss", "train", "training", "trainable", *_MASK_KEYS)
 _MEDIA_KEYS = ("images", "audio", "attachments", "experimental_attachments")
 _MISPLACED = {"function_calls": "tool_calls", "tools": "the row's tools", "functions": "the row's tools"}
 

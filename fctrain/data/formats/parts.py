@@ -134,7 +134,7 @@ def _read_part(part: dict[str, Any], field: str, unread: Unread) -> list[Part]:
         return _bedrock_reasoning(part[kind], f"{field}.{kind}", unread)
     if kind in _CALL_TYPES or kind in _RESULT_TYPES:
         # The call or the result is the part itself, or is under a key. LLaMA-Factory's is a JSON string in `value`.
-        key = kind if kind in part else "value" if kind in _CALL_TYPES and "value" in part else None
+        key = kind if kind in part else "value" if kind in _CALL_TYPES and "value" in part else ""
         if key and key != "function":
             unread.check(part, {"type", key}, field)
             part, field = decoded(part[key], f"{field}.{key}"), f"{field}.{key}"

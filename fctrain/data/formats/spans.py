@@ -29,8 +29,7 @@ _READ = keys(
     "gen_ai.input.messages gen_ai.output.messages gen_ai.system_instructions gen_ai.tool.definitions "
     "ai.prompt.messages ai.prompt.tools ai.response.text ai.response.toolCalls"
 )
-_NAMESPACES = ("gen_ai.", "llm.", "ai.", "input.", "output.", "openinference.", "server.", "http.", "operation.")
-_NAMESPACES += ("litellm.", "metadata.", "hidden_params", "traceloop.")
+_NAMESPACES = keys("gen_ai llm ai input output openinference server http operation litellm metadata hidden_params")
 
 
 def spans_in(batch: dict[str, Any], unread: Unread) -> list[Entry]:
@@ -105,7 +104,7 @@ def request_in(span: dict[str, Any], unread: Unread) -> dict[str, Any] | None:
     numbered = {
         name for name in attributes if _is_numbered(name, _NUMBERED_INPUTS + _NUMBERED_OUTPUTS + _NUMBERED_TOOLS)
     }
-    standard = {name for name in attributes if name.startswith(_NAMESPACES)}
+    standard = {name for name in attributes if name.partition(".")[0] in _NAMESPACES}
     unread.check_row(attributes, _READ | numbered, "attributes", harmless=standard)
     if not (response := _response(attributes)):
         return None
