@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +24,7 @@ from fctrain.data.audit.redaction import Redactor
 from fctrain.data.audit.repair import repaired
 from fctrain.data.audit.report import DataReport
 from fctrain.data.decontamination import questions_in
+from fctrain.data.records import BRANCH_KEY
 from fctrain.data.rows import Problem, ReadOptions, encode_row, read_options, read_rows
 from fctrain.data.sources import Data, RowSource, files_of, sources_of
 from fctrain.data.sources.tools import ToolSource
@@ -44,6 +45,8 @@ def check_data(
     fields: Mapping[str, str] | None = None,
     where: Mapping[str, Any] | None = None,
     reasoning: Literal["drop", "text", "native"] = "drop",
+    ignore_keys: str | Iterable[str] = (),
+    join: bool | None = None,
     on_problem: Callable[[Problem], object] | None = None,
     template_options: Mapping[str, Any] | None = None,
 ) -> DataReport:
@@ -64,6 +67,8 @@ def check_data(
         fields: Where the data keeps a field that has another name there, as in `{"messages": "traj"}`.
         where: Only rows with these values are read, as in `{"reward": 1}`. A list allows each of its values.
         reasoning: "drop" leaves reasoning out, "text" makes it part of the reply, and "native" keeps it as reasoning.
+        ignore_keys: Keys that do not matter, even if they look like a call, a mask or a label.
+        join: Whether the rows are a per-request log, to be joined into conversations. By default, the rows tell.
         on_problem: Is called with each problem as it is found. The report's `problems` then stays empty, so that
             millions of problems take no memory.
 
@@ -75,7 +80,15 @@ def check_data(
     if max_length and not model:
         raise FctrainError("max_length (--max-length) needs model (--model), whose tokenizer counts the tokens.")
     with show_notices(), wrap_os_errors():
-        reading = read_options(tools=tools, split=split, fields=fields, where=where, reasoning=reasoning)
+        reading = read_options(
+            tools=tools,
+            split=split,
+            fields=fields,
+            where=where,
+            reasoning=reasoning,
+            ignore_keys=ignore_keys,
+            join=join,
+        )
         sources = sources_of(data)
         for source in sources:
             if isinstance(source, str):
@@ -86,7 +99,7 @@ def check_data(
         kept: list[Problem] = []
         report_problem = on_problem or kept.append
         audit = Audit(chosen, encoder, max_length or sys.maxsize, questions)
-        for problem in audit.check([read_rows(source, reading) for source in sources]):
+        for problem in audit.check([read_rows(source, reading, on_warning=report_problem) for source in sources]):
             if problem.code != "reasoning" or reasoning != "native":  # That warning says that it is not trained.
                 report_problem(problem)
         return audit.report(kept)
@@ -102,11 +115,13 @@ def convert_data(
     fields: Mapping[str, str] | None = None,
     where: Mapping[str, Any] | None = None,
     reasoning: Literal["drop", "text", "native"] = "drop",
+    ignore_keys: str | Iterable[str] = (),
+    join: bool | None = None,
     on_problem: Callable[[Problem], object] | None = None,
 ) -> list[dict[str, Any]]:
     """Returns the rows of any known layout in OpenAI's format, as `fctrain data convert` prints them.
 
-    `data`, `tools`, `split`, `fields`, `where` and `reasoning` are as in `check_data`.
+    `data`, `tools`, `split`, `fields`, `where`, `reasoning`, `ignore_keys` and `join` are as in `check_data`.
 
     Args:
         redact: Replaces mail addresses, phone, card and Chinese ID numbers and API keys with stand-ins of the same
@@ -119,7 +134,15 @@ def convert_data(
     """
     rows = []
     with show_notices(), wrap_os_errors():
-        reading = read_options(tools=tools, split=split, fields=fields, where=where, reasoning=reasoning)
+        reading = read_options(
+            tools=tools,
+            split=split,
+            fields=fields,
+            where=where,
+            reasoning=reasoning,
+            ignore_keys=ignore_keys,
+            join=join,
+        )
         for found in convert_rows(sources_of(data), reading, repair=repair, redact=redact):
             if not isinstance(found, Problem):
                 rows.append(found)
@@ -150,7 +173,7 @@ def convert_rows(
         yield from (row.problem("repaired", f"repaired: {change}", "warning") for change in repairs)
         if error := next(content_errors(item, QWEN), None):
             log.warning("%s. It is converted, but training will refuse it.", row.problem(error.code, str(error)))
-        yield row_dict(item)
+        yield row_dict(item) | ({BRANCH_KEY: row.branch_of} if row.branch_of else {})
     if redact:
         replaced = describe_counts(redactor.counts) or "nothing"
         log.warning("Redacted %s. Names and street addresses are not looked for.", replaced)

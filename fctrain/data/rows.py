@@ -91,7 +91,9 @@ def read_options(
         raise FctrainError(f'fields must map names to names, as in {{"messages": "traj"}}, not {fields!r}.')
     if not isinstance(where, Mapping) or not all(isinstance(key, str) for key in where):
         raise FctrainError(f'where must map names to values, as in {{"reward": 1}}, not {where!r}.')
-    ignored = list(ignore_keys) if isinstance(ignore_keys, Iterable) and not isinstance(ignore_keys, str) else [ignore_keys]
+    ignored = (
+        list(ignore_keys) if isinstance(ignore_keys, Iterable) and not isinstance(ignore_keys, str) else [ignore_keys]
+    )
     if not all(isinstance(key, str) for key in ignored):
         raise FctrainError(f'ignore_keys must be a list of names, as in ["notes"], not {ignore_keys!r}.')
     if join is not None and not isinstance(join, bool):
@@ -254,10 +256,13 @@ def _joined(rows: Iterable[Row[Any] | Problem], notes: Notes) -> Iterator[Row[An
             has_bad_answers = has_bad_answers or (isinstance(row, Problem) and row.code == "nothing_to_train")
             yield row
     count = 0
+    names: dict[str, str] = {}  # A conversation with several branches is named after the place of the first.
     # The answer of a request that was left out comes back in the history of later ones.
     for joined in joiner.conversations(trust_history=not has_bad_answers and not notes.filtered):
         count += 1
-        yield replace(joined.origin, item=joined.conversation, branch_of=joined.group, logged_turns=joined.turns)
+        row = joined.origin
+        name = names.setdefault(joined.group, f"{Path(row.file).name}:{row.number}") if joined.group else row.branch_of
+        yield replace(row, item=joined.conversation, branch_of=name, logged_turns=joined.turns)
     if count < joiner.requests:
         log.info("%s: %d logged requests are joined into %d conversation(s).", notes.source, joiner.requests, count)
     if joiner.untrusted_turns:

@@ -7,14 +7,18 @@ from collections import Counter
 
 import pytest
 
+import fctrain
 from fctrain.chat.conversation import Conversation
+from fctrain.cli.main import main
+from fctrain.config.settings import TINY_MODEL, Config
 from fctrain.data import rows as rows_module
 from fctrain.data.rows import Problem, ReadOptions, read_rows
 from fctrain.data.sources import MemoryRows
 from fctrain.data.splits import families_of, split_off_related
 from fctrain.errors import FctrainError
+from fctrain.training.corpus import load_corpus
 from tests.data.layouts import LOGS, Writer, chat_completion, gen_ai_attributes, otlp_batch, written
-from tests.samples import ONE_CALL, TWO_REQUESTS, checked, feeds, result, row, says, user, write_rows
+from tests.samples import ONE_CALL, TWO_REQUESTS, checked, feeds, json_lines, result, row, says, user, write_rows
 
 
 def chat(pen):
@@ -40,6 +44,7 @@ def trained(rows):
     return Counter(turn.content or str(turn.calls[0]) for found in rows for _, turn in found.item.trained_turns())
 
 
+PLANNED = {"name": "feed", "arguments": {"pen": "all"}}
 PENS = ["goats", "hens", "pigs"]
 WHOLE = [checked(row(*chat(pen))) for pen in PENS]
 GOATS = chat("goats")
@@ -160,3 +165,36 @@ def test_an_array_of_messages_is_one_conversation(tmp_path):
     assert [one.item for one in read_rows(str(tmp_path / "chat.json"))] == [Conversation(WHOLE[0].messages)]
     [problem] = read([message | {"chat_id": index // 4} for index, message in enumerate(GOATS)])
     assert "different values of chat_id" in problem.message
+
+
+def test_the_commands_and_training_agree_on_a_log(tmp_path, capsys):
+    log = [request | {"plan": [PLANNED]} for pen in PENS for request in requests_of(chat(pen))]
+    path = write_rows(tmp_path / "log.jsonl", [*log, logged([*GOATS[:5], says("All fed.")], shop="north")])
+    assert main(["data", "check", path, "--json"]) == 1
+    assert "plan looks like a call" in capsys.readouterr().out
+
+    assert main(["data", "check", path, "--json", "--ignore-key", "plan"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["rows"], sum(report["turns"].values())) == (4, 13)
+    assert [problem["row"] for problem in report["problems"] if problem["code"] == "unread_key"] == [13]
+
+    assert main(["data", "convert", path, "--ignore-key", "plan"]) == 0
+    converted = json_lines(capsys.readouterr().out)
+    assert [one.get("branch_of") for one in converted] == ["log.jsonl:4", None, None, "log.jsonl:4"]
+    assert fctrain.convert_data(converted) == converted and len(families_of(read(converted))) == 3
+
+    data = {"train": path, "ignore_keys": "plan", "test_size": 2, "validation_size": 0}
+    model = {"name": TINY_MODEL, "dialect": "qwen"}
+    for seed in range(4):
+        corpus = load_corpus(Config(run_dir="run", model=model, data=data, seed=seed, dpo={"rounds": 0}))
+        requests = [{one.item.requests()[1] for one in part} for part in (corpus.train, corpus.test)]
+        assert all(requests) and requests[0].isdisjoint(requests[1])
+
+    answers = write_rows(tmp_path / "answers.jsonl", [{"id": f"{path}:4#2", "output": "Hello."}])
+    assert fctrain.evaluate(path, predictions=answers, ignore_keys="plan").models[0].cases == 11
+
+
+def test_the_audit_finds_a_conversation_that_two_logs_share():
+    goats = requests_of(GOATS)
+    [overlap] = [found for found in fctrain.check_data([goats[:3], goats[3:]]).problems if found.code == "overlap"]
+    assert "same logged conversation" in overlap.message

@@ -165,13 +165,12 @@ class _RepeatFinder:
         position = (len(self._files) - 1) * _LINES_PER_FILE + (row.line or row.number)
         is_only_source = self._is_last and self._first_file == 0
         if not is_only_source:
-            key = hash(relation_keys(row)[0])
-            # No later source will ask about the last one's rows, so they are not remembered.
-            earlier = (
-                self._by_request.get(key, position) if self._is_last else self._by_request.setdefault(key, position)
-            )
-            if earlier // _LINES_PER_FILE < self._first_file:
-                return row.problem("overlap", f"{self._describe(earlier)} asks the same of the same tools")
+            for index, key in enumerate(map(hash, (relation_keys(row)[0], *row.logged_turns))):
+                # No later source will ask about the last one's rows, so they are not remembered.
+                earlier = (self._by_request.get if self._is_last else self._by_request.setdefault)(key, position)
+                if earlier // _LINES_PER_FILE < self._first_file:
+                    relation = "is part of the same logged conversation" if index else "asks the same of the same tools"
+                    return row.problem("overlap", f"{self._describe(earlier)} {relation}")
         earlier = self._by_content.setdefault(hash(row.item), position)
         if earlier != position:
             return row.problem("duplicate", f"the row is the same as {self._describe(earlier)}", "warning")
