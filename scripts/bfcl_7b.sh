@@ -41,8 +41,9 @@ score() {
   mkdir -p "$root"
   port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
   # With its own generation config, the base model alone would get a repetition penalty. The harness sends no key.
-  PATH=$out/venvs/vllm/bin:$PATH env -u VLLM_API_KEY vllm serve "$model" --host 127.0.0.1 --port "$port" \
-    --dtype bfloat16 --generation-config vllm >"$root/vllm.log" 2>&1 &
+  # FlashInfer's sampler is compiled at start, which fails with a CUDA toolkit that does not suit vLLM's torch.
+  PATH=$out/venvs/vllm/bin:$PATH VLLM_USE_FLASHINFER_SAMPLER=0 env -u VLLM_API_KEY vllm serve "$model" \
+    --host 127.0.0.1 --port "$port" --dtype bfloat16 --generation-config vllm >"$root/vllm.log" 2>&1 &
   server=$!
   until curl --silent --fail --noproxy '*' "http://127.0.0.1:$port/health" >/dev/null; do
     kill -0 "$server" 2>/dev/null || fail "vLLM ended before it was ready. See $root/vllm.log."
@@ -62,7 +63,7 @@ score() {
 
 # This is the last release of v3. It imports transformers, and qwen-agent imports soundfile, without requiring them.
 make_venv bfcl bfcl-eval==2025.8.6.2 transformers==4.57.6 qwen-agent==0.0.34 soundfile
-make_venv vllm vllm==0.33.0
+make_venv vllm vllm==0.36.0
 awk 1 "$out"/venvs/bfcl/lib/python*/site-packages/bfcl_eval/data/BFCL_v3_*.json </dev/null >"$out/questions.jsonl"
 fctrain plan "${settings[@]}" # a fault in the data shows before any model is fetched
 

@@ -43,7 +43,7 @@ if program.name == "python":
 servers = [call["pid"] for call in map(json.loads, calls.read_text().splitlines()) if call["step"] == "vllm serve"]
 call = {"step": step, "program": str(program), "words": words, "pid": os.getpid()}
 call |= {"servers": sum(Path(f"/proc/{pid}").exists() for pid in servers)}
-call |= {key: env.get(key) for key in ("BFCL_PROJECT_ROOT", "VLLM_API_KEY")}
+call |= {key: env.get(key) for key in ("BFCL_PROJECT_ROOT", "VLLM_API_KEY", "VLLM_USE_FLASHINFER_SAMPLER")}
 with calls.open("a") as file:
     print(json.dumps(call), file=file)
 if step == env.get("FAIL"):
@@ -123,7 +123,7 @@ def test_base_and_tuned_are_scored_alike_and_only_once(script, out):
     assert steps(calls) == STEPS
     assert [call["servers"] for call in calls] == [step == "bfcl generate" for step in STEPS]
     assert [Path(call["program"]).parents[1].name for call in calls[:2]] == ["bfcl", "vllm"]
-    assert "bfcl-eval==2025.8.6.2" in calls[0]["words"]
+    assert "bfcl-eval==2025.8.6.2" in calls[0]["words"] and "vllm==0.36.0" in calls[1]["words"]
     settings = ["recipe=qwen2_5_7b_generalist", "data.train=rows.jsonl"]
     settings += [f"data.exclude='{out}/questions.jsonl'", f"run_dir={out}/run"]
     assert calls[7]["words"] == ["launch", "-m", "fctrain", "train", *settings]
@@ -136,7 +136,7 @@ def test_base_and_tuned_are_scored_alike_and_only_once(script, out):
     ):
         assert serve["words"][:5] == ["serve", model, "--host", "127.0.0.1", "--port"]
         assert serve["words"][6:] == ["--dtype", "bfloat16", "--generation-config", "vllm"]
-        assert serve["VLLM_API_KEY"] is None
+        assert (serve["VLLM_API_KEY"], serve["VLLM_USE_FLASHINFER_SAMPLER"]) == (None, "0")
         assert generate["words"] == ["generate", *everything, "--skip-server-setup", "--local-model-path", model]
         assert evaluate["words"] == ["evaluate", *everything]
         assert generate["BFCL_PROJECT_ROOT"] == evaluate["BFCL_PROJECT_ROOT"] == str(out / name)

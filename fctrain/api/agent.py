@@ -16,6 +16,7 @@ from fctrain.chat.model import ChatModel, Request
 from fctrain.chat.wire import message_dicts, row_dict
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.models.remote.extras import Extras
 from fctrain.models.settings import ModelSettings
 from fctrain.rollout.episode import Episode, run_episode
 from fctrain.rollout.execution import TURN_TOKENS
@@ -57,6 +58,7 @@ class Agent:
         route_anyway: Whether to route even if the run was trained on one fixed tool list.
         temperature: The sampling temperature. 0 is greedy decoding.
         max_new_tokens: The length limit of one turn of the model.
+        extra_body, extra_headers: Fields and headers to add to each request to a server. A value of None removes one.
         on_message: A function that is called with each assistant and tool message as it is added.
         template_options: Variables of a local model's own chat template, as in `{"enable_thinking": False}`.
     """
@@ -74,6 +76,8 @@ class Agent:
         route_anyway: bool = False,
         temperature: float = 0.0,
         max_new_tokens: int = ModelSettings().max_new_tokens,
+        extra_body: Extras = None,
+        extra_headers: Extras = None,
         on_message: Callable[[dict[str, Any]], None] | None = None,
         template_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -84,10 +88,13 @@ class Agent:
         specs = specs_of(self._toolbox)
         check_groups(groups or {}, specs)
         if isinstance(model, str | os.PathLike):
-            from fctrain.models.specs import open_chat_model, read_spec
+            from fctrain.models.specs import open_chat_model, specs_named
 
             settings = ModelSettings(max_new_tokens, template_options=template_options)
-            model = open_chat_model(read_spec(os.fspath(model)), settings)
+            [spec] = specs_named([os.fspath(model)], [], 0, extra_body=extra_body, extra_headers=extra_headers)
+            model = open_chat_model(spec, settings)
+        elif extra_body or extra_headers:
+            raise FctrainError("extra_body and extra_headers go with a model's name. An open model keeps its own.")
         self.model = model
 
         trained = _trained_prompt(prompt_from, getattr(model, "folder", None))

@@ -10,6 +10,7 @@ from fctrain.errors import wrap_os_errors
 from fctrain.evaluation.evaluator import Evaluation
 from fctrain.evaluation.options import check_options
 from fctrain.evaluation.runner import evaluate_once, require_answers
+from fctrain.models.remote.extras import Extras
 from fctrain.models.settings import ModelSettings
 from fctrain.rollout.guards import Guards
 from fctrain.rollout.loading import EnvironmentSource
@@ -52,6 +53,8 @@ def evaluate(
     max_new_tokens: int | None = None,
     batch_size: int = 64,
     base_url: str | Iterable[str] | None = None,
+    extra_body: Extras = None,
+    extra_headers: Extras = None,
     concurrency: int = 8,
     timeout: float = _MODEL_DEFAULTS.timeout,
     retries: int = _MODEL_DEFAULTS.retries,
@@ -98,6 +101,8 @@ def evaluate(
         max_new_tokens: The longest reply. The default is 1024, or a run's own limit for that run's held-out cases.
         batch_size: How many cases a local model or a classifier is given at once.
         base_url: The servers' endpoint: one for all served models, or one for each.
+        extra_body, extra_headers: Fields and headers to add to each request. A value of None removes one.
+            Give one dict for all served models, or a list with one for each, and then one for a served `user`.
         concurrency, timeout, retries: How many requests a server gets at once, and the limits of each request.
         labels, input_tensor, output_tensor: A classifier's intents in the order of its scores, and its tensors' names.
         dialect, max_length, dtype, device, generation_tokens: How a local model is run. None is the model's own.

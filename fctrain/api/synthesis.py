@@ -20,6 +20,7 @@ from fctrain.data.sources import Data, sources_of
 from fctrain.data.sources.tools import ToolSource, load_toolbox, load_tools
 from fctrain.errors import FctrainError, wrap_os_errors
 from fctrain.files import write_text
+from fctrain.models.remote.extras import Extras
 from fctrain.models.settings import ModelSettings
 from fctrain.rollout.loading import EnvironmentSource, load_environment
 from fctrain.synth.attempts import GeneratedRows, SynthesisSettings, generate_from_phrasebook, generate_from_teacher
@@ -75,6 +76,8 @@ def synthesize(
     split: Split | None = None,
     language: Language | None = None,
     base_url: str | None = None,
+    extra_body: Extras = None,
+    extra_headers: Extras = None,
     concurrency: int = 8,
     timeout: float = 120,
     max_new_tokens: int = 1024,
@@ -109,6 +112,7 @@ def synthesize(
             have an environment generate that split's tasks.
         language: `en` or `zh`. A teacher writes English by default. A phrasebook is used in its own language.
         base_url: The teacher's server, such as `http://localhost:8000/v1`.
+        extra_body, extra_headers: Fields and headers to add to each request to the teacher. None removes one.
         concurrency: How many conversations the teacher writes at once.
         timeout: The time limit of one request to the teacher, in seconds.
         max_new_tokens: The length limit of one reply from the teacher.
@@ -144,6 +148,8 @@ def synthesize(
     )
     output = check_output(out, overwrite=overwrite, may_resume=teacher is not None)
     limits = ModelSettings(max_new_tokens=max_new_tokens, timeout=timeout)
+    if teacher is None:
+        _refuse("needs a teacher (--teacher)", extra_body=extra_body, extra_headers=extra_headers)
 
     if env is not None:
         sources = [f"{split or 'train'}:{rows}"] if tasks is None else sources_of(tasks, "tasks")
@@ -151,7 +157,7 @@ def synthesize(
         if teacher is None:
             return _finish(job.from_reference(), output)
         with (
-            _connected(teacher, base_url, limits) as (name, model),
+            _connected(teacher, base_url, limits, extra_body, extra_headers) as (name, model),
             journal_for(output, job.journal_settings(name), overwrite=overwrite) as journal,
         ):
             return _finish(job.from_teacher(model, journal, concurrency), output)
@@ -166,7 +172,7 @@ def synthesize(
         rng = random.Random(f"{seed} {split}")
         generator = PhrasebookGenerator(book, specs, rng, split=split, toolbox=toolbox, thoughts=thoughts)
         return _finish(generate_from_phrasebook(generator, settings), output)
-    with _connected(str(teacher), base_url, limits) as (name, model):
+    with _connected(str(teacher), base_url, limits, extra_body, extra_headers) as (name, model):
         writer = TeacherGenerator(model, specs, language or "en", toolbox=toolbox, thoughts=thoughts, system=system)
         with journal_for(output, _journal_settings(name, writer, settings), overwrite=overwrite) as journal:
             return _finish(generate_from_teacher(writer, settings, journal=journal, concurrency=concurrency), output)
@@ -217,14 +223,17 @@ def _refuse(complaint: str, **arguments: object) -> None:
 
 
 @contextmanager
-def _connected(teacher: str, base_url: str | None, limits: ModelSettings) -> Iterator[tuple[str, ChatModel]]:
-    """Yields the teacher's name without its URL, and a client for it."""
+def _connected(
+    teacher: str, base_url: str | None, limits: ModelSettings, extra_body: Extras, extra_headers: Extras
+) -> Iterator[tuple[str, ChatModel]]:
+    """Yields the teacher's name for the journal, which has no URL, and a client for it."""
     # Imported late, because `import fctrain` should not wait for the HTTP client.
     from fctrain.models.specs import served_model, service_of, specs_named
 
-    [spec] = specs_named([teacher], [base_url] if base_url else [], temperature=1.0)
+    urls = [base_url] if base_url else []
+    [spec] = specs_named([teacher], urls, temperature=1.0, extra_body=extra_body, extra_headers=extra_headers)
     with closing(service_of(spec, limits)) as service:
-        yield str(spec), served_model(spec, service, limits)
+        yield spec.extras.label(str(spec)), served_model(spec, service, limits)
 
 
 def _check_numbers(*, timeout: object, seed: object, **counts: object) -> None:

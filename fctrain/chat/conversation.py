@@ -6,7 +6,7 @@ and `null` against absent exactly as the user wrote them.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -75,6 +75,8 @@ class Assistant:
     calls: tuple[ToolCall, ...] = ()
     trained: bool = True  # whether the turn is in the loss mask; false for a message of weight 0
     reasoning: str = ""  # the model's chain of thought, which is never judged
+    # JSON that a server sent with this turn and needs back, such as a signature. It is never trained on or saved.
+    server_fields: str = field(default="", compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,7 +83,13 @@ def run(options: Namespace) -> int:
             system = file.read().strip()
     if options.log and options.log.suffix.lower() != ".jsonl":
         raise FctrainError(f"--log {options.log}: rows are appended as JSON Lines, so name a .jsonl file.")
-    [spec] = specs_named([options.model], [options.base_url] if options.base_url else [], options.temperature)
+    [spec] = specs_named(
+        [options.model],
+        [options.base_url] if options.base_url else [],
+        options.temperature,
+        extra_body=options.extra_body,
+        extra_headers=options.extra_headers,
+    )
     agent = Agent(
         open_chat_model(spec, settings_of(options)),
         toolbox,

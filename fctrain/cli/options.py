@@ -136,10 +136,26 @@ def add_tool_limits(group: _ArgumentGroup) -> None:
     add_limit(group, "--max-result-chars", "a longer result is cut", number_within(MIN_RESULT_CHARS, 10**9, int))
 
 
+def _json_object(text: str) -> dict[str, Any]:
+    if not isinstance(value := strict_json.parsed(text), dict):  # The text may hold a key, so it is not quoted.
+        raise ArgumentTypeError("""it is not a JSON object, such as '{"name": "value"}'""")
+    return value
+
+
+def add_extra_flags(group: _ArgumentGroup) -> None:
+    """Adds the flags that change every request to a served model."""
+    repeatable: dict[str, Any] = {"type": _json_object, "action": "append", "metavar": "JSON"}
+    about = 'fields for each request, as in \'{"reasoning_effort": "low"}\'; null removes one'
+    group.add_argument("--extra-body", help=about, **repeatable)
+    about = 'headers for each request, as in \'{"api-key": "${KEY_VARIABLE}"}\'; null removes one'
+    group.add_argument("--extra-headers", help=about, **repeatable)
+
+
 def add_request_flags(group: _ArgumentGroup) -> None:
     add, defaults = group.add_argument, ModelSettings()
     add("--timeout", type=number_within(0.01, 86400), default=defaults.timeout, metavar="SECONDS", help="default: 120")
     add("--retries", type=number_within(0, 100, int), default=defaults.retries, metavar="N", help="default: 4")
+    add_extra_flags(group)
 
 
 def add_local_flags(group: _ArgumentGroup) -> None:

@@ -7,7 +7,15 @@ from typing import Any, get_args
 from fctrain.api.synthesis import SynthesisResult, starter_phrasebook, synthesize
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.dialects.qwen import QWEN
-from fctrain.cli.options import ENVIRONMENT_HELP, TOOLS_HELP, add_where_flag, number_within, positive, where_argument
+from fctrain.cli.options import (
+    ENVIRONMENT_HELP,
+    TOOLS_HELP,
+    add_extra_flags,
+    add_where_flag,
+    number_within,
+    positive,
+    where_argument,
+)
 from fctrain.cli.output import print_json
 from fctrain.console import log
 from fctrain.data.language import Language
@@ -50,12 +58,14 @@ def add_commands(commands: Any) -> None:
     about = "the probability that a call first meets a timeout or an error, and is made again (default: 0)"
     add("--failure-rate", type=number_within(0, 1), default=0.0, metavar="X", help=about)
 
-    add = parser.add_argument_group("with --teacher; the key is read from OPENAI_API_KEY").add_argument
+    group = parser.add_argument_group("with --teacher; the key is read from OPENAI_API_KEY")
+    add = group.add_argument
     add("--base-url", metavar="URL", help="the teacher's server, such as http://localhost:8000/v1")
     add("--language", choices=get_args(Language), help="the language to write in (default: en)")
     add("--concurrency", type=positive, default=8, metavar="N", help="conversations written at once (default: 8)")
     add("--timeout", type=positive, default=120, metavar="SECONDS", help="the limit for one request (default: 120)")
     add("--max-new-tokens", type=positive, default=1024, metavar="N", help="the limit for one reply (default: 1024)")
+    add_extra_flags(group)
     parser.set_defaults(run=run)
 
 
@@ -86,6 +96,8 @@ def run(options: Namespace) -> int:
         split=options.split,
         language=options.language,
         base_url=options.base_url,
+        extra_body=options.extra_body,
+        extra_headers=options.extra_headers,
         concurrency=options.concurrency,
         timeout=options.timeout,
         max_new_tokens=options.max_new_tokens,

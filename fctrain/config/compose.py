@@ -24,6 +24,7 @@ from fctrain.config.settings import BUILT_IN_STAGES, CURRICULA, Config, Origin, 
 from fctrain.config.validation import no_such_setting, validate
 from fctrain.console import log
 from fctrain.errors import FctrainError
+from fctrain.urls import without_secrets
 
 __all__ = ["RECIPES", "config_from", "config_text", "earlier_config", "load_config", "sweep"]
 
@@ -59,6 +60,8 @@ def config_text(overrides: Sequence[str]) -> str:
     with _user_errors():
         settings, origin = _compose(from_command_line(overrides))
         _typed(OmegaConf.merge({"run_dir": "unused"}, settings), origin)  # type: ignore[arg-type]
+        if settings.runtime.mining_server and not OmegaConf.is_interpolation(settings.runtime, "mining_server"):
+            settings.runtime.mining_server = without_secrets(settings.runtime.mining_server)
         return OmegaConf.to_yaml(settings)
 
 

@@ -101,6 +101,7 @@ def evaluate_models(
         results = grade_answers(cases, answers, model.dialect, setup.intents)
         metrics.append(summarize(model.name, results, setup.threshold))
         notes += _notes_on_results(metrics[-1])
+        notes += [f"{model.name} {note}" for note in model.notes]
         can_retry |= any(answer.error.retryable for answer in answers if answer.error)
 
     if not can_retry:

@@ -1,7 +1,6 @@
 """Loads what an evaluation's options name: the cases, the tools, the models and the files of predictions."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -31,6 +30,7 @@ from fctrain.models.specs import CLASSIFIER, ModelSpec, service_of, specs_named
 from fctrain.runs.folder import RECORD
 from fctrain.runs.record import read_record
 from fctrain.tools.toolbox import Toolbox, source_digest
+from fctrain.urls import host_of
 
 TEST_CASE_THRESHOLD = 0.95  # the default threshold where there are test cases; other cases have none
 
@@ -148,7 +148,9 @@ def load_user(options: EvalOptions) -> SimulatedUser | None:
 def _specs(options: EvalOptions) -> list[ModelSpec]:
     """Parses the names of the models under test, followed by that of the user's model if there is one."""
     names = [*options.models, options.user] if options.user else options.models
-    return specs_named(names, options.base_url, options.temperature)
+    return specs_named(
+        names, options.base_url, options.temperature, extra_body=options.extra_body, extra_headers=options.extra_headers
+    )
 
 
 def _model_settings(options: EvalOptions) -> ModelSettings:
@@ -229,8 +231,7 @@ def _distinct_names(specs: Sequence[ModelSpec]) -> list[str]:
     for spec in specs:
         name = str(spec)
         if spec.url and any(str(other) == name and other.url != spec.url for other in specs):
-            host = re.sub(r"^\w+://([^/]*@)?|[/?].*", "", spec.url)  # without the scheme, credentials, path and query
-            name = f"{name}@{host}"
+            name = f"{name}@{host_of(spec.url)}"
         earlier = sum(other == name or other.startswith(f"{name} (") for other in names)
         names.append(f"{name} ({earlier + 1})" if earlier else name)
     return names

@@ -15,6 +15,7 @@ from fctrain.data.sources import read_source
 from fctrain.errors import FctrainError, RequestError, RowError
 from fctrain.evaluation.answers import Answer
 from fctrain.evaluation.queries import Query, ask_chat_model
+from fctrain.models.remote.openai import OpenAiModel
 from fctrain.models.remote.tfserving import IntentClassifier
 from fctrain.models.settings import ModelSettings
 from fctrain.models.specs import ModelSpec, find_local, served_model, service_of
@@ -39,6 +40,7 @@ class ModelUnderTest:
     predicted_ids: frozenset[str] | None = None  # for a file of predictions, the cases that it answers
     halted: threading.Event = field(default_factory=threading.Event)  # once this is set, it sends no more requests
     unload: Callable[[], None] = lambda: None  # frees its memory until it is asked again
+    notes: Sequence[str] = ()  # what its client has learned about the server that bears on the scores; it may grow
 
 
 def from_chat_model(
@@ -81,9 +83,11 @@ def from_local_model(name: str, spec: ModelSpec, settings: ModelSettings, *, bat
 def from_server(name: str, spec: ModelSpec, settings: ModelSettings, *, threads: int) -> ModelUnderTest:
     """Returns a `ModelUnderTest` for a model behind a chat API, which is sent up to `threads` requests at once."""
     service = service_of(spec, settings)
-    ask = partial(ask_chat_model, served_model(spec, service, settings), None)
-    fingerprint = f"{spec} {service.address} {settings.max_new_tokens}"
-    return ModelUnderTest(name, ask, fingerprint, threads=threads, halted=service.closed)
+    model = served_model(spec, service, settings)
+    ask = partial(ask_chat_model, model, None)
+    fingerprint = spec.extras.label(f"{spec} {service.address} {settings.max_new_tokens}")
+    notes = model.notes if isinstance(model, OpenAiModel) else ()
+    return ModelUnderTest(name, ask, fingerprint, threads=threads, halted=service.closed, notes=notes)
 
 
 def from_classifier(name: str, classifier: IntentClassifier, *, batch_size: int, threads: int) -> ModelUnderTest:
@@ -95,6 +99,7 @@ def from_classifier(name: str, classifier: IntentClassifier, *, batch_size: int,
 
     service = classifier.service
     fingerprint = f"{service.address} {classifier.labels} {classifier.input_tensor} {classifier.output_tensor}"
+    fingerprint = service.extras.label(fingerprint)
     return ModelUnderTest(
         name, ask, fingerprint, batch_size=batch_size, threads=threads, is_classifier=True, halted=service.closed
     )

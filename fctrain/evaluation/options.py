@@ -84,6 +84,8 @@ class EvalOptions(BaseModel):
     batch_size: PositiveInt
 
     base_url: _Texts
+    extra_body: Any  # These two are checked when the models are named.
+    extra_headers: Any
     concurrency: PositiveInt
     timeout: float = Field(ge=0.01, le=SECONDS_IN_A_DAY)
     retries: int = Field(ge=0, le=100)

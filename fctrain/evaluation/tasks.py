@@ -45,7 +45,8 @@ def attempt_settings(options: EvalOptions) -> AttemptSettings | None:
 
 def simulated_user(spec: ModelSpec, settings: ModelSettings, threads: int) -> SimulatedUser:
     if spec.kind:
-        return SimulatedUser(ConcurrentModel(open_chat_model(spec, settings), threads), f"{spec} {spec.url}")
+        version = spec.extras.label(f"{spec} {spec.url}")
+        return SimulatedUser(ConcurrentModel(open_chat_model(spec, settings), threads), version)
     saved = find_local(spec, settings)
     return SimulatedUser(saved.load(), saved.fingerprint())
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, User
 from fctrain.chat.dialect import inert
 from fctrain.chat.model import Reply
+from fctrain.chat.reasoning import split_reasoning
 from fctrain.errors import RequestError
 from fctrain.rollout.execution import TURN_TOKENS
 from fctrain.rollout.tasks import Task
@@ -49,7 +50,7 @@ def read_user_reply(reply: Reply, *, is_first: bool) -> tuple[str, bool]:
 
     Raises RequestError if the user's model fails at its part, since that says nothing about the model under test.
     """
-    text = reply.turn.content if isinstance(reply.turn, Assistant) else reply.text
+    text = reply.turn.content if isinstance(reply.turn, Assistant) else split_reasoning(reply.text).answer
     said, stop, _ = text.partition(STOP)
     said = inert(TURN_TOKENS, said.strip())
     if not said and (is_first or not stop):

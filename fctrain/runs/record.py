@@ -16,6 +16,7 @@ from fctrain.errors import FctrainError
 from fctrain.files import read_versioned, write_json, write_text
 from fctrain.runs.folder import RECORD, RunFolder
 from fctrain.runs.typed_json import parse_as
+from fctrain.urls import without_secrets
 
 FORMAT_VERSION = 2  # of the whole run folder
 MODEL_FILES = "the model's files"  # the key of the base model's fingerprint
@@ -63,6 +64,8 @@ def read_record(run: Path) -> RunRecord:
 def write_record(record: RunRecord, folder: RunFolder) -> None:
     """Writes the run's settings and input digests to run.json, and the settings again as a recipe, config.yaml."""
     settings = record.config.model_copy(update={"resume_from": None}).model_dump(mode="json")
+    if server := record.config.runtime.mining_server:
+        settings["runtime"]["mining_server"] = without_secrets(server)
     stored = _StoredRecord(
         FORMAT_VERSION, record.libraries, record.fingerprints, settings, record.dtype, record.attention
     )

@@ -161,12 +161,13 @@ class _Dialogue:
         Text beside calls is dropped, or with `thoughts` on, replaced by a one-sentence reason that the teacher is asked
         for. A reply without calls raises RowError if it is in the wrong language.
         """
+        text = ""
         if not turn.calls:
-            return Assistant(self._check_language(turn.content.strip()))
-        if not self.teacher.thoughts:
-            return Assistant("", turn.calls)
-        calls = ", ".join(map(str, turn.calls))
-        return Assistant(self._complete(prompts.THOUGHT, transcript=_transcript(history), calls=calls), turn.calls)
+            text = self._check_language(turn.content.strip())
+        elif self.teacher.thoughts:
+            calls = ", ".join(map(str, turn.calls))
+            text = self._complete(prompts.THOUGHT, transcript=_transcript(history), calls=calls)
+        return Assistant(text, turn.calls, server_fields=turn.server_fields)
 
     def _validate(self, call: ToolCall) -> None:
         verdict = judge(Assistant("", (call,)), self.tools)

@@ -129,7 +129,7 @@ def test_a_runs_held_out_cases_are_scored_with_its_own_token_limit():
         ({"temperature": float("nan")}, "temperature: "),
         ({"repeat": 0}, "repeat: Input should be greater than 0"),
         ({"rules": "loose"}, "rules: Input should be 'strict', 'lenient' or 'bfcl'"),
-        ({"dialect": "french"}, "dialect must be one of qwen"),
+        ({"dialect": "french"}, "dialect must be one of native, qwen"),
         ({"cases": "missing.jsonl"}, "there is no such file"),
         ({"cases": []}, "has no rows"),
         ({"cases": [case_of("a", input="")]}, "input is blank"),

@@ -41,6 +41,8 @@ def ask(*answers, prompt=PROMPT, **settings):
         (completion("Sure.", ("feed", {"pen": "a"})), Assistant("Sure.", (ToolCall.of("feed", {"pen": "a"}),))),
         (completion("", ("feed", [])), Assistant("", (ToolCall.of("feed", {}),))),
         (completion("<think>Hm.</think>\nNo."), Assistant("No.", reasoning="Hm.")),
+        (completion("A <tool_call>?</think>No."), Assistant("No.", reasoning="A <tool_call>?")),
+        (completion("<think>Hm, the"), Malformed),
         (completion(None, ("feed", '{"pen": ')), Malformed),
         (completion("It is", finish="length"), Malformed),
     ],

@@ -57,7 +57,7 @@ def coded(status, code):
         *((kind, failure) for kind in FINE for failure in [(429, {"error": "slow"}), (503, "busy"), (200, "<html>")]),
         *((kind, (200, {"error": "oops"})) for kind in FINE),
         ("glm", coded(429, "1302")),
-        ("minimax", minimax_fault(1002)),
+        *(("minimax", minimax_fault(code)) for code in (1002, 2045)),
     ],
 )
 def test_a_temporary_error_is_retried(kind, failure):
@@ -97,6 +97,11 @@ def test_a_permanent_error_fails_one_request_at_once(kind, failure):
         ("openai", coded(429, "insufficient_quota")),
         *(("glm", coded(status, code)) for status, code in [(429, "1113"), (429, "1002"), (200, "1113")]),
         *((kind, minimax_fault(code)) for kind in ("minimax", "openai") for code in (1004, 1008)),
+        *(("minimax", minimax_fault(code)) for code in (2049, 2056)),
+        *(("glm", coded(400, code)) for code in ("1112", "1211", "1220")),
+        ("openai", coded(400, "model_not_found")),
+        ("openai", (400, {"error": {"message": "Model Not Exist", "code": "invalid_request_error"}})),
+        ("openai", (400, [{"error": {"code": 400, "message": "API key not valid. Please pass a valid API key."}}])),
         ("tfserving", (404, {"error": "Servable not found"})),
     ],
 )
@@ -110,8 +115,9 @@ def test_a_long_retry_after_is_not_cut_short():
     assert "pause of 3600 s" in str(error) and len(seen) == 1
 
 
-def test_a_call_that_the_server_left_as_text_is_not_scored_as_a_refusal():
-    assert isinstance(ask("openai", completion('<tool_call>\n{"name": "feed"'))[0], Malformed)
+@pytest.mark.parametrize("text", ['<tool_call>\n{"name": "feed"', "<|tool_call>call:feed", "<|tool_call_start|>[feed("])
+def test_a_call_that_the_server_left_as_text_is_not_scored_as_a_refusal(text):
+    assert isinstance(ask("openai", completion(text))[0], Malformed)
 
 
 def test_glm_is_made_greedy_with_do_sample():

@@ -27,6 +27,7 @@ def vllm():
             self.answer(200, {"data": [{"id": "base", "parent": None, "max_model_len": 32768}]})
 
         def do_POST(self):
+            state.authorization = self.headers["Authorization"]
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             if self.path == "/v1/completions" and body["model"] in state.loaded:
                 state.completions.append(body)
@@ -52,7 +53,8 @@ def vllm():
 
 @pytest.fixture
 def train(fctrain, tmp_path, vllm):
-    words = f"data.train={write_rows(tmp_path / 'rows.jsonl', ROWS)}", f"runtime.mining_server={vllm.url}"
+    url = vllm.url.replace("//", "//me:hunter2@")
+    words = f"data.train={write_rows(tmp_path / 'rows.jsonl', ROWS)}", f"runtime.mining_server={url}"
     small = "recipe=smoke", "eval.max_new_tokens=2", "dpo.mining.min_pairs=0"
     return lambda *more: fctrain("train", *small, *words, f"run_dir={tmp_path / 'run'}", *more)
 
@@ -63,6 +65,8 @@ def test_each_round_samples_its_own_policy_on_the_trained_prompt(train, vllm, tm
     assert code == 2 and "VLLM_ALLOW_RUNTIME_LORA_UPDATING" in err
     vllm.can_load = True
     assert train()[0] == 0
+    assert vllm.authorization == "Basic bWU6aHVudGVyMg==" and "hunter2" not in err + train("--cfg")[1]
+    assert not any(b"hunter2" in path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
 
     stages = tmp_path / "run/stages"
     assert vllm.paths == [stages / "sft-single_turn/adapter", stages / "dpo-1/adapter"] and not vllm.loaded

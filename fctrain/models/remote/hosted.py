@@ -6,10 +6,12 @@ from typing import Any
 from fctrain.chat.conversation import Assistant, Conversation
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import Usage
+from fctrain.chat.reasoning import UNFINISHED_REASONING, split_reasoning
 from fctrain.data.formats.fields import objects, read_call, read_reply
 from fctrain.errors import RowError
 
-_THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+# How the families of models open a call. In a reply's text, such a tag means that the server did not parse the call.
+_CALL_TAG = re.compile(r"<\|?tool_call(_start|s_section_begin)?\|?>|<minimax:tool_call>|<｜tool▁calls▁begin｜>")
 
 
 def portable_names(prompt: Conversation) -> dict[str, str]:
@@ -45,11 +47,12 @@ def read_turn(message: dict[str, Any], names: dict[str, str]) -> Assistant | Mal
             calls.append(read_call(entry, field))
     except RowError as error:
         return Malformed(str(error))
-    if thinking := _THINKING.match(text):
-        text, reasoning = text[thinking.end() :], thinking[1].strip()
-    if not calls and "<tool_call>" in text:  # Otherwise a broken call would be scored as a refusal.
+    inline_reasoning, text, finished = split_reasoning(text)
+    if not finished:
+        return Malformed(UNFINISHED_REASONING)
+    if not calls and _CALL_TAG.search(text):  # Otherwise a broken call would be scored as a refusal.
         return Malformed("the server passed a call on as text: the call is broken, or the server has no tool parser")
-    return Assistant(text, tuple(calls), reasoning=reasoning)
+    return Assistant(text, tuple(calls), reasoning=inline_reasoning or reasoning)
 
 
 def read_usage(answer: dict[str, Any], seconds: float) -> Usage:

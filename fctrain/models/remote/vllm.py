@@ -15,14 +15,16 @@ from typing import Any
 
 import httpx
 
+from fctrain.chat import strict_json
 from fctrain.chat.encoder import Encoder
 from fctrain.chat.model import Reply, Request, reply_of
 from fctrain.chat.truncation import fit_prompt
 from fctrain.errors import FctrainError, PromptTooLong, RequestError
-from fctrain.models.remote.http import MAX_MESSAGE_LENGTH, Service, key_from
+from fctrain.models.remote.http import Service, key_from
 
 CONCURRENCY = 64
 TIMEOUT = 600.0
+MANAGEMENT_TIMEOUT = 120.0  # for listing the models, and for loading or unloading an adapter
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,9 @@ def vllm_service(url: str) -> Service:
 def served_models(service: Service) -> list[dict[str, Any]]:
     """Lists the base models that the server runs, without the adapters that are loaded on them."""
     try:
-        return [model for model in _send(service, "GET", "models").json()["data"] if not model.get("parent")]
-    except (ValueError, KeyError, TypeError) as error:
+        models = strict_json.loads(_send(service, "GET", "models"))["data"]
+        return [model for model in models if not model.get("parent")]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise FctrainError(f"{service.address} does not list its models, as vLLM does.") from error
 
 
@@ -102,17 +105,18 @@ def serving_adapter(
                 _send(service, "POST", "unload_lora_adapter", {"lora_name": name})
 
 
-def _send(service: Service, method: str, path: str, body: dict[str, str] | None = None) -> httpx.Response:
-    headers = {"Authorization": f"Bearer {service.key}"} if service.key else {}
+def _send(service: Service, method: str, path: str, body: dict[str, str] | None = None) -> str:
     try:
-        response = service.client.request(method, f"{service.url}/{path}", json=body, headers=headers, timeout=120)
-    except (httpx.RequestError, httpx.InvalidURL) as error:
-        raise FctrainError(f"Cannot reach the mining server, {service.address}: {error}.") from error
-    if not response.is_success:
-        text = response.text.replace(service.key, "[key]") if service.key else response.text
-        message = " ".join(text.split())[:MAX_MESSAGE_LENGTH]
+        response = replace(service, url=f"{service.url}/{path}", timeout=MANAGEMENT_TIMEOUT).send(method, body)
+    except FctrainError as error:
+        raise FctrainError(f"Cannot reach the mining server: {error}") from error
+    except httpx.RequestError as error:
+        reason = service.quote_safely(str(error))
+        raise FctrainError(f"Cannot reach the mining server, {service.address}: {reason}.") from error
+    if not 200 <= response.status < 300:
+        message = service.quote_safely(response.text)
         raise FctrainError(
-            f"{service.address}/{path} answers HTTP {response.status_code}: {message}. vLLM needs --enable-lora, "
+            f"{service.address}/{path} answers HTTP {response.status}: {message}. vLLM needs --enable-lora, "
             "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True and sight of the run folder. Its key is read from VLLM_API_KEY."
         )
-    return response
+    return response.text
