@@ -4,9 +4,11 @@ import shutil
 from pathlib import Path
 
 import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import GenerationConfig, PreTrainedModel
 
 from fctrain.exporting.options import Precision
+from fctrain.exporting.rounding import round_stochastically
 from fctrain.files import read_json, write_json
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.loading import attach_adapter, load_model_config
@@ -25,15 +27,21 @@ def merge_adapter(base: BaseLM, adapter: Path, precision: Precision) -> PreTrain
     """Returns the base model with the adapter's LoRA updates and trained token embeddings merged into its weights.
 
     For QLoRA it merges into the dequantized 4-bit weights, because the adapter has learned to make up for their
-    rounding.
+    rounding. The same adapter always gives the same weights on one kind of device.
     """
     model = base.load()
     if base.quantized:
         model = model.dequantize(base.dtype)
     dtype = DTYPES.get(precision, torch.float16)
-    if base.dtype != torch.float32:  # Merging in the target dtype rounds each sum once, and not twice.
-        model = model.to(dtype)
-    return attach_adapter(model, adapter).merge_and_unload().to(dtype)
+    adapted = attach_adapter(model, adapter)
+    generator = torch.Generator(base.device).manual_seed(0)
+    # Each layer is merged in float32 and rounded before the next, so that the whole model is never in float32.
+    for layer in [module for module in adapted.modules() if isinstance(module, BaseTunerLayer)]:
+        target = layer.get_base_layer().float()
+        layer.merge()
+        for weight in target.parameters():
+            weight.data = round_stochastically(weight.data, dtype, generator)
+    return adapted.unload().to(dtype)
 
 
 def write_merged(model: PreTrainedModel, base: BaseLM, folder: Path) -> None:

@@ -5,11 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 from gguf import GGUFReader, TokenType
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fctrain.errors import FctrainError
 from fctrain.exporting import gguf, weights
 from fctrain.exporting.options import ExportFormat, Precision
+from fctrain.exporting.rounding import round_stochastically
 from fctrain.exporting.serving import serving_instructions
 from fctrain.models.local.adapters import load_with_adapter
 from tests.exporting.random_models import random_model
@@ -55,6 +57,36 @@ def test_vllms_limits_on_the_vocabulary_and_the_rank_are_named(make):
     assert not serving(ExportFormat.MERGED).caveats
     (adapter / "adapter_config.json").write_text('{"r": 1024}')
     assert not serving(ExportFormat.ADAPTER).commands and "rank 512" in serving(ExportFormat.ADAPTER).caveats[0]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_rounding_picks_a_neighbour_and_is_right_on_average(dtype):
+    gap = torch.finfo(dtype).eps
+    exact = torch.tensor([1 + gap / 4, -1 - 3 * gap / 4, 1.0, 0.0]).repeat(10000, 1)
+    rounded = round_stochastically(exact, dtype, torch.Generator().manual_seed(0)).double()
+    assert [column.unique().tolist() for column in rounded.T] == [[1, 1 + gap], [-1 - gap, -1], [1], [0]]
+    assert rounded.mean(0).tolist() == pytest.approx(exact[0].tolist(), abs=gap / 50)
+
+
+@pytest.mark.parametrize("loaded_in", [torch.float32, torch.bfloat16])
+def test_an_update_far_below_the_gap_between_bfloat16_values_survives_the_merge(make, loaded_in):
+    base, adapter = make("qwen2")
+    base.load().to(torch.bfloat16).save_pretrained(base.folder)
+    factors = load_file(adapter / "adapter_model.safetensors")
+    save_file({name: factor * 0.03 for name, factor in factors.items()}, adapter / "adapter_model.safetensors")
+
+    def flattened(model):
+        return torch.cat([weight.detach().flatten().float() for weight in model.parameters()])
+
+    before = flattened(base.load())
+    exact = flattened(weights.merge_adapter(base, adapter, Precision.FLOAT32))
+
+    def share_kept(merged):
+        return (merged - before).dot(exact - before) / (exact - before).square().sum()
+
+    first, second = (weights.merge_adapter(replace(base, dtype=loaded_in), adapter, Precision.BFLOAT16) for _ in "12")
+    assert share_kept(exact.bfloat16()) < 0.3 and share_kept(flattened(first)) == pytest.approx(1, abs=0.1)
+    assert first.dtype == torch.bfloat16 and flattened(first).equal(flattened(second))
 
 
 def test_qlora_is_merged_into_the_dequantized_base(make, tmp_path):
