@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -242,9 +241,10 @@ def test_secrets_are_found_wherever_configurations_keep_them():
     assert secrets.hide(kept) == kept
 
 
-def test_a_saved_listing_is_read_without_a_server(tmp_path, fctrain):
+def test_a_saved_listing_is_read_without_a_server(tmp_path, fctrain, farm):
     reply = mcp_server.answer({"id": 1, "method": "tools/list"})
-    Path(path := tmp_path / "listing.json").write_text(json.dumps(reply))
+    (path := tmp_path / "listing.json").write_text(json.dumps(reply))
     _, out, err = fctrain("tools", "lint", path, "--json")
     assert json.loads(out)["tools"] == 3 and "one page of a longer list" in err
+    assert load_tools(path) == load_tools({"mcpServers": {"farm": farm}})[:3]
     assert names(f"{path}:-echo") == ["count", "refuse"] and not runs_code(str(path))

@@ -22,7 +22,7 @@ from fctrain.files import read_yaml
 from fctrain.tools.decorator import Tool
 from fctrain.tools.methods import has_methods, marks_tools
 from fctrain.tools.picking import pick
-from fctrain.tools.sources.documents import is_configuration, is_openapi, lists_mcp_servers
+from fctrain.tools.sources.documents import is_configuration, is_openapi, lists_mcp_servers, shown_to_model
 from fctrain.tools.sources.names import SourceName, parse_source_name
 from fctrain.tools.sources.python import load_namespace, tools_in_namespace, tools_of_holder
 from fctrain.tools.toolbox import Toolbox, is_pair
@@ -182,9 +182,7 @@ def _read_file(source: SourceName) -> Any:
 def _as_list(value: Any, label: str) -> list[Any]:
     """Takes a list of tools, one tool, an object with the list under `tools` or `functions`, or MCP's reply."""
     match value:
-        case {"result": {"tools": list()} as listing}:
-            return _as_list(listing, label)
-        case {"tools": _, "nextCursor": str(cursor)} if cursor:
+        case {"nextCursor": str(cursor)} | {"result": {"nextCursor": str(cursor)}} if cursor:
             log.warning("%s is one page of a longer list of tools. Name the server's configuration for all.", label)
     if isinstance(value, dict):
         value = value.get("tools", value.get("functions", [value]))
@@ -192,7 +190,7 @@ def _as_list(value: Any, label: str) -> list[Any]:
     for index, entry in enumerate(_some(value, label)):
         match entry:
             case {"result": {"tools": list(page)}}:
-                definitions += page
+                definitions += [shown_to_model(listed) if isinstance(listed, dict) else listed for listed in page]
             case {"command": _} | {"env": _} | {"url": _, "headers": _}:  # as a tool, its keys would enter prompts
                 raise FctrainError(f'{label} seems to describe a server. Write it as {{"mcpServers": {{"NAME": …}}}}.')
             case dict():

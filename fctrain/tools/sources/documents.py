@@ -1,4 +1,4 @@
-"""Tells OpenAPI documents and configurations of servers from files of schemas, without importing their readers."""
+"""Recognises OpenAPI documents, configurations of servers and MCP's listings, without importing their readers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,3 +32,9 @@ def api_entries(value: Any) -> dict[str, Any] | None:
         case {"apis": dict(entries)}:
             return entries
     return None
+
+
+def shown_to_model(listed: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the definition in an entry of MCP's `tools/list`. Its other keys, such as icons, are for the client."""
+    description = listed.get("description") or listed.get("title") or ""
+    return {"name": listed.get("name"), "description": description, "parameters": listed.get("inputSchema")}

@@ -8,11 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fctrain.chat import strict_json
-from fctrain.chat.conversation import ToolSpec
 from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.tools.decorator import Tool, function_spec
 from fctrain.tools.sources.configuration import McpEntry
+from fctrain.tools.sources.documents import shown_to_model
 from fctrain.tools.toolbox import ToolError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class McpServer:
         self._session: Session | None = None
         self._failures = 0
         self._last_failure = 0.0
-        self._specs = [_spec_of(self._without_secrets(definition)) for definition in self._open().tools]
+        self._specs = [function_spec(**self._without_secrets(shown_to_model(listed))) for listed in self._open().tools]
         self.version = self._entry.version(self._secrets) + "".join(spec.definition_json for spec in self._specs)
 
     def tools(self) -> list[Tool[..., Any]]:
@@ -98,12 +98,6 @@ class McpServer:
                 self._count_failure()
                 self.close()
                 log.warning("%s has stopped, and its session is lost.%s", self._label, session.last_words())
-
-
-def _spec_of(definition: Mapping[str, Any]) -> ToolSpec:
-    """Returns what a model is shown of an entry in `tools/list`. Its other keys, such as icons, are for the client."""
-    description = definition.get("description") or definition.get("title") or ""
-    return function_spec(definition["name"], description, definition["inputSchema"])
 
 
 def _result_text(result: Mapping[str, Any]) -> str:
