@@ -33,6 +33,7 @@ from fctrain.runs.metrics import HELD_OUT_SPLITS, DataCounts, HeldOutSplit
 from fctrain.runs.record import MODEL_FILES, RunRecord
 from fctrain.runs.run import open_run
 from fctrain.runs.seals import write_unless_intact
+from fctrain.runs.tools import keeping_descriptions
 from fctrain.training.corpus import Corpus, describe, load_corpus
 from fctrain.training.curriculum import SftStage, plan_curriculum, windows_by_structure
 from fctrain.training.dialect import describe_dialect, dialect_of, with_chosen_dialect
@@ -87,7 +88,8 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
 
     def read_data() -> None:
         nonlocal corpus
-        corpus = load_corpus(config, given.load_tools, given.rows, environment)
+        load_tools = keeping_descriptions(given.load_tools, folder) if earlier else given.load_tools
+        corpus = load_corpus(config, load_tools, given.rows, environment)
 
     distributed.broadcast(read_data)
     base = _open_base_model(config, folder, distributed, earlier)

@@ -175,7 +175,8 @@ def _read_file(source: SourceName) -> Any:
     rows = list(read_source(source.location))
     for row in rows:
         if isinstance(row.value, RowError):
-            raise FctrainError(f"{source.location}:{row.line or row.number}: {row.value}.")
+            hint = " JSON allows no comments, and no comma after a last item." if "valid JSON" in str(row.value) else ""
+            raise FctrainError(f"{source.location}:{row.line or row.number}: {row.value}.{hint}")
     return rows[0].value if len(rows) == 1 else [row.value for row in rows]
 
 
