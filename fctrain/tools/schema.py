@@ -37,11 +37,16 @@ def parameters_of(tools: Sequence[ToolSpec], name: str) -> dict[str, Any]:
     return schema_of(tool) if tool else {}
 
 
-@lru_cache(maxsize=4096)
 def schema_of(tool: ToolSpec) -> dict[str, Any]:
     """Returns the tool's parameter schema in the spelling of draft 2020-12. Callers share it, and must not alter it."""
+    return _read_schema(tool)[0]
+
+
+@lru_cache(maxsize=4096)
+def _read_schema(tool: ToolSpec) -> tuple[dict[str, Any], bool]:
+    """Returns the tool's upgraded schema, and whether it `is_plainly_valid`."""
     schema = tool.parameters
-    return schema if is_plainly_valid(schema) else upgraded(schema)
+    return (schema, True) if is_plainly_valid(schema) else (upgraded(schema), False)
 
 
 def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
@@ -54,9 +59,8 @@ def no_such_tool(tools: Sequence[ToolSpec], name: str) -> str:
 def schema_error(tool: ToolSpec) -> str | None:
     """Says what is wrong with the tool's parameter schema, or returns None if it is valid."""
     try:
-        schema = tool.parameters
-        if not is_plainly_valid(schema):
-            schema = schema_of(tool)
+        schema, is_plain = _read_schema(tool)
+        if not is_plain:
             _validator(tool)
     except RecursionError:
         return f"the schema of {tool.name} is nested too deeply"
@@ -87,9 +91,14 @@ def is_plainly_valid(schema: Any) -> bool:
 
     It takes a fraction of the time of upgrading and compiling the schema, which a data audit would do for every tool.
     """
-    return isinstance(schema, dict) and all(
-        key in _KEYWORD_CHECKS and _KEYWORD_CHECKS[key](value) for key, value in schema.items()
-    )
+    if not isinstance(schema, dict):
+        return False
+    for key, value in schema.items():
+        if key == "description" and isinstance(value, str):  # the commonest keyword needs no function call
+            continue
+        if key not in _KEYWORD_CHECKS or not _KEYWORD_CHECKS[key](value):
+            return False
+    return True
 
 
 def _is_list_of_unique_strings(value: Any) -> bool:
@@ -98,7 +107,7 @@ def _is_list_of_unique_strings(value: Any) -> bool:
 
 # The common keywords, each with a check of its value.
 _KEYWORD_CHECKS: dict[str, Callable[[Any], bool]] = {
-    "type": lambda value: value in JSON_TYPES,
+    "type": JSON_TYPES.__contains__,
     "properties": lambda value: isinstance(value, dict) and all(map(is_plainly_valid, value.values())),
     "items": is_plainly_valid,
     "anyOf": lambda value: isinstance(value, list) and bool(value) and all(map(is_plainly_valid, value)),
@@ -106,7 +115,7 @@ _KEYWORD_CHECKS: dict[str, Callable[[Any], bool]] = {
     "enum": lambda value: isinstance(value, list),
     "default": lambda value: True,
     "additionalProperties": lambda value: isinstance(value, bool),
-    **dict.fromkeys(("description", "title", "format"), lambda value: isinstance(value, str)),
+    **dict.fromkeys(("title", "format"), lambda value: isinstance(value, str)),
     **dict.fromkeys(("minimum", "maximum"), lambda value: type(value) in (int, float)),
 }
 
@@ -143,8 +152,8 @@ def _plainly_accepts(schema: Any, value: Any) -> bool:
         return all(_plainly_accepts(schema.get("items"), item) for item in value)
     if isinstance(value, dict):
         properties = schema.get("properties", {})
-        has_required = all(key in value for key in schema.get("required", ()))
-        return has_required and all(_plainly_accepts(properties.get(key), item) for key, item in value.items())
+        has_required = all(map(value.__contains__, schema.get("required", ())))
+        return has_required and all(map(_plainly_accepts, map(properties.get, value), value.values()))
     return True
 
 

@@ -53,9 +53,9 @@ def with_notation_checked(turn: Assistant | Malformed, tools: Sequence[ToolSpec]
 def written_call(text: str, tools: Sequence[ToolSpec]) -> str | None:
     """Names the notation in which a reply's text holds a call, such as "JSON", or returns None if it holds none."""
     text = text.rpartition(_THOUGHT_END)[2]  # A thought may draft a call, and then decide against it.
-    if any(mark in text for mark in ("<", "[", "✿", "```")) and (tag := _TAG.search(text)):
+    if ("<" in text or "[TOOL" in text or "✿" in text or "```tool" in text) and (tag := _TAG.search(text)):
         return f"text after {tag[0]}"
-    if "{" in text and _ANY_JSON_CALL.search(text):
+    if "{" in text and "name" in text and _ANY_JSON_CALL.search(text):
         return "JSON"
     for tool in tools:
         # A hosted model knows `math.sqrt` as `math_sqrt`.

@@ -25,7 +25,15 @@ VALUES = {
     ],
     "card": ["4111111111111111", "4111 1111 1111 1111", "3782-822463-10005", "6205 5000 0000 0000 004"],
     "chinese_id": ["11010519491231002X", "440524198001010014"],
-    "api_key": [f"sk-proj-{SECRET}", f"ghp_{SECRET}", f"Bearer {SECRET}", f"api_key={SECRET}", f"AKIA{SECRET.upper()}"],
+    "api_key": [
+        f"sk-proj-{SECRET}",
+        f"ghp_{SECRET}",
+        f"Bearer {SECRET}",
+        f"api_key={SECRET}",
+        f"aws_secret_access_key: ab/{SECRET}+c",
+        "sk-abcdefghijklmnopqrstuvwx1234",
+        f"AKIA{SECRET.upper()}",
+    ],
 }
 SURROUNDINGS = ["{}", "It is {}.", "我的是{}，谢谢", "({})", "a\n{}\tb"]
 HARMLESS = [

@@ -1,7 +1,7 @@
 """Finds mail addresses, phone numbers, card numbers, Chinese ID numbers and API keys in text.
 
 Each is recognised by its form, so names and street addresses are not found. The audit reads every message, and running
-the patterns over all of them would double its time. So a much faster look at the bytes first rules out most texts.
+the patterns over all of them would double its time. So a much faster look at the bytes first finds where to try them.
 """
 
 import re
@@ -50,18 +50,20 @@ class Found:
     value: str  # the same for every spelling, such as a number with and without its spaces
 
 
-def _table(marked: str, mark: bytes) -> bytes:
-    return bytes(mark[0] if chr(byte) in marked else ord(" ") for byte in range(256))
+def _table(classes: Mapping[str, str]) -> bytes:
+    """Returns a table for `bytes.translate` that turns each class of characters into its mark, and others to spaces."""
+    marks = {ord(character): ord(mark) for mark, characters in classes.items() for character in characters}
+    return bytes(marks.get(byte, ord(" ")) for byte in range(256))
 
 
-_DIGITS_AS_ZEROS = _table(string.digits, b"0")
-_KEY_CHARACTERS_AS_X = _table(string.ascii_letters + string.digits + "_-", b"x")
+_DIGITS_AND_SEPARATORS = _table({"0": string.digits, "-": " ().-"})
+_KEY_CHARACTERS_AS_X = _table({"x": string.ascii_letters + string.digits + "_-"})
+_DIGIT_RUN = re.compile(rb"0(?:-{0,3}+0){%d,}+" % (PHONE_DIGITS - 1))
 _FULL_WIDTH = re.compile("[０-９＠＋－]")
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)")
 
 _LOCAL_PART = re.compile(r"[A-Za-z0-9._%+-]+(?:'[A-Za-z][A-Za-z0-9._+-]*)?$")
-_DOMAIN = re.compile(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}\.){1,8}(?!(?:png|jpe?g|svg|webp|gif)\b)[A-Za-z]{2,24}")
-_DIGIT_RUN = re.compile(r"[0-9][0-9 ().-]{8,}[0-9]")
+_DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}\.){1,8}(?!(?:png|jpe?g|svg|webp|gif)\b)[A-Za-z]{2,24}")
 # The groups are named after the kinds. Part of a longer number, or of an id such as SF13812345678, does not count.
 _NUMBER = re.compile(
     r"""
@@ -83,23 +85,25 @@ _NUMBER = re.compile(
 # Digits in any other grouping are a phone number only after a word that says so.
 _BEFORE_A_PHONE = re.compile(r"(?:phone|mobile|\btel\b|call me|电话|手机|联系方式)[^\d\n,，;]{0,16}$", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d\b")
+# Each alternative has one group, which is the secret part.
 _KEY = re.compile(
     r"""
-    (?<![\w-])(?:
-        (?:sk-(?:proj-|ant-)?|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|gsk_|AIza)
-        (?P<prefixed>(?=[\w-]{0,200}[\dA-Z])[\w-]{16,})
-      | (?:AKIA|ASIA|AKID|LTAI)(?P<cloud>[A-Za-z0-9]{12,})
-      | (?P<jwt>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,})
-      | (?P<zhipu>[0-9a-f]{32}\.[A-Za-z0-9]{16})(?![\w-])
-    )
-    | (?i:bearer\ |(?:api[\ _-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|(?:access|auth|api|refresh)[_-]?token|密钥)
-        (?:\ is)?["'\0\ ]{0,3}[:=：是\ ]["'\0\ ]{0,3})
-      (?!sk-|gh._|eyJ)(?P<labelled>(?=[\w./+-]{0,200}\d)[\w./+-]{15,}[\w/+]=*)
-    | -----BEGIN\ [A-Z\ ]{0,20}PRIVATE\ KEY-----[\s\0]*(?P<pem>[A-Za-z0-9+/=\s\0]{40,}[A-Za-z0-9=])
+    (?:sk-(?:proj-|ant-)?|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|gsk_|AIza)([\w-]{16,})
+    | (?:AKIA|ASIA|AKID|LTAI)([A-Za-z0-9]{12,})   # AWS, Tencent Cloud and Alibaba Cloud
+    | (eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,})      # a JSON Web Token
+    | ([0-9a-f]{32}\.[A-Za-z0-9]{16})(?![\w-])    # Zhipu
     """,
     re.VERBOSE | re.ASCII,
 )
-_KEY_CONTEXT_CHARS = 60
+# Any other long value with a digit is a key after a word that says so.
+_KEY_LABEL = re.compile(
+    r"""(?:bearer|api[ _-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|(?:access|auth|api|refresh)[_-]?token|密钥)"""
+    r"""(?: is)?["'\0 :=：是]{1,8}(?=[\w./+-]*$)""",
+    re.IGNORECASE | re.ASCII,
+)
+_LABELLED_KEY = re.compile(r"(?=[\w./+-]{0,200}\d)[\w./+-]{15,}[\w/+]=*", re.ASCII)
+_LABEL_CHARS = 50  # how far before a long word a label may start
+_PRIVATE_KEY = re.compile(r"PRIVATE KEY-----[\s\0]*+([A-Za-z0-9+/=\s\0]{40,}[A-Za-z0-9=])")
 
 
 def messages_of(item: Conversation | Preference) -> tuple[Message, ...]:
@@ -127,21 +131,10 @@ def plain(text: str) -> str:
 
 def find_personal_data(text: str) -> list[Found]:
     """Returns the personal data in a text, in order and without overlaps. The text may be JSON."""
-    if not text.isascii() and _FULL_WIDTH.search(text):
-        text = plain(text)
-    raw = text.encode("ascii", "replace")  # one byte for each character
-    has_digits = b"0" * PHONE_DIGITS in raw.translate(_DIGITS_AS_ZEROS, b" ().-")
-    has_at_sign = b"@" in raw or b"%40" in raw
-    key_spans = _possible_keys(raw)
-    if not (has_digits or has_at_sign or key_spans):
-        return []
     text = plain(text)
-    candidates = [
-        *_keys(text, key_spans),
-        *(_emails(text) if has_at_sign else ()),
-        *(_numbers(text) if has_digits else ()),
-    ]
-    return without_overlaps(candidates)
+    raw = text.encode("ascii", "replace")  # one byte for each character
+    found = [*_keys(text, raw), *_emails(text), *_numbers(text, raw)]
+    return without_overlaps(found) if found else found
 
 
 def without_overlaps(candidates: list[Found]) -> list[Found]:
@@ -159,44 +152,45 @@ def passes_luhn(digits: str) -> bool:
     return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
 
 
-def _possible_keys(raw: bytes) -> list[tuple[int, int]]:
-    """Returns the span of each long word that may be a key, because it is not just lower-case words and a number."""
-    marks, spans = raw.translate(_KEY_CHARACTERS_AS_X), []
-    start = marks.find(b"x" * MIN_KEY_LENGTH)
-    while start >= 0:
-        stop = marks.find(b" ", start) % (len(marks) + 1)  # the end of the text if there is no space
+def _keys(text: str, raw: bytes) -> Iterator[Found]:
+    """Yields the secret part of each key. Only long words are tried, and not plain ones such as `gift_card_1042`."""
+    for match in _PRIVATE_KEY.finditer(text):
+        yield Found(Kind.API_KEY, *match.span(1), match[1])
+    marks, stop = raw.translate(_KEY_CHARACTERS_AS_X) + b" ", 0
+    while (start := marks.find(b"x" * MIN_KEY_LENGTH, stop)) >= 0:
+        stop = marks.index(b" ", start)
         word = raw[start:stop]
-        if not (word.islower() and b"_" in word[8:] and word.rstrip(b"0123456789").replace(b"_", b"").isalpha()):
-            spans.append((start, stop))
-        start = marks.find(b"x" * MIN_KEY_LENGTH, stop)
-    return spans
-
-
-def _keys(text: str, spans: list[tuple[int, int]]) -> Iterator[Found]:
-    """Yields the secret part of each key that starts in or just before one of the spans."""
-    done = 0
-    for start, stop in spans:
-        while done < stop and (near := _KEY.search(text, max(done, start - _KEY_CONTEXT_CHARS), stop + 200)):
-            match = _KEY.match(text, near.start()) or near  # The key may go on past the part that was searched.
-            group = str(match.lastgroup)
-            yield Found(Kind.API_KEY, *match.span(group), match[group])
-            done = match.end()
+        letters = word.rstrip(b"0123456789") if b"_" in word[8:] else word
+        if word.islower() and letters.translate(None, b"_-").isalpha():
+            continue
+        if known := _KEY.match(text, start):
+            start, stop = known.span(known.lastindex or 0)
+        elif (label := _KEY_LABEL.search(text, max(0, start - _LABEL_CHARS), start)) and (
+            labelled := _LABELLED_KEY.match(text, label.end())
+        ):
+            start, stop = labelled.span()
+        else:
+            continue
+        yield Found(Kind.API_KEY, start, stop, text[start:stop])
 
 
 def _emails(text: str) -> Iterator[Found]:
-    for domain in _DOMAIN.finditer(text):
-        if local := _LOCAL_PART.search(text, max(0, domain.start() - 64), domain.start()):
-            value = f"{local[0]}@{domain[0].removeprefix('@').removeprefix('%40')}".lower()
-            yield Found(Kind.EMAIL, local.start(), domain.end(), value)
+    for sign in ("@", "%40"):  # as it is written in a URL
+        index = text.find(sign)
+        while index >= 0:
+            domain = _DOMAIN.match(text, index + len(sign))
+            if domain and (local := _LOCAL_PART.search(text, max(0, index - 64), index)):
+                yield Found(Kind.EMAIL, local.start(), domain.end(), f"{local[0]}@{domain[0]}".lower())
+            index = text.find(sign, index + 1)
 
 
-def _numbers(text: str) -> Iterator[Found]:
-    for run in _DIGIT_RUN.finditer(text):
-        matches = _NUMBER.finditer(text, max(0, run.start() - 1), run.end() + 2)
+def _numbers(text: str, raw: bytes) -> Iterator[Found]:
+    for run in _DIGIT_RUN.finditer(raw.translate(_DIGITS_AND_SEPARATORS)):
+        first, last = run.span()
+        matches = _NUMBER.finditer(text, max(0, first - 1), last + 2)
         spans = [(Kind(str(match.lastgroup)), match.span()) for match in matches]
-        label_start = max(0, run.start() - 30)
-        if not spans and not _DATE.match(run[0]) and _BEFORE_A_PHONE.search(text, label_start, run.start()):
-            spans = [(Kind.PHONE, run.span())]
+        if not spans and not _DATE.match(text, first) and _BEFORE_A_PHONE.search(text, max(0, first - 30), first):
+            spans = [(Kind.PHONE, (first, last))]
         for kind, (start, stop) in spans:
             digits = re.sub("[^0-9X]", "", text[start:stop].upper())
             if kind == Kind.PHONE and PHONE_DIGITS <= len(digits) <= 15:

@@ -1,5 +1,6 @@
 """Finds the likely mistakes in a row that do not prevent training, which `fctrain data check` reports as warnings."""
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from fctrain.chat.mentions import mentions, scalars, searchable
 from fctrain.verify.matching import is_prose
 from fctrain.verify.notation import written_call
 
+_DECODER = json.JSONDecoder(parse_constant=int)  # `int` raises ValueError for NaN and Infinity
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _SCALES = (1, 0.01, 1e3, 1e4, 1e6, 1e8)  # as in 12.50, 15%, 3k, 50万 and 2 million
 
@@ -19,23 +21,29 @@ def warnings_of(conversation: Conversation) -> Iterator[tuple[str, str]]:
     not_json = [
         str(number)
         for number, message in enumerate(conversation.messages, 1)
-        if isinstance(message, ToolResult) and strict_json.parsed(message.content, ...) is ...
+        if isinstance(message, ToolResult) and not _is_json(message.content)
     ]
     if not_json:
         numbers_text = ", ".join(not_json)
         yield "result_not_json", f"the result in message {numbers_text} is not JSON, as results at run time will be"
-    if invented := list(dict.fromkeys(ungrounded(conversation))):
+    turns = conversation.trained_turns()
+    if any(turn.calls for _, turn in turns) and (invented := list(dict.fromkeys(ungrounded(conversation)))):
         yield "ungrounded_argument", f"nothing before the call mentions {', '.join(invented)}"
-    if numbers := calls_as_text(conversation):
-        yield "call_as_text", f"message {numbers[0]} seems to hold a call as text, and would be trained as a reply"
-    if any(turn.reasoning for _, turn in conversation.trained_turns()):
+    for index, turn in turns:
+        if not turn.calls and written_call(turn.content, conversation.tools):
+            yield "call_as_text", f"message {index + 1} seems to hold a call as text, and would be trained as a reply"
+            break
+    if any(turn.reasoning for _, turn in turns):
         yield "reasoning", "the row has reasoning text, which is trained only with data.reasoning=native or text"
 
 
-def calls_as_text(conversation: Conversation) -> list[int]:
-    """Finds the replies whose text looks like a call to one of the tools. Returns their message numbers, from 1."""
-    replies = [(index, turn.content) for index, turn in conversation.trained_turns() if not turn.calls]
-    return [index + 1 for index, text in replies if written_call(text, conversation.tools)]
+def _is_json(text: str) -> bool:
+    """Whether a tool's result is JSON. Results are most of a log, and the strict parser takes several times as long."""
+    try:
+        _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def ungrounded(conversation: Conversation) -> Iterator[str]:
