@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from fctrain.chat.conversation import Conversation
+from fctrain.chat.conversation import Assistant, Conversation, User
 
 
 class Structure(StrEnum):
@@ -13,7 +13,18 @@ class Structure(StrEnum):
 
 def structure_of(conversation: Conversation) -> Structure:
     """Returns multi-step if a request takes several rounds of calls, or else single- or multi-turn by its requests."""
-    exchanges = conversation.exchanges()
-    if any(exchange.call_rounds > 1 for exchange in exchanges):
-        return Structure.MULTI_STEP
-    return Structure.SINGLE_TURN if len(exchanges) == 1 else Structure.MULTI_TURN
+    # This is one pass over the messages, because building `exchanges()` for every row slows the audit.
+    requests = call_rounds = 0
+    follows_user = False
+    for message in conversation.messages:
+        is_user = isinstance(message, User)
+        if is_user and not follows_user:
+            requests += 1
+            if requests > 1:  # A greeting before the first request belongs to that request.
+                call_rounds = 0
+        elif isinstance(message, Assistant) and message.calls:
+            call_rounds += 1
+            if call_rounds > 1:
+                return Structure.MULTI_STEP
+        follows_user = is_user
+    return Structure.MULTI_TURN if requests > 1 else Structure.SINGLE_TURN

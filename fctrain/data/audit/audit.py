@@ -10,8 +10,8 @@ from typing import Any
 from fctrain.chat.conversation import Conversation, Preference, User
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.encoder import Encoder
-from fctrain.data.audit.checks import content_errors
-from fctrain.data.audit.personal_data import Kind, describe_counts, find_personal_data, text_of
+from fctrain.data.audit.checks import content_errors, text_of
+from fctrain.data.audit.personal_data import Kind, describe_counts, find_personal_data
 from fctrain.data.audit.redaction import is_stand_in
 from fctrain.data.audit.report import DataReport, TokenCounts
 from fctrain.data.audit.warnings import warnings_of
@@ -83,7 +83,8 @@ class Audit:
         else:
             self._structures[structure_of(conversation)] += 1
         for index, turn in conversation.trained_turns():
-            self._calls.update(call.name for call in turn.calls)
+            for call in turn.calls:
+                self._calls[call.name] += 1
             if turn.calls:
                 self._turns["call"] += 1
             elif conversation.tools and index > 0 and isinstance(conversation.messages[index - 1], User):

@@ -79,6 +79,19 @@ def content_errors(item: Conversation | Preference, dialect: Dialect) -> Iterato
     yield from errors
 
 
+def text_of(item: Conversation | Preference) -> str:
+    """Joins all the text of a row's messages, with their reasoning and their calls' arguments."""
+    messages = item.prompt.messages + item.chosen + item.rejected if isinstance(item, Preference) else item.messages
+    texts = []
+    for message in messages:
+        texts.append(message.content)
+        if isinstance(message, Assistant):
+            texts.append(message.reasoning)
+            for call in message.calls:
+                texts.append(call.arguments_json)
+    return "\n\n".join(texts)
+
+
 def _through_last_turn(conversation: Conversation, dialect: Dialect) -> list[str]:
     """Renders the conversation as training does, and cuts each text after its last turn that carries loss."""
     return [rendered.text[: rendered.trained[-1][1]] for rendered in dialect.render_for_training(conversation)]
@@ -90,14 +103,18 @@ def _inexpressible(dialect: Dialect, feature: str, where: str) -> RowError:
 
 def _conversation_errors(conversation: Conversation, dialect: Dialect) -> Iterator[RowError]:
     broken = {tool.name: error for tool in conversation.tools if (error := schema_error(tool))}
-    yield from (RowError("invalid_schema", error) for error in broken.values())
+    for error in broken.values():
+        yield RowError("invalid_schema", error)
     for tool in conversation.tools:
         if token := dialect.turn_token_in(tool.definition_json):
             yield RowError("control_token", f"the tool {tool.name} contains {token}, which the template reserves")
     if feature := dialect.unsupported_order(conversation):
         yield _inexpressible(dialect, feature, "the conversation")
+    # One search of the whole row spares most rows a search of each message.
+    text, reserved = text_of(conversation), dialect.turn_tokens + dialect.call_tags + dialect.result_tags
+    has_reserved = any(map(text.__contains__, reserved))
     for number, message in enumerate(conversation.messages, 1):
-        if token := dialect.reserved_token_in(message):
+        if has_reserved and (token := dialect.reserved_token_in(message)):
             yield RowError("control_token", f"message {number} contains {token}, which the template reserves")
         if isinstance(message, Assistant) and (feature := dialect.unsupported_in(message, conversation.tools)):
             yield _inexpressible(dialect, feature, f"message {number}")

@@ -10,8 +10,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fctrain.chat.conversation import Assistant, Conversation, Message, Preference
-
 PHONE_DIGITS = 10  # a phone number is identified by this many last digits, which leaves out its country code
 MIN_KEY_LENGTH = 16
 
@@ -106,22 +104,6 @@ _LABEL_CHARS = 50  # how far before a long word a label may start
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----[\s\0]*+([A-Za-z0-9+/=\s\0]{40,}[A-Za-z0-9=])")
 
 
-def messages_of(item: Conversation | Preference) -> tuple[Message, ...]:
-    """Returns all of a row's messages. For a preference pair, those are its prompt and both of its sides."""
-    return item.prompt.messages + item.chosen + item.rejected if isinstance(item, Preference) else item.messages
-
-
-def text_of(item: Conversation | Preference) -> str:
-    """Joins all the text of a row's messages, with their reasoning and their calls' arguments."""
-    texts = []
-    for message in messages_of(item):
-        texts.append(message.content)
-        if isinstance(message, Assistant):
-            texts.append(message.reasoning)
-            texts += [call.arguments_json for call in message.calls]
-    return "\n\n".join(texts)
-
-
 def plain(text: str) -> str:
     r"""Returns a text of the same length, with ASCII for full-width digits, and NULs for JSON escapes such as `\n`."""
     if not text.isascii():
@@ -154,8 +136,8 @@ def passes_luhn(digits: str) -> bool:
 
 def _keys(text: str, raw: bytes) -> Iterator[Found]:
     """Yields the secret part of each key. Only long words are tried, and not plain ones such as `gift_card_1042`."""
-    for match in _PRIVATE_KEY.finditer(text):
-        yield Found(Kind.API_KEY, *match.span(1), match[1])
+    if "-----" in text:
+        yield from (Found(Kind.API_KEY, *match.span(1), match[1]) for match in _PRIVATE_KEY.finditer(text))
     marks, stop = raw.translate(_KEY_CHARACTERS_AS_X) + b" ", 0
     while (start := marks.find(b"x" * MIN_KEY_LENGTH, stop)) >= 0:
         stop = marks.index(b" ", start)
@@ -175,7 +157,7 @@ def _keys(text: str, raw: bytes) -> Iterator[Found]:
 
 
 def _emails(text: str) -> Iterator[Found]:
-    for sign in ("@", "%40"):  # as it is written in a URL
+    for sign in ("@", "%40") if "%" in text else ("@",):  # %40 is how a URL spells it
         index = text.find(sign)
         while index >= 0:
             domain = _DOMAIN.match(text, index + len(sign))

@@ -14,6 +14,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from fctrain.chat.conversation import CACHED_TOOLS, Assistant, Conversation, Message, Preference, ToolSpec
+from fctrain.data.audit.checks import text_of
 from fctrain.data.audit.personal_data import (
     PHONE_DIGITS,
     Found,
@@ -21,7 +22,6 @@ from fctrain.data.audit.personal_data import (
     find_personal_data,
     passes_luhn,
     plain,
-    text_of,
     without_overlaps,
 )
 
