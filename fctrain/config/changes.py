@@ -8,11 +8,11 @@ from fctrain.config.moved import RELEASED_MASK_NAMES
 from fctrain.config.settings import BUILT_IN_STAGES, Config
 from fctrain.errors import FctrainError
 
-# These settings change the result at most by rounding. Paths may change too, because their content is compared.
+# These settings change the result at most by rounding. Paths and revisions may change, as their content is compared.
 _MAY_CHANGE = re.compile(
     r"run_dir|packing|report_to|resume_from|init_from|runtime\..*"
-    r"|data\.(folder|exclude|tools|on_error|ignore_keys|join|\w+\.\d+\.(path|tools))|augment\.distractor_tools"
-    r"|environment\.(name|tasks|validation|test|tool_timeout)|general_chat\.check"
+    r"|data\.(folder|exclude|tools|on_error|ignore_keys|join|\w+\.\d+\.(path|revision|tools))|augment\.distractor_tools"
+    r"|environment\.(name|tasks|validation|test|tool_timeout)|general_chat\.check|model\.revision"
 )
 
 

@@ -77,6 +77,7 @@ class Source(Section):
     """One source of rows. A plain string stands for `{path: STRING}`."""
 
     path: str  # A file, a data set's folder or Hub name, or `demo`.
+    revision: str | None = None  # A branch, tag or commit of a data set on the Hub.
     rows: PositiveInt | None = None  # Use a seeded sample of this many rows.
     weight: PositiveFloat = 1.0  # How often each training row is used in an epoch, such as 0.5 or 3.
     split: str = "train"  # Which split of a data set to read.

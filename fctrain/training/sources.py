@@ -10,6 +10,7 @@ from fctrain.config.settings import Config, Source
 from fctrain.console import counted, log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
 from fctrain.data.sources import MemoryRows
+from fctrain.data.sources.data_sets import at_revision
 from fctrain.demo.conversations import DEMO_SOURCES, demo_conversations
 from fctrain.errors import FctrainError
 from fctrain.synth.slots import Split
@@ -87,7 +88,8 @@ class SourceReader:
             ignore_keys=frozenset(data.ignore_keys),
             join=data.join,
         )
-        return read_rows(self._in_memory.get(source.path, source.path), options, dialect_of(self.config))
+        rows = self._in_memory.get(source.path) or at_revision(source.path, source.revision)
+        return read_rows(rows, options, dialect_of(self.config))
 
 
 def demo_rows(source: str, count: int, split: Split, config: Config) -> list[Row[Conversation]]:

@@ -4,10 +4,13 @@ import shutil
 
 import pytest
 
+from fctrain.config.changes import changed_settings
 from fctrain.data.sources import read_source
 from fctrain.errors import FctrainError
+from fctrain.training.corpus import load_corpus
 from tests.hub import go_offline, serving_hub, use_hub
 from tests.samples import feeds, row, user, write_rows
+from tests.trainers import smoke
 
 CARD = """---
 configs:
@@ -80,6 +83,31 @@ def test_a_download_that_datasets_made_is_read_offline(publish, monkeypatch, tmp
     shutil.rmtree(next(tmp_path.rglob("trees")))  # `datasets` keeps no listing of the files.
     go_offline(monkeypatch)
     assert pens("farm/feed") == ["goats"]
+
+
+def test_a_revision_pins_a_data_set_or_one_of_its_files(publish, monkeypatch):
+    first = publish({"a.jsonl": "goats", "b.jsonl": "hens"})
+    publish({"a.jsonl": "pigs"})
+    publish({"a.jsonl": "cows"}, revision="refs/pr/1")
+
+    def config(source):
+        return smoke(f"data.train=[{{{source}}}]", "data.test_size=0", "data.validation_size=0", "dpo.rounds=0")
+
+    expected = {
+        "path:farm/feed": ["pigs"],
+        f"path:farm/feed,revision:'{first}'": ["goats", "hens"],
+        f"path:'farm/feed@{first}'": ["goats", "hens"],
+        "path:farm/feed,revision:refs/pr/1": ["cows"],
+        f"path:'hf://datasets/farm/feed/b.jsonl',revision:'{first}'": ["hens"],
+    }
+    for _ in ("online", "offline"):
+        for source, asked in expected.items():
+            assert [row.item.messages[0].content for row in load_corpus(config(source)).train] == asked
+        go_offline(monkeypatch)
+    # A run whose data set has moved on continues if its source is pinned. The rows themselves are compared.
+    assert changed_settings(config("path:farm/feed"), config(f"path:farm/feed,revision:'{first}'")) == []
+    with pytest.raises(FctrainError, match="not a data set on the Hub, so it cannot have the revision v1"):
+        load_corpus(config("path:rows.jsonl,revision:v1"))
 
 
 @pytest.mark.parametrize(
