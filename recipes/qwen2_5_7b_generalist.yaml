@@ -18,6 +18,10 @@ data:
     - {path: hiyouga/glaive-function-calling-v2-sharegpt, rows: 3000, with_tools: true} # Apache-2.0
     - {path: llamafactory/glaive_toolcall_zh, weight: 2} # Apache-2.0
     - {path: nvidia/Nemotron-Agentic-v1, split: interactive_agent, rows: 6000} # CC-BY-4.0
+    # Whole episodes with a user, in stateful environments that were generated apart from BFCL's.
+    - path: hf://datasets/XXHStudyHard/EnvScaler-SFT-Traj-9K/envscaler_sft_traj_9k_metadata.json # MIT
+      where: {traj_type: conversation}
+      rows: 3000
     - {path: demo, rows: 1000}
   repair: true
   hold_out: tools

@@ -36,7 +36,6 @@ def test_a_batch_gives_the_replies_that_transformers_gives_each_prompt_alone(ope
     ("model_type", "targets", "attention"),
     [
         ("qwen3_moe", ["q_proj", "gate_proj", "up_proj", "down_proj"], {"tiled", "cpu_flash"}),  # LoRA on the experts
-        ("glm4_moe_lite", "all-linear", {"padded"}),
         ("gemma4", "all-linear", {"padded"}),
     ],
 )

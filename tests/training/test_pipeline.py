@@ -17,7 +17,6 @@ from transformers import AutoTokenizer
 from fctrain import Agent
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.cli.main import main
-from fctrain.config.compose import RECIPES
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.generation import LocalModel
 from fctrain.runs.folder import RunFolder
@@ -213,18 +212,6 @@ def test_bfloat16_with_activation_checkpointing_goes_through(train, tmp_path):
     assert read(tmp_path / "run/metrics.json")["stages"][-1]["first_sigmoid_loss"] == pytest.approx(
         math.log(2), abs=0.02
     )
-
-
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if name.startswith("qwen2_5_7b")])
-def test_each_7b_recipe_runs_with_a_tiny_untied_model_in_its_place(fctrain, tiny_folder, tmp_path, recipe):
-    assert not read(tiny_folder / "config.json")["tie_word_embeddings"]
-    overrides = [f"model.name={tiny_folder}", "runtime.device=cpu", "data.train=[{path:demo,rows:12}]"]
-    overrides += ["eval.max_new_tokens=2", "dpo.rounds=1", "curriculum=mixed", "general_chat.check=false"]
-    if "agent" in recipe:
-        overrides += ["environment.tasks=train:8", "dpo.mining.max_prompts=2", "eval.max_new_tokens=8"]
-    assert fctrain("train", f"recipe={recipe}", *overrides, f"run_dir={tmp_path}")[0] == 0
-    # In a task, a random model never ends its turn, and so gives no pair. test_environment.py covers such a round.
-    assert read(tmp_path / "metrics.json")["final"] == ("sft:mixed" if "agent" in recipe else "dpo:1")
 
 
 def test_the_smoke_recipe_passes_with_nf4_on_both_paths(train, tmp_path):

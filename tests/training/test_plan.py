@@ -2,12 +2,14 @@ import json
 
 import pytest
 import torch
+from transformers import Qwen3Config
 
 from fctrain.config.compose import RECIPES
 from fctrain.training.memory import GIB, MemoryEstimator, training_advice
 from fctrain.tree.packing import TREE
 from fctrain.tree.schedule import pack
 from scripts.speed.qwen import qwen_7b_config
+from tests.families import save_tokenizer
 from tests.trainers import adapted, random_rows, read, smoke
 
 
@@ -40,6 +42,19 @@ def test_each_7b_recipe_fits_the_gpu_that_it_is_for(plan_7b, recipe):
     assert memory["weight_bytes"] / 1e9 == pytest.approx(5.84 if "qlora" in recipe else 15.39, abs=0.02)
     fitting = [device["device_bytes"] / GIB for device in memory["devices"] if device["fits"]]
     assert min(fitting) == (24 if "qlora" in recipe else 80 if "multi_gpu" in recipe else 40)
+
+
+def test_the_qwen3_recipe_fits_40_gb(fctrain, tmp_path, tiny_folder):
+    sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "num_key_value_heads": 8}
+    Qwen3Config(vocab_size=151936, num_attention_heads=32, head_dim=128, **sizes).save_pretrained(tmp_path)
+    save_tokenizer(tmp_path, "qwen3", tiny_folder)
+    code, out, err = fctrain(
+        "plan", "recipe=qwen3_8b", f"model.name={tmp_path}", "data.train=[{path:demo,rows:20}]", "--json"
+    )
+    assert code == 0, err
+    memory = json.loads(out)["memory"]
+    assert memory["weight_bytes"] / 1e9 == pytest.approx(2 * 8.19 + 4 * 0.044, abs=0.02)
+    assert [device["fits"] for device in memory["devices"]] == [False, True, True]
 
 
 def test_the_suggested_budgets_fit_and_sharding_leaves_more_room(plan_7b):
