@@ -15,6 +15,8 @@ from typing import Generic, TypeVar
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolSpec
 from fctrain.data.connected import group_names
 
+ROWS_COUNTED = 100_000  # A hash of each is kept.
+
 Origin = TypeVar("Origin")
 
 
@@ -27,6 +29,8 @@ class RepeatCounter:
         self._histories: dict[int, int] = {}  # from the hash of a row to that of the row without its last turn
 
     def add(self, conversation: Conversation) -> None:
+        if self.rows == ROWS_COUNTED:
+            return
         self.rows += 1
         running = 0
         history = whole = None

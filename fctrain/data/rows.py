@@ -239,7 +239,7 @@ def _joined_if_logged(
         yield from _joined(chain(first, (row for row, _ in rows)), notes)
         return
     yield from first
-    if count > ROWS_TO_TELL_A_LOG and (continuations := repeats.continuations) > count / 20:
+    if count > ROWS_TO_TELL_A_LOG and (continuations := repeats.continuations) > repeats.rows / 20:
         message = f"{continuations} rows repeat another row and add a turn, so its turns are trained again"
         cure = "If this is a per-request log, join its rows: --join, or data.join=true"
         file, number = row.file, row.row if isinstance(row, Problem) else row.number

@@ -98,7 +98,13 @@ SAME = {
     "one labelled result": (swapped("ab", {}, {"tool_call_id": "a"}), IN_ORDER),
     **{
         key: (retry(**{key: value}), retry(weight=0))
-        for key, value in {"step_loss_mask": 0, "loss_scale": 0.0, "loss": False, "loss_weight": 0.0}.items()
+        for key, value in {
+            "step_loss_mask": 0,
+            "loss_scale": 0.0,
+            "loss": False,
+            "loss_weight": 0.0,
+            "masked": True,
+        }.items()
     },
     "a call in a thought": (
         row(ASK, says(f"<think>\n{DRAFT}\n</think>\n\n{call_text('goats')}")),
@@ -165,6 +171,10 @@ SAME = {
         {"chosen": json.dumps(ONE_CALL), "rejected": json.dumps(row(ASK, feeds("hens")))},
         GOATS_OVER_HENS,
     ),
+    "a tool that failed": (
+        row(ASK, feeds("goats"), result("no hay") | {"success": False}),
+        row(ASK, feeds("goats"), result("no hay")),
+    ),
     "a good label": (ONE_CALL | {"kto_tag": True}, ONE_CALL),
 }
 
@@ -193,7 +203,7 @@ REFUSED = {
     "thumbs down": (ONE_CALL | {"kto_tag": False}, "nothing_to_train", "kto_tag labels the row as a bad example"),
     "feedback": (ONE_CALL | {"feedback": {"rating": "thumbs_down"}}, "nothing_to_train", "feedback labels"),
     "a wrong turn": (row(ASK, feeds("goats", is_correct=False)), "nothing_to_train", "messages[1].is_correct"),
-    "a mask": (row(ASK, says("a", masked=True)), "unread_key", "messages[1].masked looks like a loss mask"),
+    "a mask": (row(ASK, says("a", mask=1)), "unread_key", "messages[1].mask looks like a loss mask"),
     "a row's mask": (ONE_CALL | {"loss_mask": [0, 1]}, "unread_key", "loss_mask looks like a loss mask"),
     "a part's mask": (row(ASK, says([{"type": "text", "text": "a", "train": False}])), "unread_key", "a loss mask"),
     "a call": (row(ASK, says("a", action=GOATS)), "unread_key", "messages[1].action looks like a call"),
@@ -251,6 +261,11 @@ def test_a_row_that_would_be_misread_is_refused(value, code, message):
         ({"id": 7, "created_at": "today", "metadata": {"shop": "north"}, "temperature": 0, "notes": None}, []),
         ({"label": "feeding", "answer": "hay", "reward": 0}, ["label", "answer", "reward"]),
         ({"gold_calls": [GOATS], "called_tools": ["feed"]}, ["gold_calls", "called_tools"]),
+        (
+            {"call_type": "single", "chosen_score": -0.5, "correct_answer": 0},
+            ["call_type", "chosen_score", "correct_answer"],
+        ),
+        ({"messages": [ASK | {"mask": 0}, feeds("goats", masked=False)]}, ["messages[].mask"]),
         ({"metadata": {"plan": [HENS]}}, ["metadata"]),
         ({"tools": [FEED | {"function": FEED["function"] | {"owner": "Ann"}}]}, ["tools[].owner"]),
     ],

@@ -68,7 +68,7 @@ def records_in(row: dict[str, Any], unread: Unread) -> list[Entry] | None:
 def request_in(record: dict[str, Any], unread: Unread) -> dict[str, Any] | Skip | None:
     """Returns a log's record as a plain row, or the reason why it gives none. A row of any other kind gives None."""
     if (key := first_of(record, MESSAGE_KEYS)) and record[key] not in ({}, [], "{}"):
-        if "call_type" in record:
+        if _is_litellm(record):
             return _from_litellm(record, unread)
         return _with_response(record, record, record["response"]) if _has_logged_response(record) else None
     if not PAIR_KEYS.isdisjoint(record):
@@ -77,7 +77,9 @@ def request_in(record: dict[str, Any], unread: Unread) -> dict[str, Any] | Skip 
         return _from_langfuse(record, unread)
     if spans.is_span(record):
         return Skip.FAILED if spans.has_failed(record) else spans.request_in(record, unread) or Skip.OTHER
-    if record.get("run_type", "llm") != "llm" or not _is_chat_call(record):  # `run_type` is LangSmith's
+    if "inputs" in record and record.get("run_type", "llm") != "llm":  # one of LangSmith's other runs
+        return Skip.OTHER
+    if _is_litellm(record) and not _is_chat_call(record):
         return Skip.OTHER
     return _from_envelope(record, unread)
 
@@ -90,6 +92,10 @@ def _has_logged_response(row: dict[str, Any]) -> bool:
         case [*_, {"role": "assistant"}]:
             return False
     return True
+
+
+def _is_litellm(record: dict[str, Any]) -> bool:
+    return "call_type" in record and not record.keys().isdisjoint(("model_parameters", "startTime", "api_base"))
 
 
 def _is_chat_call(record: dict[str, Any]) -> bool:

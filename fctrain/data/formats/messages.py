@@ -50,7 +50,7 @@ _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling 
 _ROLE_KEYS = ("from", "role", "type")
 _CONTENT_KEYS = ("parts", "value", "content", "text")
 _CALL_KEYS = ("tool_calls", "function_call", "toolCalls")
-_MASK_KEYS = ("loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
+_MASK_KEYS = ("masked", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask")
 _WEIGHT_KEYS = ("weight", "loss", "train", "training", "trainable", *_MASK_KEYS)
 _MEDIA_KEYS = ("images", "audio", "attachments", "experimental_attachments")
 _MISPLACED = {"function_calls": "tool_calls", "tools": "the row's tools", "functions": "the row's tools"}
@@ -58,7 +58,7 @@ _MISPLACED = {"function_calls": "tool_calls", "tools": "the row's tools", "funct
 _REFUSED_KEYS = frozenset((*_MEDIA_KEYS, *_MISPLACED))
 _COMMON_KEYS = frozenset((*_ROLE_KEYS, *_WEIGHT_KEYS))
 _TURN_KEYS = _COMMON_KEYS | {*_CALL_KEYS, *REASONING_KEYS, "refusal", "toolInvocations"}
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>\s*(?=<tool_call>|\Z)", re.DOTALL)
+_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
 def is_message(entry: Any) -> bool:
@@ -129,7 +129,7 @@ def _read_message(entry: dict[str, Any], field: str, unread: Unread, may_be_brok
 
 def _role(entry: dict[str, Any], field: str) -> str:
     kind = entry.get("type")
-    if kind in ("function_call_output", "reasoning") and entry.get("role") is None:
+    if kind in ("function_call_output", "reasoning"):
         return _ROLES[kind]
     if kind == "function_call" and entry.get("name"):
         return "call"
@@ -170,7 +170,7 @@ def _prompt_message(entry: dict[str, Any], role: str, field: str, unread: Unread
     parts, read = _content(entry, field, unread)
     if parts is None:
         raise invalid(f"{field}.{'value' if 'from' in entry else 'content'}", "is missing")
-    unread.check(entry, _COMMON_KEYS | read, field)
+    unread.check(entry, _COMMON_KEYS | read, field, "prompt")
     if any(isinstance(part, Call | Thought) for part in parts):
         raise invalid(field, f"has calls or reasoning, but its role is {role}")
     items: list[Item] = [part for part in parts if isinstance(part, Result)]
@@ -245,7 +245,11 @@ def _call_parts(entry: dict[str, Any], field: str, unread: Unread) -> list[Part]
         if value.lstrip().startswith("<think>"):
             reasoning, value, _ = split_reasoning(value)
             parts.append(Thought(read_text(reasoning, at)))
-        tagged = _TAGGED_CALL.findall(value) if value.lstrip().startswith("<tool_call>") else None
+        tagged = (
+            []
+            if not value.lstrip().startswith("<") or _TAGGED_CALL.sub("", value).strip()
+            else _TAGGED_CALL.findall(value)
+        )
         value = [_literal(text, at) for text in tagged] if tagged else _literal(value, at)
     calls = [read_labelled_call(call, at, unread) for call in (value if isinstance(value, list) else [value])]
     if len(calls) == 1:
@@ -316,4 +320,4 @@ def _is_trained(entry: dict[str, Any], field: str, unread: Unread) -> bool:
     for key in given:
         if entry[key] not in (0, 1):
             raise invalid(f"{field}.{key}", "must be 0 or 1")
-    return all(entry[key] for key in given)
+    return all(not entry[key] if key == "masked" else entry[key] for key in given)  # `masked` is torchtune's

@@ -215,7 +215,9 @@ def labelled_result(text: str, entry: dict[str, Any], read: set[str], field: str
     hints: tuple[Any, ...] = ()
     if others := entry.keys() - read - _RESULT_KEYS:
         # No template has a place for an error flag, so one that is set is named.
-        unread.check(entry, entry.keys() - {key for key in others if not _is_clear_flag(key, entry[key])}, field)
+        unread.check(
+            entry, entry.keys() - {key for key in others if not _is_clear_flag(key, entry[key])}, field, "result"
+        )
         hints = tuple(entry[key] for key in entry if key in others)
     return Result(
         text,

@@ -18,7 +18,7 @@ _LEVELS = (
     ("scopeSpans", "scope_spans", "scopeLogs", "scope_logs"),
     ("spans", "logRecords", "log_records"),
 )
-_ID_KEYS = keys("spanId span_id traceId trace_id context")
+_ID_KEYS = keys("spanId span_id traceId trace_id")
 _HARMLESS = keys("resource scope schemaUrl schema_url context links flags traceState eventName logName trace")
 _CHAT_OPERATIONS = ("chat", "generate_content", "text_completion")
 _NUMBERED_INPUTS = ("gen_ai.prompt.", "llm.input_messages.")
@@ -46,7 +46,8 @@ def spans_in(batch: dict[str, Any], unread: Unread) -> list[Entry]:
 
 
 def is_span(record: dict[str, Any]) -> bool:
-    return isinstance(record.get(_attributes_key(record)), dict | list) and not _ID_KEYS.isdisjoint(record)
+    ids = record["context"] if isinstance(record.get("context"), dict) else record
+    return isinstance(record.get(_attributes_key(record)), dict | list) and not _ID_KEYS.isdisjoint(ids)
 
 
 def _attributes_key(record: dict[str, Any]) -> str:

@@ -100,8 +100,9 @@ def _is_calls(text: str, tools: Sequence[ToolSpec]) -> bool:
 def _is_foreign_call(text: str, tools: Sequence[ToolSpec]) -> bool:
     """Whether a reply is a tool's name and brackets with no prose around them, as in `{Get Order:(id/7)}`."""
     inner = text.lstrip("[{(<\"' ")
+    opening = r"[^\w\s]{0,2}[\[({<]" if inner == text else r"\s*[^\w\s]"
     after_names = (inner.removeprefix(tool.name) for tool in tools if inner.startswith(tool.name))
-    return text.endswith(("]", "}", ")", ">")) and any(re.match(r"[\[({<]|\s*[^\w\s(]", rest) for rest in after_names)
+    return text.endswith(("]", "}", ")", ">")) and any(re.match(opening, rest) for rest in after_names)
 
 
 def _has_result_per_call(text: str, calls: Sequence[ToolCall]) -> bool:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference
 from fctrain.data.formats.literals import read_literal
@@ -61,12 +61,15 @@ _INDEX = re.compile(r"\[\d+\]")
 _EMPTY: tuple[Any, ...] = (None, "", [], {}, "[]", "{}")
 
 
+Holder = Literal["row", "turn", "prompt", "result"]  # what a key is in; a prompt is a user or a system message
+
+
 class _Key(NamedTuple):
     field: str  # its place in the row, such as `messages[2].score`
     words: tuple[str, ...]
     value: Any
     harmless: bool
-    in_message: bool
+    holder: Holder
 
 
 class Unread:
@@ -87,31 +90,31 @@ class Unread:
         copied._keys, copied._named = list(self._keys), list(self._named)
         return copied
 
-    def check(self, entry: dict[str, Any], read: Set[str], field: str) -> None:
+    def check(self, entry: dict[str, Any], read: Set[str], field: str, holder: Holder = "turn") -> None:
         """Records the keys of a message, or of an object within one, that are not among those `read`."""
         if not entry.keys() <= read:
-            self._record(entry, read, field, frozenset(), in_message=True)
+            self._record(entry, read, field, frozenset(), holder)
 
     def check_row(
         self, entry: dict[str, Any], read: Set[str], field: str = "", harmless: Set[str] = frozenset()
     ) -> None:
         """Does the same for a row, or for an object around its messages. `harmless` adds a layout's own such keys."""
         if not entry.keys() <= read:
-            self._record(entry, read, field, harmless, in_message=False)
+            self._record(entry, read, field, harmless, "row")
 
     def name(self, field: str) -> None:
         """Has the warning name a key, whatever it holds."""
         if field.rpartition(".")[2] not in self.ignored:
             self._named.append(field)
 
-    def _record(self, entry: dict[str, Any], read: Set[str], field: str, known: Set[str], *, in_message: bool) -> None:
+    def _record(self, entry: dict[str, Any], read: Set[str], field: str, known: Set[str], holder: Holder) -> None:
         for key, value in entry.items():
             if key in read or key in self.ignored or value in _EMPTY or (not field and key in self._used):
                 continue
             words = words_of(key)
             harmless = key in known or is_harmless(key)
             if not harmless or isinstance(value, dict | list | str):
-                self._keys.append(_Key(f"{field}.{key}" if field else key, words, value, harmless, in_message))
+                self._keys.append(_Key(f"{field}.{key}" if field else key, words, value, harmless, holder))
 
     def settle(self, item: Conversation | Preference) -> list[str]:
         """Returns the keys to warn of, as in `messages[].score`, given what the row was read as.
@@ -153,17 +156,19 @@ def is_harmless(key: str) -> bool:
 
 def _is_bad_label(key: _Key) -> bool:
     value = key.value
+    if key.holder == "result" or key.words[-1] in ("answer", "index", "idx"):  # A tool may fail in a good example.
+        return False
     if not _SKIP_WORDS.isdisjoint(key.words):
         return value is True
-    is_label = not _LABEL_WORDS.isdisjoint(key.words)
-    if not is_label and _SCORE_WORDS.isdisjoint(key.words):
+    is_score = not _SCORE_WORDS.isdisjoint(key.words)
+    if not is_score and _LABEL_WORDS.isdisjoint(key.words):
         return False
     if isinstance(value, dict):  # as in `feedback: {rating: "down"}`
         return any(_is_bad_label(key._replace(value=value.get(inner))) for inner in ("value", "rating", "score"))
     if isinstance(value, str):
-        return re.sub(r"[_ ]|(?<=\w)-", "", value.lower()) in _BAD_LABELS
-    # A score of 0 may be on any scale, so only a negative one is taken as a label.
-    return isinstance(value, int | float) and (value < 0 or value is False or (is_label and value == 0))
+        return re.sub(r"[_ ]|(?<=\w)-", "", value.lower()) in _BAD_LABELS and not (is_score and value == "0")
+    # A score may be on any scale, so only the -1 of a thumb that points down is taken as a label.
+    return value is False or (type(value) is int and value == -1) or (not is_score and value == 0)
 
 
 def _what_is_lost(key: _Key, messages: tuple[Message, ...]) -> str | None:
@@ -172,7 +177,7 @@ def _what_is_lost(key: _Key, messages: tuple[Message, ...]) -> str | None:
     if calls := list(_calls_in(value)):
         return None if all(_was_read(call, messages) for call in calls) else "a call"
     if _is_mask(words, value):
-        return "a loss mask"
+        return "a loss mask" if key.holder in ("row", "turn") else None
     if replies := list(_replies_in(value)):
         return None if all(_repeats(reply, messages) for reply in replies) else "an answer"
     if isinstance(value, bool) or _repeats(value, messages):
@@ -184,7 +189,7 @@ def _what_is_lost(key: _Key, messages: tuple[Message, ...]) -> str | None:
     # Beside a conversation that has its last reply, a column such as `answer` is only what that reply is graded by.
     last = messages[-1] if messages else None
     is_complete = isinstance(last, Assistant) and "tool" not in words and not (last.calls and "result" in words[-1])
-    return None if is_complete and not key.in_message else "a result or an answer"
+    return None if is_complete and key.holder == "row" else "a result or an answer"
 
 
 def _is_mask(words: tuple[str, ...], value: Any) -> bool:
