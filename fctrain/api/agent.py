@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from fctrain.chat.dialect import inert
 from fctrain.chat.model import ChatModel, Request
 from fctrain.chat.wire import message_dicts, row_dict
 from fctrain.console import log
+from fctrain.data.sources.tools import ToolSource, load_toolbox
 from fctrain.errors import FctrainError
 from fctrain.models.remote.extras import Extras
 from fctrain.models.settings import ModelSettings
@@ -23,7 +24,6 @@ from fctrain.rollout.execution import TURN_TOKENS
 from fctrain.rollout.guards import Guards, StopReason, fallback_reply
 from fctrain.rollout.history import truncate_history
 from fctrain.runs.prompt import PROMPT_FILE, TrainedPrompt, read_prompt
-from fctrain.tools.decorator import Tool
 from fctrain.tools.toolbox import Toolbox, invalid_call_result, specs_of
 
 Folder = str | os.PathLike[str]
@@ -48,7 +48,7 @@ class Agent:
     Args:
         model: A run folder, a model folder, a Hub name, or a served model such as `openai:NAME@URL`. Passing another
             agent's `model` attribute shares its weights.
-        tools: A `Toolbox`, or a list of `@tool` functions.
+        tools: A `Toolbox`, a list of `@tool` functions, or anything else that `load_toolbox` takes.
         system: The system prompt. The default is the one that the run was trained with, or else a general one.
         prompt_from: A run folder to take the system prompt and the tool list from. A served model needs this, because
             a server cannot say what its model was trained on.
@@ -66,7 +66,7 @@ class Agent:
     def __init__(
         self,
         model: Folder | ChatModel,
-        tools: Toolbox | Iterable[Tool[..., Any]],
+        tools: ToolSource,
         *,
         system: str | None = None,
         prompt_from: Folder | None = None,
@@ -81,7 +81,7 @@ class Agent:
         on_message: Callable[[dict[str, Any]], None] | None = None,
         template_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools)
+        self._toolbox = _toolbox_of(tools)
         self._guards = guards or Guards()
         self._temperature = temperature
         self._on_message = on_message
@@ -179,6 +179,13 @@ class Agent:
     def _report_last_message(self, messages: tuple[Message, ...]) -> None:
         if self._on_message:
             self._on_message(message_dicts(messages)[-1])
+
+
+def _toolbox_of(tools: Any) -> Toolbox:
+    """Loads files and configurations. A mistake in a list of functions raises what `Toolbox` raises for it."""
+    sources = tools if isinstance(tools, list | tuple) else [tools]
+    needs_loading = any(isinstance(source, str | os.PathLike | Mapping | type) for source in sources)
+    return load_toolbox(tools) if needs_loading else Toolbox(tools)
 
 
 def _clean_text(text: str, what: str) -> str:

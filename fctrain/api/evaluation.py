@@ -95,7 +95,7 @@ def evaluate(
         on_error: Whether a case that cannot be used stops the evaluation, or is dropped with a note.
         split, fields, where, reasoning, ignore_keys, join: How conversations are read, as in `check_data`.
         intents: A map from tool names to intents, or a JSON or YAML file of one. The key None is a reply in words.
-        run_tools: Whether to score whole episodes, which really runs the Python tools, side effects and all.
+        run_tools: Whether to score whole episodes, which really runs the tools, side effects and all.
         max_turns, tool_timeout, max_result_chars: The limits of an episode or a user turn. None lifts the last two.
         repeat, temperature, seed: How many attempts each case gets, and how they are sampled. 0 is greedy.
         max_new_tokens: The longest reply. The default is 1024, or a run's own limit for that run's held-out cases.

@@ -12,7 +12,7 @@ from fctrain.models.settings import ModelSettings
 from fctrain.rollout.guards import MIN_RESULT_CHARS, Guards
 
 ENVIRONMENT_HELP = "FILE.py:Class, module:Class, or a built-in environment: shop or bfcl"
-TOOLS_HELP = "a JSON or YAML file of schemas, or a Python file or module with @tool functions"
+TOOLS_HELP = "a file of schemas, a Python file or module, an MCP configuration or an OpenAPI file; T:NAMES picks some"
 
 
 def positive(text: str) -> int:

@@ -185,7 +185,7 @@ def _check_tools(cases: Sequence[Case], model_name: str, episodes: EpisodeSettin
         if case.scope != Scope.EPISODE:
             continue
         if not episodes:
-            raise FctrainError(f"{case.id} is an episode. Add --run-tools, which really runs the Python tools.")
+            raise FctrainError(f"{case.id} is an episode. Add --run-tools, which really runs the tools.")
         if missing := {call.name for call in case.expected.calls} - runnable:
             raise FctrainError(f"{case.id} must run {min(missing)}, which --tools does not define.")
 

@@ -174,7 +174,7 @@ def load_predictions(options: EvalOptions) -> list[ModelUnderTest]:
 
 def _episode_settings(options: EvalOptions) -> EpisodeSettings:
     if options.tools is None:
-        raise FctrainError("--run-tools needs --tools, a Python file or module of @tool functions.")
+        raise FctrainError("--run-tools needs --tools, with Python tools, MCP servers or an OpenAPI file.")
     toolbox = load_toolbox(options.tools)
     return EpisodeSettings(
         toolbox=toolbox,

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import update_wrapper
 from types import MethodType, UnionType
 from typing import Annotated, Any, Generic, ParamSpec, Protocol, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -37,7 +37,7 @@ class Tool(Generic[P, R]):
     _spec: ToolSpec
     _arguments: type[BaseModel] | None = None  # converts arguments to the hinted types; None leaves them as JSON values
     _needs_self: bool = False  # a method that is not yet bound to an object
-    _groups: tuple[str, ...] = ()  # other names that pick it: its server, or its OpenAPI tags
+    _groups: tuple[str, ...] = field(default=(), compare=False)  # other names that pick it: its server, or its tags
     _connection: Connection | None = None
 
     @property
@@ -142,7 +142,7 @@ def _arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
         default = ... if parameter.default is parameter.empty else parameter.default
         # The prefix keeps a parameter named `json` or `copy` from clashing with pydantic's own attributes.
         fields[f"argument_{name}"] = (hints[name], default if isinstance(default, type(Field())) else Field(default))
-    config = ConfigDict(alias_generator=lambda field: field.removeprefix("argument_"))
+    config = ConfigDict(alias_generator=lambda name: name.removeprefix("argument_"))
     return create_model(function.__name__, __config__=config, **fields)
 
 

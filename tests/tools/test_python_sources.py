@@ -4,11 +4,12 @@ from typing import Annotated
 
 import pytest
 
-from fctrain import FctrainError, Toolbox, load_toolbox, tool
+from fctrain import Agent, FctrainError, Toolbox, load_toolbox, tool
 from fctrain.chat.conversation import ToolCall
 from fctrain.data.sources.tools import load_tools
 from fctrain.demo.tools import DEMO_TOOLBOX
 from fctrain.rollout.loading import load_environment
+from tests.scripted import Scripted, call
 
 DOCSTRINGS = {
     "google": "Feed.\n\nArgs:\n    pen: The\n        pen.\n\nKeyword Args:\n    kg (int): Weight.\n\nNot at night.",
@@ -181,6 +182,7 @@ class Well:
         ("box = Toolbox([Barn(7), Well()])", "", ["count", "burn", "draw"]),
         ("a = Barn(1); b = Barn(7)", ":b", ["count", "burn"]),
         ("barn = Barn(7)", ":Well,count", ["draw", "count"]),
+        ("barn = Barn(7); a = [barn.count]; b = [barn.count]", ":a,b", ["count"]),
         ("TOOLS = [({'name': 'count'}, lambda: 7)]", ":TOOLS", ["count"]),
         ("Barn.__init__.__defaults__ = (7,)", "", ["count", "burn"]),
     ],
@@ -228,3 +230,9 @@ def test_an_environment_may_mark_its_methods():
             return kg
 
     assert load_environment(Farm).create().run(ToolCall.of("feed", {"kg": 2})) == "2"
+
+
+@pytest.mark.parametrize("tools", [Barn(), Barn, [Barn(), "fctrain.demo.tools:calculate"]], ids=range(3))
+def test_an_agent_takes_any_source(tools):
+    outcome = Agent(Scripted(call("bale", count=2), "Forty."), tools).ask("Weigh two bales.")
+    assert [message["content"] for message in outcome.messages[-2:]] == ["40", "Forty."]

@@ -19,8 +19,8 @@ MAX_INLINE_DEPTH = 12
 
 _MAPS = ("properties", "patternProperties", "dependentSchemas")
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
-_SINGLES = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
-_SINGLES += ("additionalItems", "unevaluatedProperties", "unevaluatedItems", "contentSchema")
+_SINGLES = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
+_SINGLES |= {"additionalItems", "unevaluatedProperties", "unevaluatedItems", "contentSchema"}
 # These say nothing about which arguments are valid, and would cost tokens in every prompt.
 _DROPPED = {"example", "examples", "xml", "externalDocs", "discriminator", "title", "readOnly", "writeOnly", "nullable"}
 _DROPPED |= {"$schema", "$id", "$anchor", "$comment", "$defs", "definitions"}
@@ -95,8 +95,8 @@ class Document:
         if not isinstance(schema, dict):
             raise Unsupported("one of its schemas is not an object")
         schema = self.without_read_only(schema)
-        converted = {key: value for key, value in schema.items() if key not in _DROPPED and not key.startswith("x-")}
-        converted = _map_subschemas(converted, self._convert)
+        kept = {key: value for key, value in schema.items() if key not in _DROPPED and not key.startswith("x-")}
+        converted: Any = _map_subschemas(kept, self._convert)
         if "$ref" in converted:
             converted["$ref"] = _DEFINED + self._name(str(converted["$ref"]))
         if "discriminator" in schema and "oneOf" in converted and "anyOf" not in converted:
@@ -106,9 +106,11 @@ class Document:
         for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if isinstance(converted.get(exclusive), bool) and converted.pop(exclusive) and bound in converted:
                 converted[exclusive] = converted.pop(bound)
-        match converted:  # 3.0 allows nothing beside a reference, so generators wrap it to add a description
-            case {"allOf": [dict(only)], **beside} if beside.keys() <= {"description", "default", "deprecated"}:
-                converted = only | beside
+        # 3.0 allows nothing beside a reference, so generators wrap it to add a description.
+        parts = converted.get("allOf")
+        is_wrapper = isinstance(parts, list) and len(parts) == 1 and isinstance(parts[0], dict)
+        if is_wrapper and converted.keys() <= {"allOf", "description", "default", "deprecated"}:
+            converted = converted.pop("allOf")[0] | converted
         return _or_null(converted) if schema.get("nullable") is True else converted
 
     def without_read_only(self, schema: dict[str, Any]) -> dict[str, Any]:
@@ -207,6 +209,6 @@ def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
         schema = schema | {"type": [schema["type"], "null"]}
         listed = schema.get("enum")
         return schema | {"enum": [*listed, None]} if isinstance(listed, list) and None not in listed else schema
-    notes = {key: schema[key] for key in ("description", "default") if key in schema}
+    notes: dict[str, Any] = {key: schema[key] for key in ("description", "default") if key in schema}
     rules = {key: schema[key] for key in schema if key not in notes}
     return {"anyOf": [rules, {"type": "null"}], **notes} if rules else schema

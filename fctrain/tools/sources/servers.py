@@ -26,7 +26,7 @@ def document_tools(value: Any, source: SourceName, path: Path | None, *, to_run:
     label = source.location
     if not is_openapi(value):
         return _configured_tools(value, source.patterns, label, path.parent if path else Path(), to_run=to_run)
-    entry = ApiEntry(openapi=label, url=source.base_url)
+    entry = ApiEntry.model_validate({"openapi": label, "url": source.base_url})
     return _openapi_tools(OpenApi(value, label, path), entry, source.patterns, label, to_run=to_run)
 
 
