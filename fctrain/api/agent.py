@@ -76,9 +76,9 @@ class Agent:
         route_anyway: bool = False,
         temperature: float = 0.0,
         max_new_tokens: int = ModelSettings().max_new_tokens,
+        on_message: Callable[[dict[str, Any]], None] | None = None,
         extra_body: Extras = None,
         extra_headers: Extras = None,
-        on_message: Callable[[dict[str, Any]], None] | None = None,
         template_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._toolbox = _toolbox_of(tools)
