@@ -39,7 +39,7 @@ class Rendered:
 
     text: str
     trained: tuple[tuple[int, int], ...]  # the start and stop, in characters, of each span that is in the loss mask
-    starts_at_token: bool = False  # whether the text before a span is always tokenized apart from it, as a prompt is
+    after_prompt: bool = False  # whether it has one span, and the text before that is tokenized alone, as a prompt
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Turns a conversation into token ids and a loss mask."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 TokenIds = NDArray[np.int32]
+CACHED_MESSAGES = 512
 _PREFILL_TOKENS = 32  # enough for the tag that opens reasoning, even if it is spelled byte by byte
 
 
@@ -97,16 +100,43 @@ class Encoder:
         ]
 
     def tokenize(self, rendered: Rendered) -> Encoded:
-        cuts = [start for start, _ in rendered.trained] if rendered.starts_at_token else []
-        ids, starts = self._pieces(rendered.text, cuts)
+        if rendered.after_prompt:
+            return self._tokenize_after_prompt(rendered)
+        ids, starts = self._pieces(rendered.text, [])
         # A line break at the start of a reply would merge into one token with the header's. At inference the header
         # is tokenized alone, so the text is cut there too.
         if merged := [start for start, _ in rendered.trained if start not in starts]:
-            ids, starts = self._pieces(rendered.text, cuts or merged)
+            ids, starts = self._pieces(rendered.text, merged)
         loss_mask = np.zeros(len(ids), dtype=np.bool_)
         for start, stop in rendered.trained:
             loss_mask |= (starts >= start) & (starts < stop)
         return Encoded(ids, loss_mask)
+
+    def _tokenize_after_prompt(self, rendered: Rendered) -> Encoded:
+        """Tokenizes a prompt by itself, as a server does, and then the one trained turn and anything after it."""
+        [(start, stop)], text = rendered.trained, rendered.text
+        parts = [self._ids_by_message(part) for part in (text[:start], text[start:stop], text[stop:])]
+        return Encoded(np.concatenate(parts), np.repeat([False, True, False], list(map(len, parts))))
+
+    @cached_property
+    def _ids_by_message(self) -> Callable[[str], TokenIds]:
+        """A function that tokenizes a text one message at a time, and remembers the recent ones.
+
+        The prompts of a conversation's turns repeat its messages. A tokenizer cuts a text before each special token
+        anyway, so cutting it there changes no token, unless that special token absorbs the spaces before it.
+        """
+        end = self.tokenizer.get_added_tokens_decoder()[self.end_of_turn_id]
+        can_cut = not (end.lstrip or end.single_word or end.normalized)
+
+        @lru_cache(CACHED_MESSAGES)
+        def ids_of(text: str) -> TokenIds:
+            return np.array(self.tokenizer.encode(text, add_special_tokens=False).ids, dtype=np.int32)
+
+        def ids_by_message(text: str) -> TokenIds:
+            first, *later = text.split(end.content) if can_cut else [text]
+            return np.concatenate([ids_of(first), *(ids_of(end.content + piece) for piece in later)])
+
+        return ids_by_message
 
     def _pieces(self, text: str, cuts: list[int]) -> tuple[TokenIds, NDArray[np.int64]]:
         """Tokenizes `text` in separate parts, split at the character offsets in `cuts`, so that no token spans a cut.

@@ -69,7 +69,7 @@ class NativeDialect(Dialect):
             prompt = self.chat_template.render(row | {"messages": row["messages"][:index]}, generation_prompt=True)
             context, completion = self._completion(turn, self.reasoning.prefill(prompt))
             text = prompt + context + completion
-            texts.append(Rendered(text, ((len(text) - len(completion), len(text)),), starts_at_token=True))
+            texts.append(Rendered(text, ((len(text) - len(completion), len(text)),), after_prompt=True))
         # Where the template agrees, the last text runs to the end of the conversation, as in the other dialects.
         whole = self.chat_template.render(row)
         if texts and whole.startswith(texts[-1].text):
