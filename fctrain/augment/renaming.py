@@ -85,7 +85,8 @@ def _renamed(rows: list[Conversation], names: Names, keys: dict[str, Names]) -> 
                 ToolCall.of(names.get(call.name, call.name), with_new_keys(call.arguments, call.name))
                 for call in message.calls
             )
-            return replace(message, content=renamed_text(message.content), calls=tuple(calls))
+            content, reasoning = renamed_text(message.content), renamed_text(message.reasoning)
+            return replace(message, content=content, calls=tuple(calls), reasoning=reasoning)
         return type(message)(renamed_text(message.content))
 
     tools = tuple(map(renamed_tool, rows[0].tools))

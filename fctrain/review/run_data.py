@@ -12,10 +12,10 @@ from fctrain.console import log
 from fctrain.data.rows import Problem, ReadOptions, Row, read_rows
 from fctrain.data.sources.tools import load_tools, runs_code
 from fctrain.errors import FctrainError
+from fctrain.models.local.dialects import choose_dialect
 from fctrain.runs.run import Run
 from fctrain.runs.tools import read_loaded_tools
 from fctrain.training.corpus import Corpus, load_corpus
-from fctrain.training.dialect import dialect_of
 
 PROBLEMS_SHOWN = 5
 _DISTRACTORS_FINGERPRINT = "data (distractor rows)"
@@ -33,7 +33,10 @@ def training_rows(run: Run, seed: int, named_tools: tuple[ToolSpec, ...]) -> lis
 
 def rows_from_files(run: Run, sources: Sequence[str], reading: ReadOptions, seed: int) -> list[Row[Conversation]]:
     """Returns the conversations of `--data` in a random order, and warns of the rows that cannot be used."""
-    dialect = dialect_of(run.record.config)
+    # The run may have named its model by a path from another folder. Its own folder has the tokenizer and template.
+    config = run.record.config
+    model = config.model.model_copy(update={"name": str(run.folder.final)})
+    dialect = choose_dialect(model, reasoning=config.data.reasoning)
     rows: list[Any] = []
     problems = []
     for source in sources:

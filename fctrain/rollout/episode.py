@@ -13,6 +13,7 @@ from typing import Any
 from fctrain.chat.conversation import Assistant, Conversation, Message, ToolCall, ToolResult
 from fctrain.chat.dialect import Malformed
 from fctrain.chat.model import ChatModel, Reply, Request
+from fctrain.chat.reasoning import split_reasoning
 from fctrain.errors import RequestError
 from fctrain.rollout.execution import RunCall, run_calls, sanitize_result
 from fctrain.rollout.guards import Guards, StopReason
@@ -125,8 +126,9 @@ class Episode:
             self.stop_reason = StopReason.CUT_OFF if reply.cut_off else StopReason.MALFORMED
             return
         offered = {tool.name for tool in self.first_request.prompt.tools}
-        name = next((word for word in re.findall(r"[\w.-]+", reply.text) if word in offered), UNREADABLE)
-        message = f"{turn.reason}. Nothing was run. You wrote: {reply.text[:MAX_QUOTE_CHARS]}"
+        written = split_reasoning(reply.text).answer
+        name = next((word for word in re.findall(r"[\w.-]+", written) if word in offered), UNREADABLE)
+        message = f"{turn.reason}. Nothing was run. You wrote: {written[:MAX_QUOTE_CHARS]}"
         self._add(Assistant("", (ToolCall.of(name, {}),), trained=False))
         self._add_result(error_result("malformed", message, retryable=True))
 

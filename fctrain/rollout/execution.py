@@ -9,6 +9,7 @@ from functools import partial
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import ToolCall
 from fctrain.chat.dialects import DIALECTS
+from fctrain.chat.native.notations import KNOWN_HEADERS, KNOWN_STOPS
 from fctrain.rollout.guards import Guards
 from fctrain.tools.background import in_background
 from fctrain.tools.failures import TIMED_OUT, error_result, reported_error
@@ -16,7 +17,7 @@ from fctrain.tools.failures import TIMED_OUT, error_result, reported_error
 RunCall = Callable[[ToolCall], str]  # runs one call, and returns its result as JSON text
 
 # A served model's dialect is unknown, so the special tokens of every dialect are treated as unsafe.
-TURN_TOKENS = tuple(token for dialect in DIALECTS.values() for token in dialect.turn_tokens)
+TURN_TOKENS = (*(token for dialect in DIALECTS.values() for token in dialect.turn_tokens), *KNOWN_STOPS, *KNOWN_HEADERS)
 _SPECIAL_TOKENS = {*TURN_TOKENS, *(tag for dialect in DIALECTS.values() for tag in dialect.result_tags)}
 
 

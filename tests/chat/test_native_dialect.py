@@ -14,7 +14,7 @@ from fctrain.chat.truncation import fit_preference, split_into_windows
 from fctrain.data.audit.checks import content_errors
 from fctrain.errors import FctrainError, RowError
 from tests.families import FAMILIES, dialect_in, save_tokenizer, template_of
-from tests.samples import PARALLEL, TEXT_AND_CALL, TWO_REQUESTS, checked, tool_of
+from tests.samples import FEED, PARALLEL, TEXT_AND_CALL, TWO_REQUESTS, checked, tool_of
 
 TYPES = {"from": "string", "count": "integer", "price": "number", "wet": "boolean", "filter": "object", "pens": "array"}
 TOOL = ToolSpec.of(tool_of("farm.feed-2", {key: {"type": kind, "description": key} for key, kind in TYPES.items()}))
@@ -277,3 +277,14 @@ def test_the_schema_gives_an_xml_argument_its_type(opened, schema, text, value):
     tool = ToolSpec.of(tool_of("f", {"x": schema, "other": {"type": "string"}}))
     output = f"<tool_call>\n<function=f>\n<parameter=x>\n{text}\n</parameter>\n</function>\n</tool_call>"
     assert opened("qwen3_6")[1].dialect.parse(output, (tool,)).calls == (ToolCall.of("f", {"x": value}),)
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "smollm3"])
+def test_trls_parser_reads_the_same_call(opened, family):
+    from trl.chat_template_utils import add_response_schema
+
+    tokenizer, encoder = opened(family, "drop")
+    call, tool = ToolCall.of("feed", {"pen": "北京", "kilos": 2}), ToolSpec.of(FEED)
+    [(before, trained)] = trained_turns(encoder, Conversation((User("Go."), Assistant("", (call,))), (tool,)))
+    theirs = add_response_schema(tokenizer).parse_response(trained, prefix=encoder.decode(before), tools=[FEED])
+    assert [entry["function"] for entry in theirs["tool_calls"]] == [{"name": "feed", "arguments": call.arguments}]

@@ -8,11 +8,9 @@ from fctrain.chat.dialect import Dialect
 from fctrain.chat.dialects.llama3 import LLAMA3
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.native.dialect import NATIVE
-from fctrain.chat.native.notations import HERMES, NOTATIONS
+from fctrain.chat.native.notations import HERMES, KNOWN_STOPS, NOTATIONS
 from fctrain.chat.reasoning import split_reasoning
 
-_OTHER_STOPS = ("<|eot_id|>", "<|eom_id|>", "<|user|>", "<|observation|>", "<turn|>", "<|tool_response>")
-_HARMONY_STOPS = ("<|return|>", "<|call|>")
 _PADDING = ("<pad>", "<eos>", "<|pad|>")
 
 
@@ -21,13 +19,12 @@ def dialect_of_outputs(outputs: Sequence[str]) -> Dialect:
     answers = [split_reasoning(output).answer for output in outputs]
     signs = [next((found for found in NOTATIONS if re.search(found.sign, answer)), None) for answer in answers]
     notation = max((HERMES, *NOTATIONS), key=signs.count)
-    stops = _OTHER_STOPS + _HARMONY_STOPS
     return replace(
         QWEN,
         name=NATIVE,
         parse_answer=notation.parse,
         reasoning=notation.reasoning,
         call_tags=notation.call_tags,
-        other_stops=stops,
-        turn_tokens=QWEN.turn_tokens + LLAMA3.turn_tokens + stops + _PADDING,
+        other_stops=KNOWN_STOPS,
+        turn_tokens=QWEN.turn_tokens + LLAMA3.turn_tokens + KNOWN_STOPS + _PADDING,
     )

@@ -71,5 +71,19 @@ HARMONY = Notation(
 )
 LLAMA_JSON = Notation("llama_json", llama3.parse, r"\A\s*(\{|<\|python_tag\|>)")
 
+# The tokens with which these families end a turn, and those with which they open one. A model whose template is at hand
+# needs neither list. They are for a served model and for predictions.
+KNOWN_STOPS = (
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|user|>",
+    "<|observation|>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|return|>",
+    "<|call|>",
+)
+KNOWN_HEADERS = ("<|system|>", "<|assistant|>", "<|turn>", "<tool_response|>", "<|start|>", "<|message|>", "<|end|>")
+
 # The more specific signs come first.
 NOTATIONS = (HARMONY, GEMMA, PYTHONIC, QWEN_XML, GLM_XML, HERMES, LLAMA_JSON)

@@ -60,7 +60,7 @@ def _from_files(
     source = _template_source(tokenizer, saved_in)
     if choice == AUTO and (built_in := next((d for d in DIALECTS.values() if d.template == source), None)):
         return built_in
-    options = _saved_options(saved_in) if reasoning is None else {}
+    options = _saved_options(saved_in)
     if reasoning is not None and THINKING_OPTION in source:
         options[THINKING_OPTION] = reasoning == "native"
     options |= _checked_options(json.loads(options_json))
