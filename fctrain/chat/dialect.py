@@ -95,11 +95,13 @@ class Dialect:
         if not finished:
             return Malformed(UNFINISHED_REASONING)
         turn = self.parse_answer(answer, tools)
-        if isinstance(turn, Malformed):
-            return turn
-        if token := self.turn_token_in(turn.content + "".join(call.name + call.arguments_json for call in turn.calls)):
+        if isinstance(turn, Assistant):
+            written = turn.content + "".join(call.name + call.arguments_json for call in turn.calls)
+        else:  # A notation without tags, such as gpt-oss's, may have control tokens of its own.
+            written = answer if self.call_tags else ""
+        if token := self.turn_token_in(written):
             return Malformed(f"the reply contains the control token {token}")
-        return replace(turn, reasoning=reasoning)
+        return replace(turn, reasoning=reasoning) if isinstance(turn, Assistant) else turn
 
     def unsupported_in(self, turn: Assistant, tools: Sequence[ToolSpec] = ()) -> str | None:
         """Names what this chat template cannot express in the turn, such as "parallel calls", or returns None."""
