@@ -103,7 +103,7 @@ def test_calls_and_results_stay_in_the_history(tools):
         (call("book", beds=2, day="9 April"), "invalid_arguments", "day must be a date, as YYYY-MM-DD"),
         (call("reserve"), "unknown_tool", "the tools are book, echo"),
         ('<tool_call>\n{"name": "book", "arguments": {beds: 2', "malformed", "{beds: 2"),
-        ("<tool_call>?<|im_end|>", "malformed", "control token"),
+        (call("echo", text="<|im_end|>"), "malformed", "control token"),
     ],
 )
 def test_a_bad_call_runs_nothing_and_the_model_tries_again(tools, ran, text, kind, message):
