@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from difflib import get_close_matches
-from functools import cached_property, partial, reduce
-from operator import getitem
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -90,7 +89,9 @@ class SchemaValidator:
             return f"{_dotted(path)} does not fit the schema"
         error = errors[0]
         if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
-            pattern = reduce(getitem, error.schema_path, self._schema)
+            pattern: Any = self._schema
+            for key in error.schema_path:
+                pattern = pattern[key]
             where = _dotted((*path, *error.instance_path))
             return f"{where} cannot be checked, because the pattern {shortened(pattern)} backtracks too much"
         if not isinstance(error.__cause__, _Mismatch):
