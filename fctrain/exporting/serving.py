@@ -5,12 +5,15 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from transformers import AutoModelForCausalLM
+
 from fctrain.chat.dialect import Dialect
 from fctrain.chat.native.dialect import NativeDialect
 from fctrain.chat.native.template import THINKING_OPTION
 from fctrain.exporting.options import GGUF_FILE, ExportFormat
 from fctrain.files import read_json
 from fctrain.models.local.base import BaseLM
+from fctrain.models.local.loading import build_without_weights, load_model_config
 from fctrain.runs.folder import ADAPTER_CONFIG
 
 _VLLM_URL = "http://localhost:8000/v1"
@@ -33,6 +36,10 @@ _EMBEDDINGS_CAVEAT = (
 )
 _OLLAMA_CAVEAT = "Ollama reorders a tool's schema, and drops keywords such as format. Score the model as it is served."
 _QLORA_CAVEAT = "This adapter was trained on 4-bit weights, and replies differently on the full ones. Prefer merged."
+_TEXT_MODEL_CAVEAT = (
+    "This adapter names the layers of the text model alone. vLLM loads the whole multimodal model, and may then ignore "
+    "the adapter without an error. To serve it, export it merged."
+)
 _CALLS_AS_TEXT_CAVEAT = (
     "This model's chat template ignores tool_calls. A client must send earlier calls back in the message's content, "
     "as <tool_call> blocks."
@@ -67,8 +74,13 @@ def serving_instructions(
         options = _template_options(base.encoder.dialect, "--chat-template-kwargs")
         command = " ".join([command, *map(shlex.quote, options)])
         return ServingInstructions((command,), "http://localhost:8080/v1", _template_caveats(base.encoder.dialect))
+    has_vision_tower = hasattr(load_model_config(base.folder), "vision_config")
     if to == ExportFormat.MERGED:
-        return _vllm_instructions(base, [".", "--served-model-name", name], caveats=())
+        # The export has no image processor, and for a model such as Qwen3.5 no weights of the tower either.
+        text_only = ["--language-model-only"] if has_vision_tower else []
+        return _vllm_instructions(base, [".", "--served-model-name", name, *text_only], caveats=())
+    if has_vision_tower and _trains_without_its_tower(base):
+        return ServingInstructions((), _VLLM_URL, (_TEXT_MODEL_CAVEAT,))
 
     config = read_json(adapter / ADAPTER_CONFIG)
     if config.get("trainable_token_indices"):
@@ -83,6 +95,11 @@ def serving_instructions(
     arguments += ["--enable-lora", "--lora-modules", f"{name}=.", "--max-lora-rank", str(max_rank)]
     arguments += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
     return _vllm_instructions(base, arguments, caveats=(_QLORA_CAVEAT,) if base.quantized else ())
+
+
+def _trains_without_its_tower(base: BaseLM) -> bool:
+    """Whether transformers loads only the text model of a multimodal one, which gives its layers other names."""
+    return not hasattr(build_without_weights(AutoModelForCausalLM, base.folder).config, "vision_config")
 
 
 def _vllm_instructions(base: BaseLM, arguments: list[str], caveats: tuple[str, ...]) -> ServingInstructions:

@@ -8,12 +8,14 @@ import torch
 import fctrain as api
 from fctrain.chat.conversation import Conversation, User
 from fctrain.chat.model import Request
-from fctrain.models.local.adapters import check_adapter
+from fctrain.exporting.options import ExportFormat
+from fctrain.exporting.serving import serving_instructions
+from fctrain.models.local.adapters import check_adapter, save_adapter
 from fctrain.models.local.cuda import why_no_gpu
 from fctrain.models.local.generation import LocalModel, load_for_generation
 from fctrain.training.memory import MemoryEstimator
 from tests.architectures import TEXT_MODELS, save_architecture
-from tests.trainers import read, smoke
+from tests.trainers import adapted, read, smoke
 
 
 @pytest.fixture
@@ -70,6 +72,19 @@ def test_all_linear_leaves_out_experts_routers_and_towers(open_tiny, folder_of, 
     trained = [name for name, weight in weights.items() if weight.requires_grad]
     assert any(frozen in name for name in weights) and any("q_proj" in name for name in trained)
     assert [name for name in trained if frozen in name] == []
+
+
+@pytest.mark.parametrize(("model_type", "serves_the_adapter"), [("qwen3_5", False), ("gemma4", True)])
+def test_a_multimodal_model_is_served_as_text_only(open_tiny, folder_of, tmp_path, model_type, serves_the_adapter):
+    base = open_tiny(folder=folder_of(model_type))
+    save_adapter(adapted(base), tmp_path)
+    merged, adapter = (
+        serving_instructions(to, base, tmp_path, name="m", revision=None, context_length=9)
+        for to in (ExportFormat.MERGED, ExportFormat.ADAPTER)
+    )
+    assert "--language-model-only" in merged.commands[0]
+    has_vllms_names = b"language_model" in (tmp_path / "adapter_model.safetensors").read_bytes()
+    assert bool(adapter.commands) == has_vllms_names == serves_the_adapter
 
 
 def test_the_plan_counts_all_experts_as_memory_and_the_chosen_ones_as_work(open_tiny, folder_of):
