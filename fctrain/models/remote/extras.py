@@ -63,7 +63,7 @@ def read_headers(given: Extras) -> list[dict[str, str | None]]:
 def _dicts(given: Extras, flag: str) -> list[dict[str, Any]]:
     if given is None:
         return []
-    entries = given if isinstance(given, list | tuple) else [given]
+    entries: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(entry, Mapping) and all(isinstance(key, str) for key in entry) for entry in entries):
         raise FctrainError(f"{flag} must be a dict with text for keys, or a list with such a dict for each model.")
     return [dict(entry) for entry in entries]

@@ -19,11 +19,12 @@ _CALL_FIELDS = ("id", *_SIGNATURE_FIELDS)  # Kimi's ids have a form of their own
 
 def server_fields_of(message: dict[str, Any], turn: Assistant) -> str:
     """Returns, as JSON, the parts of a server's `message` that go back with `turn`, which was read from it."""
-    content = message.get("content")
-    has_inline_reasoning = isinstance(content, str) and content.endswith(turn.content)
+    content, inline_reasoning = message.get("content"), ""
+    if isinstance(content, str) and content.endswith(turn.content):
+        inline_reasoning = content.removesuffix(turn.content)
     return strict_json.dumps(
         {
-            "inline_reasoning": content.removesuffix(turn.content) if has_inline_reasoning else "",
+            "inline_reasoning": inline_reasoning,
             "message": _picked(message, (*REASONING_FIELDS, "extra_content")),
             "calls": [_picked(call, _CALL_FIELDS) for call in message.get("tool_calls") or ()],
         }
