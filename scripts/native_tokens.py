@@ -1,6 +1,6 @@
 """Counts the tokens that the prefix tree saves when each turn is trained after its own prompt in Qwen3's template.
 
-    python -m scripts.native_tokens tau-bench/gpt-4o-airline.json --tools tau-bench/airline_tools.json --field traj
+    python scripts/native_tokens.py tau-bench/gpt-4o-airline.json --tools tau-bench/airline_tools.json --field traj
 
 It uses the template that TRL stores and Qwen's vocabulary, and loads no model.
 """
@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
+from speed.qwen import qwen_tokenizer
+
 from fctrain.chat.conversation import Conversation
 from fctrain.chat.encoder import Encoded, Encoder
 from fctrain.config.settings import ModelConfig
 from fctrain.data.rows import Row, read_options, read_rows
 from fctrain.models.local.dialects import choose_dialect
 from fctrain.tree.packing import TREE
-from scripts.speed.qwen import qwen_tokenizer
 
 ROWS_PER_STEP = 16
 
