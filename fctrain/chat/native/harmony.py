@@ -24,7 +24,7 @@ _MESSAGE = re.compile(
 def parse_harmony(text: str, _tools: Sequence[ToolSpec]) -> Assistant | Malformed:
     """Reads a final message or one call. A commentary message before it becomes the turn's text."""
     messages = text.split(NEXT_MESSAGE)
-    words = []
+    words: list[str] = []
     for number, message in enumerate(messages, 1):
         if not (found := _MESSAGE.fullmatch(message)):
             return Malformed("a message must be <|channel|>CHANNEL<|message|>TEXT")
