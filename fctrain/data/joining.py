@@ -36,7 +36,7 @@ class RepeatCounter:
         history = whole = None
         for message in conversation.messages:
             if isinstance(message, Assistant):
-                running = hash((running, message.content, message.calls))
+                running = hash((running, message.content, message.calls and message.calls[0].arguments_json))
                 history, whole = whole, running if message.trained else None
             elif not isinstance(message, System):
                 running = hash((running, message.content))

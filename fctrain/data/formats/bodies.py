@@ -14,6 +14,7 @@ MESSAGE_KEYS = ("conversations", "conversation", "messages", "contents")
 
 _SYSTEM_KEYS = ("system", "system_instruction", "systemInstruction")
 _SETTINGS_KEYS = ("toolConfig", "config", "model_parameters", "modelParameters", "optional_params")
+_AROUND_KEYS = frozenset((*_SYSTEM_KEYS, *_SETTINGS_KEYS, "system_prompt"))
 
 
 class Body:
@@ -60,6 +61,8 @@ class Body:
 
     def around(self, messages: tuple[Message, ...]) -> Conversation:
         """Returns these messages with the body's tools, and its system prompt first unless it is there already."""
+        if self.value.keys().isdisjoint(_AROUND_KEYS):
+            return Conversation(messages, self.tools())
         holders = [self, *self._settings()]
         tools: tuple[ToolSpec, ...] = ()
         for holder in holders:
@@ -82,7 +85,5 @@ class Body:
 
     def _settings(self) -> list["Body"]:
         """Returns the objects of settings, in which Bedrock, Gemini's SDK and LiteLLM keep the tools."""
-        if self.value.keys().isdisjoint(_SETTINGS_KEYS):
-            return []
         found = (key for key in _SETTINGS_KEYS if isinstance(self.value.get(key), dict))
         return [Body(self.take(key), self.unread, self.place(key)) for key in found]

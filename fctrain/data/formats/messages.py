@@ -56,6 +56,7 @@ _MEDIA_KEYS = ("images", "audio", "attachments", "experimental_attachments")
 _MISPLACED = {"function_calls": "tool_calls", "tools": "the row's tools", "functions": "the row's tools"}
 
 _REFUSED_KEYS = frozenset((*_MEDIA_KEYS, *_MISPLACED))
+_PLAIN_CALL_KEYS = frozenset(("role", "content", "tool_calls"))
 _COMMON_KEYS = frozenset((*_ROLE_KEYS, *_WEIGHT_KEYS))
 _TURN_KEYS = _COMMON_KEYS | {*_CALL_KEYS, *REASONING_KEYS, "refusal", "toolInvocations"}
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
@@ -80,7 +81,7 @@ def read_messages(entries: list[Entry], unread: Unread, *, may_be_broken: bool =
     """
     items: list[Item] = []
     for entry, field in entries:
-        if item := _plain_message(entry, field):
+        if item := _plain_message(entry, field) or _plain_calls(entry, field, unread):
             items.append(item)
         else:
             items += _read_message(entry, field, unread, may_be_broken)
@@ -105,6 +106,18 @@ def _plain_message(entry: dict[str, Any], field: str) -> Item | None:
     if role == "tool":
         return Result(text, field, entry.get("tool_call_id"), may_be_several=_may_list_results(entry))
     return System(text) if role == "system" else None
+
+
+def _plain_calls(entry: dict[str, Any], field: str, unread: Unread) -> Turn | None:
+    """Does the same for a message of OpenAI's that has only text and `tool_calls`."""
+    listed, text = entry.get("tool_calls"), entry.get("content")
+    if type(listed) is not list or entry.get("role") != "assistant" or not entry.keys() <= _PLAIN_CALL_KEYS:
+        return None
+    if text is not None and (type(text) is not str or "think>" in text):
+        return None
+    calls = [read_labelled_call(call, at, unread) for call, at in objects(listed, f"{field}.tool_calls")]
+    message = Assistant(read_text(text, f"{field}.content") if text else "", tuple([call.call for call in calls]))
+    return Turn(message, [call.id for call in calls])
 
 
 def _may_list_results(entry: dict[str, Any]) -> bool:

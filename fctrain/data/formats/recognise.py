@@ -44,7 +44,7 @@ def read_format(
         row.close()
         return replace(pair, prompt=replace(pair.prompt, tools=pair.prompt.tools or tools))
     conversation = _conversation(row, tools)
-    own_tools = conversation.tools or row.tools()
+    own_tools = conversation.tools or (() if "tools" in row.taken else row.tools())
     if not own_tools:
         toolace.refuse_unread_tools(conversation, has_default=bool(tools))
     row.close()
