@@ -81,10 +81,10 @@ def lint(tools: Sequence[ToolSpec]) -> Iterator[Finding]:
 def _schema_findings(tool: ToolSpec) -> Iterator[Finding]:
     if message := schema_error(tool):
         yield Finding(tool.name, "error", "invalid_schema", message)
-    for path, schema in _object_schemas(tool.parameters, ""):
+    for path, schema, whole in _object_schemas(tool.parameters, ""):
         properties = schema.get("properties", {})
         for name in _list_at(schema, "required"):
-            if isinstance(name, str) and name not in properties:
+            if isinstance(name, str) and not _may_declare(whole, name):
                 yield Finding(tool.name, "error", "unknown_required", f"{path}{name} is required, but is no property")
         for name, inner in properties.items():
             if not (isinstance(inner, dict) and str(inner.get("description") or "").strip()):
@@ -93,13 +93,17 @@ def _schema_findings(tool: ToolSpec) -> Iterator[Finding]:
                 yield Finding(tool.name, "warning", "vague_name", f"the parameter name {path}{name} says nothing")
 
 
-def _object_schemas(schema: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields (dotted path, schema) for each schema of type object inside a JSON Schema, which need not be valid."""
+def _object_schemas(schema: Any, path: str, whole: Any = None) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+    """Yields (dotted path, schema, whole) for each schema of type object in a JSON Schema, which need not be valid.
+
+    For a branch of `anyOf`, `oneOf` or `allOf`, `whole` is the outermost schema of the same value, and else the schema.
+    """
     if not isinstance(schema, dict):
         return
+    whole = whole or schema
     properties = schema.get("properties", {} if schema.get("type") == "object" else None)
     if isinstance(properties, dict):
-        yield path, schema
+        yield path, schema, whole
         for name, inner in properties.items():
             yield from _object_schemas(inner, f"{path}{name}.")
     for key in ("$defs", "definitions"):
@@ -107,9 +111,19 @@ def _object_schemas(schema: Any, path: str) -> Iterator[tuple[str, dict[str, Any
             for name, inner in schema[key].items():
                 yield from _object_schemas(inner, f"{path}{name}.")
     yield from _object_schemas(schema.get("items"), path)
-    for key in ("anyOf", "oneOf", "allOf"):
-        for alternative in _list_at(schema, key):
-            yield from _object_schemas(alternative, path)
+    for branch in _branches(schema):
+        yield from _object_schemas(branch, path, whole)
+
+
+def _may_declare(schema: dict[str, Any], name: str) -> bool:
+    """Whether the schema or one of its branches has the property. One that has a `$ref` is assumed to."""
+    if "$ref" in schema or (isinstance(schema.get("properties"), dict) and name in schema["properties"]):
+        return True
+    return any(_may_declare(branch, name) for branch in _branches(schema))
+
+
+def _branches(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    return [part for key in ("anyOf", "oneOf", "allOf") for part in _list_at(schema, key) if isinstance(part, dict)]
 
 
 def _list_at(schema: dict[str, Any], key: str) -> list[Any]:
