@@ -40,7 +40,7 @@ HARMLESS = [
     *("2031-04-09 10:30:00", "phoned on 2031-04-09 10:30", "1719999999123", "1719999999", "192.168.100.200", "+1 2"),
     *("0.13812345678", "13812345678.5", "#13812345678", "SF13812345678", "4111111111111112", "203104091234567890"),
     *("logo@2x.png", "@ann", "a@b", "credit_card_7815826", "task-management-and-planning-2031", "100 200 3000"),
-    *("3f2b8c1e-9a4d-4e6f-8b1a-138123456789", "api_key: YOUR_API_KEY_GOES_HERE"),
+    *("3f2b8c1e-9a4d-4e6f-8b1a-138123456789", "api_key: YOUR_API_KEY_GOES_HERE", "import pytest\n@pytest.fixture"),
 ]
 
 

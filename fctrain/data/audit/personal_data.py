@@ -60,7 +60,7 @@ _DIGIT_RUN = re.compile(rb"0(?:-{0,3}+0){%d,}+" % (PHONE_DIGITS - 1))
 _FULL_WIDTH = re.compile("[０-９＠＋－]")
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)")
 
-_LOCAL_PART = re.compile(r"[A-Za-z0-9._%+-]+(?:'[A-Za-z][A-Za-z0-9._+-]*)?$")
+_LOCAL_PART = re.compile(r"[A-Za-z0-9._%+-]+(?:'[A-Za-z][A-Za-z0-9._+-]*)?\Z")
 _DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}\.){1,8}(?!(?:png|jpe?g|svg|webp|gif)\b)[A-Za-z]{2,24}")
 # The groups are named after the kinds. Part of a longer number, or of an id such as SF13812345678, does not count.
 _NUMBER = re.compile(
