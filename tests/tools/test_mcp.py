@@ -232,6 +232,7 @@ def test_secrets_are_found_wherever_configurations_keep_them():
         "PROJECT_ID": "b2" * 12,
         "REPO_PATH": "/srv/a1/repository/of/ours",
         "MAX_TOKENS": "1000",
+        "PWD": "/home/ann/work",
         "AUTH": "true",
     }
     arguments = ["--api-key", "first", "--env=TOKEN=second", "--header", "Authorization: Bearer third", "-r", "shop"]

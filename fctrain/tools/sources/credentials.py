@@ -7,6 +7,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, quote_plus, unquote
 
 HIDDEN = "[hidden]"
@@ -17,6 +18,7 @@ _SECRET_NAME = re.compile(
     r"|(\b|_)(pat|ak|sk|sig)$",
     re.IGNORECASE,
 )
+_FOLDER_VARIABLES = ("PWD", "OLDPWD")  # Despite their names, the shell keeps folders in these.
 _ID_NAME = re.compile(r"(\b|_)(id|name|model|version|region)$", re.IGNORECASE)
 _RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.-]{20,}", re.ASCII)
 _URL = re.compile(r"\w+://(?:(?P<user>[^\s/@:]*)(?::(?P<password>\S*))?@)?[^\s/?]*(?P<path>[^\s?]*)\??(?P<query>\S*)")
@@ -26,6 +28,8 @@ _ASSIGNMENT = re.compile(r"([\w-]+)(?:=|:\s*(?!//))(.+)", re.DOTALL)
 def secrets_in(named: Mapping[str, str]) -> Iterator[str]:
     """Yields the secrets among variables or headers: by their names, by their looks, and inside URLs."""
     for name, value in named.items():
+        if name in _FOLDER_VARIABLES and Path(value).is_absolute():
+            continue
         if _SECRET_NAME.search(name) and value.lower() not in ("true", "false", "none"):
             yield value
             yield re.sub(r"^\w+ ", "", value)  # without a scheme, such as Bearer
