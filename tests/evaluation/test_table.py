@@ -84,7 +84,9 @@ def test_a_folder_gives_its_tables_of_cases_and_no_others(fctrain, tmp_path):
     (folder / "a.csv").write_text("id,input,expected_tool,expected_params.pen\na,Goats.,feed,goats\nb,Hi.,None,\n")
     (folder / "scores.csv").write_bytes("模型,accuracy\nq,0.5\n".encode("gbk"))
     predictions = write_rows(tmp_path / "out.jsonl", [{"id": id, "output": call_text("goats")} for id in "ab"])
-    _, out, _ = fctrain("eval", str(folder), "--predictions", predictions, "--json")
+    (folder / "b.tsv").write_text("id\tinput\texpected_tool\nc\tHens.\tfeed\n", encoding="utf-16")
+    _, out, err = fctrain("eval", str(folder), "--predictions", predictions, "--json")
+    assert "b.tsv is skipped" in err and "a.csv is skipped" not in err
     assert [result["failure"] for result in json.loads(out)["models"][0]["results"]] == [None, "false_call"]
 
 

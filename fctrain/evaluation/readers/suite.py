@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fctrain.chat.conversation import Conversation
+from fctrain.console import log
 from fctrain.data.rows import Problem, ReadOptions, Row, column_values, read_rows
 from fctrain.data.sources import RawRow, RowSource, read_source
 from fctrain.errors import FctrainError, RowError
@@ -166,7 +167,10 @@ def _may_hold_cases(path: Path, folder: Path, ignored: set[Path]) -> bool:
     path_and_parents = {path.resolve(), *path.resolve().parents} - {folder.resolve(), *folder.resolve().parents}
     if ignored & path_and_parents:
         return False
-    return path.suffix.lower() not in table.SUFFIXES or table.holds_test_cases(path)
+    if path.suffix.lower() in table.SUFFIXES and not table.holds_test_cases(path):
+        log.warning("%s is skipped. A table of cases is UTF-8, and has columns such as input and expected_tool.", path)
+        return False
+    return True
 
 
 def _peek_first_object(rows: Iterator[RawRow]) -> tuple[dict[str, Any], Iterator[RawRow]]:
