@@ -25,12 +25,13 @@ from fctrain.rollout.environment import Environment
 from fctrain.rollout.state import snapshot
 from fctrain.rollout.task_sources import generated_source, stored_rows
 from fctrain.tools.decorator import Tool, tool
+from fctrain.tools.earlier_descriptions import with_earlier_descriptions
 from fctrain.tools.toolbox import code_digest, invalid_call_result, run_tool
 
 _NOT_TOOLS = ("reset", "get_reward", "state", "system", "generate_task")
 
 
-def environment_of_class(cls: type, name: str) -> Environment:
+def environment_of_class(cls: type, name: str, *, earlier_descriptions: bool = False) -> Environment:
     """Checks that the class is an environment, and builds its tools' schemas. Messages call it `name`."""
     if not callable(getattr(cls, "reset", None)):
         raise FctrainError(f"{name} has no reset method. An environment needs reset(self, **setup).")
@@ -49,6 +50,8 @@ def environment_of_class(cls: type, name: str) -> Environment:
             raise FctrainError(f"{name}.{key} cannot be a tool: {error}. {advice}.") from error
     if not tools:
         raise FctrainError(f"{name} has no tools. Its public methods other than reset are the tools.")
+    if earlier_descriptions:
+        tools = {key: with_earlier_descriptions(made) for key, made in tools.items()}
     create = partial(_ClassBackend, cls, {made._spec.name: made for made in tools.values()})
     return Environment(name, code_digest(functions.values()), create, partial(_task_rows, cls, name))
 

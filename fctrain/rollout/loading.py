@@ -21,10 +21,13 @@ def environment_name(env: EnvironmentSource) -> str:
     return os.fspath(env)
 
 
-def load_environment(source: EnvironmentSource) -> Environment:
-    """Returns the environment of a class, `FILE.py:Class`, `module:Class`, or a built-in name: `shop` or `bfcl`."""
+def load_environment(source: EnvironmentSource, *, earlier_descriptions: bool = False) -> Environment:
+    """Returns the environment of a class, `FILE.py:Class`, `module:Class`, or a built-in name: `shop` or `bfcl`.
+
+    With `earlier_descriptions`, a class's tools are described as earlier releases described them.
+    """
     if isinstance(source, type):
-        return environment_of_class(source, source.__name__)
+        return environment_of_class(source, source.__name__, earlier_descriptions=earlier_descriptions)
     name = environment_name(source)
     if name == "bfcl":
         from fctrain.rollout.bfcl import bfcl_environment
@@ -38,4 +41,4 @@ def load_environment(source: EnvironmentSource) -> Environment:
         classes = [key for key, value in namespace.items() if isinstance(value, type) and hasattr(value, "reset")]
         hint = f" It has {', '.join(classes)}." if classes else ""
         raise FctrainError(f"{module} has no class {class_name}.{hint}")
-    return environment_of_class(found, class_name)
+    return environment_of_class(found, class_name, earlier_descriptions=earlier_descriptions)

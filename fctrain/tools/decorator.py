@@ -85,6 +85,11 @@ def function_spec(name: str, description: str, parameters: Mapping[str, Any]) ->
     return ToolSpec.of({"type": "function", "function": function})
 
 
+def parameters_schema(arguments: type[BaseModel]) -> dict[str, Any]:
+    """Returns the JSON Schema of a tool's arguments, before the docstring's descriptions are added."""
+    return {"type": "object", **_inline_definitions(arguments.model_json_schema(schema_generator=_WithoutTitles))}
+
+
 def _takes_self(function: Callable[..., Any]) -> bool:
     """Whether the function is written in a class's body, and takes the object or the class first."""
     scope = getattr(function, "__qualname__", "").rpartition(".")[0]
@@ -96,12 +101,12 @@ def _takes_self(function: Callable[..., Any]) -> bool:
 def _spec_from_hints(function: Callable[..., Any], arguments: type[BaseModel]) -> ToolSpec:
     descriptions = read_docstring(inspect.getdoc(function) or "")
     hints = get_type_hints(function, include_extras=True)
-    parameters = _inline_definitions(arguments.model_json_schema(schema_generator=_WithoutTitles))
+    parameters = parameters_schema(arguments)
     for name, parameter in parameters["properties"].items():
         documented = parameter.get("description", descriptions.parameters.get(name))
         if texts := dict.fromkeys(filter(None, [documented, *_annotated_texts(hints.get(name))])):
             parameter["description"] = " ".join(texts)
-    return function_spec(function.__name__, descriptions.tool, {"type": "object", **parameters})
+    return function_spec(function.__name__, descriptions.tool, parameters)
 
 
 def _annotated_texts(hint: Any) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -33,7 +33,6 @@ from fctrain.runs.metrics import HELD_OUT_SPLITS, DataCounts, HeldOutSplit
 from fctrain.runs.record import MODEL_FILES, RunRecord
 from fctrain.runs.run import open_run
 from fctrain.runs.seals import write_unless_intact
-from fctrain.runs.tools import keeping_descriptions
 from fctrain.training.corpus import Corpus, describe, load_corpus
 from fctrain.training.curriculum import SftStage, plan_curriculum, windows_by_structure
 from fctrain.training.dialect import describe_dialect, dialect_of, with_chosen_dialect
@@ -86,17 +85,39 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
     environment = given.load_environment(config)
     corpus = Corpus()
 
-    def read_data() -> None:
+    def read_data() -> bool:
+        """Returns whether the run was started with the tool descriptions of an earlier release."""
         nonlocal corpus
-        load_tools = keeping_descriptions(given.load_tools, folder) if earlier else given.load_tools
-        corpus = load_corpus(config, load_tools, given.rows, environment)
+        corpus = load_corpus(config, given.load_tools, given.rows, environment)
+        if earlier and (as_started := _with_earlier_descriptions(corpus, config, given, earlier)):
+            corpus = as_started
+            return True
+        return False
 
-    distributed.broadcast(read_data)
+    if distributed.broadcast(read_data):
+        given = replace(given, earlier_descriptions=True)
+        environment = given.load_environment(config)
     base = _open_base_model(config, folder, distributed, earlier)
     weightless_model = check_adapter(base, config.adapter)
     adapter_bytes = 4 * sum(weight.numel() for weight in weightless_model.parameters() if weight.requires_grad)
     data = distributed.broadcast(lambda: _prepare_data(corpus, base, config, folder, earlier, given, adapter_bytes))
     return PreparedRun(config, base, attempt_settings(environment, config) if environment else None, data)
+
+
+def _with_earlier_descriptions(corpus: Corpus, config: Config, given: GivenData, earlier: RunRecord) -> Corpus | None:
+    """Returns the data with the tool descriptions of earlier releases, if the run has those and not today's."""
+
+    def is_recorded(candidate: Corpus) -> bool:
+        return candidate.fingerprints().items() <= earlier.fingerprints.items()
+
+    if not (corpus.tasks or corpus.tools_by_source) or is_recorded(corpus):
+        return None
+    given = replace(given, earlier_descriptions=True)
+    as_started = load_corpus(config, given.load_tools, given.rows, given.load_environment(config))
+    if not is_recorded(as_started):
+        return None
+    log.warning("This run keeps the tool descriptions that it began with. A new run reads more of each docstring.")
+    return as_started
 
 
 def _prepare_data(

@@ -12,10 +12,12 @@ import pytest
 import yaml
 
 from fctrain.config.changes import changed_settings, continue_with
-from fctrain.config.compose import earlier_config, load_config, sweep
+from fctrain.config.compose import config_from, earlier_config, load_config, sweep
 from fctrain.config.moved import MOVED, config_from_stored
 from fctrain.config.recipes import RECIPES
 from fctrain.errors import FctrainError
+from fctrain.training.given_data import with_given_data, with_given_tasks
+from tests.samples import ONE_CALL
 
 DEFAULTS, *COMMANDS = map(json.loads, Path(__file__).with_name("released_6d3b1a7.jsonl").read_text().splitlines())
 STAGED = ("single_turn", "multi_turn", "multi_step")
@@ -62,6 +64,20 @@ def test_a_run_continues_after_its_shipped_recipe_has_changed(tmp_path, monkeypa
     assert compose("recipe=smoke").adapter.rank == 5 and changes("seed=3") == []
     assert changes("seed=4") == ["seed was 3, and is now 4"]
     assert changes("seed=3", "adapter.rank=5") == ["adapter.rank was 4, and is now 5"]
+
+
+def test_data_that_a_program_passes_also_applies_over_an_earlier_recipe(tmp_path, monkeypatch):
+    def configure():
+        config = config_from("smoke", {"run_dir": tmp_path, "environment.name": "shop"})
+        with_data = with_given_data(config, {"train": [ONE_CALL]}, ONE_CALL["tools"])
+        return with_given_tasks(*with_data, "shop", "tasks ${1}.jsonl")[0]
+
+    stored = configure()
+    (tmp_path / "smoke.yaml").write_text(RECIPES["smoke"].read_text().replace("rank: 4", "rank: 5"))
+    monkeypatch.setitem(RECIPES, "smoke", tmp_path / "smoke.yaml")
+    continued = continue_with(stored, configure())
+    assert changed_settings(stored, continued) == []
+    assert (continued.data, continued.environment) == (stored.data, stored.environment)
 
 
 def test_each_renamed_key_reaches_its_new_setting():

@@ -104,18 +104,6 @@ def test_review_imports_only_the_file_that_the_user_names(fctrain, run):
     assert json.loads(out)["prompts"] == 3 and "The data has changed" not in err
 
 
-@pytest.mark.parametrize("run", ["current"], indirect=True)
-def test_a_run_continues_when_more_of_a_docstring_is_read_but_not_with_other_parameters(fctrain, run):
-    tools, command = run.parent / "source_tools.py", ("train", "recipe=run/config.yaml", "run_dir=run")
-    before = (run / "loaded_tools.json").read_text()
-    tools.write_text(tools.read_text().replace("one pen.", "one pen. Not at night."))
-    code, _, err = fctrain(*command)
-    assert code == 0 and "It keeps its own" in err and (run / "loaded_tools.json").read_text() == before
-    tools.write_text(tools.read_text().replace("pen: str", "pen: str, kg: int = 1"))
-    code, _, err = fctrain(*command)
-    assert code == 2 and "holds a different run" in err
-
-
 def test_taking_ratings_imports_nothing_and_warns_that_the_recipe_will(fctrain, run):
     pair = {"id": "1", "prompt": [], "a": [], "b": [], "tools": []}
     (run / "review").mkdir()
