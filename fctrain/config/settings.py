@@ -103,7 +103,7 @@ class DataConfig(Section):
     test_size: ShareOrCount = 0.1
     hold_out: Literal["rows", "tools"] = "rows"  # With `tools`, held-out rows call tools that training never sees.
     group_key: str | None = None  # Rows with the same value under this key, such as task_id, stay in one split.
-    tools: str | None = None  # For rows that list no tools: a JSON or YAML file of schemas, or a Python file or module.
+    tools: str | None = None  # For rows that list no tools: a file of schemas, Python tools, MCP servers or OpenAPI.
     # `native` trains a turn's reasoning where the model's own template puts it, and `text` as the start of its content.
     reasoning: Literal["drop", "text", "native"] = "drop"
     ignore_keys: Strings = ()  # Keys of the rows that do not matter, even if they look like a call, a mask or a label.
