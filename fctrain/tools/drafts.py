@@ -21,6 +21,7 @@ _COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "m
 _COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf", "const")
 _TUPLE_POINTER = re.compile(r"/items(?=/\d+(/|$))")
 _PATTERN_PART = re.compile(r"\\[pPu]\{[^}]*\}|\\.|\[(?:\\.|[^]\\])*\]|\{\d*,?\d*\}|\{", re.DOTALL)
+_WORD_CHARACTERS = r"\p{L}\p{N}_"
 _HYPHEN_BESIDE_CLASS = re.compile(r"(\\[dswDSW])-|-(\\[dswDSW])|\\.", re.DOTALL)
 
 
@@ -63,10 +64,14 @@ def _upgraded_value(key: str, value: Any) -> Any:
         return int(value)
     if key == "$ref":
         return _TUPLE_POINTER.sub("/prefixItems", value)
-    if key == "pattern" and not _compiles(value):
-        respelled = _PATTERN_PART.sub(_respell, value)
-        return respelled if _compiles(respelled) else value
-    return value
+    return _upgraded_pattern(value) if key == "pattern" else value
+
+
+def _upgraded_pattern(pattern: str) -> str:
+    if not _compiles(pattern) and _compiles(respelled := _PATTERN_PART.sub(_respell, pattern)):
+        pattern = respelled
+    widened = _PATTERN_PART.sub(_in_any_script, pattern)
+    return widened if widened != pattern and _compiles(widened) else pattern
 
 
 def _collect_required(schema: dict[str, Any], original_properties: Any) -> None:
@@ -106,3 +111,11 @@ def _respell(match: re.Match[str]) -> str:
             lambda found: found[0].replace("-", r"\-") if found.lastindex else found[0], part
         )
     return {r"\A": "^", r"\Z": "$", "{": r"\{", "{}": r"\{\}"}.get(part, part.replace("{,", "{0,"))
+
+
+def _in_any_script(match: re.Match[str]) -> str:
+    r"""Widens ECMAScript's ASCII `\w` to Python's, since a tool with a pydantic `pattern` takes Chinese for it."""
+    part = match[0]
+    if part.startswith("["):
+        return re.sub(r"\\.", lambda escape: _WORD_CHARACTERS if escape[0] == r"\w" else escape[0], part)
+    return {r"\w": f"[{_WORD_CHARACTERS}]", r"\W": f"[^{_WORD_CHARACTERS}]"}.get(part, part)
