@@ -88,13 +88,16 @@ def loss_of_call(model: Any, tokenizer: Any) -> float:
 
 
 def check_reloaded(settings: ModelConfig, adapter: Path, merged: Path, device: torch.device) -> None:
-    """Checks that training lowered the loss, and that the merged export has the adapter's loss when it is reloaded."""
-    base = open_model(settings, device, tree=False)
+    """Checks that training lowered the loss, and that the merged export has the adapter's loss when it is reloaded.
+
+    All three losses are computed in float32, because in bfloat16 PEFT's layers round away part of so small an update.
+    """
+    base = open_model(settings, device, tree=False, dtype=torch.float32)
     before = loss_of_call(base.load(), base.tokenizer)
     free_memory()
     trained = loss_of_call(load_with_adapter(base, adapter), base.tokenizer)
     free_memory()
-    reloaded = AutoModelForCausalLM.from_pretrained(merged, device_map={"": device})
+    reloaded = AutoModelForCausalLM.from_pretrained(merged, dtype=torch.float32, device_map={"": device})
     exported = loss_of_call(reloaded, AutoTokenizer.from_pretrained(merged))
     print(f"  loss: {before:.3f} before training, {trained:.3f} with the adapter, {exported:.3f} exported", flush=True)
     require(trained < before, "Training did not lower the loss.")
