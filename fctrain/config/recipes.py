@@ -50,7 +50,7 @@ def recipe_with_bases(name: str | os.PathLike[str], shipped: Mapping[str, Path] 
     for entry in recipes[key].defaults:
         # Hydra also allows /recipe/smoke, smoke.yaml and smoke@_global_.
         base = Path(entry.partition("@")[0]).stem if isinstance(entry, str) else None
-        if base in shipped:
+        if base is not None and base in shipped:
             recipes |= recipe_with_bases(base, shipped)
     return recipes
 
