@@ -10,6 +10,7 @@ for the model. docs/speed.md has the files for --data.
 import argparse
 import logging
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,12 +94,16 @@ def time_generation() -> None:
 
     torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN would make a new plan for every token.
     for count in (1, 64):
-        ways = {"fctrain": (generate, graphs), "without graphs": (generate, None), "generate": (generate_plainly,)}
-        for name, (function, *arguments) in ways.items():
+        ways = {
+            "fctrain": partial(generate, count, graphs),
+            "without graphs": partial(generate, count, None),
+            "generate": partial(generate_plainly, count),
+        }
+        for name, way in ways.items():
             seconds = []
             for _ in range(2):  # The first run records the graphs.
                 start = now(CUDA)
-                function(count, *arguments)  # type: ignore[operator]
+                way()
                 seconds.append(now(CUDA) - start)
             print(f"{count} prompts, {name}: {seconds[1]:.2f} s, and {seconds[0]:.2f} s the first time", flush=True)
 

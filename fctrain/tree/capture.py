@@ -5,7 +5,8 @@ one of a few sizes. `training_graphs` and `decoding_graphs` do that for a traini
 """
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -73,22 +74,37 @@ class Recorder:
 
         torch.cuda.synchronize(self.device)
         with torch.cuda.stream(_side_stream(self.device)):
-            work(lambda: None)  # The first call compiles kernels and allocates workspaces, which a graph cannot hold.
+            work(lambda: None)  # The first call compiles kernels, which cannot be done while recording.
             torch.cuda.synchronize(self.device)
             torch.cuda.empty_cache()
-            collects = gc.isenabled()
-            gc.disable()  # Collecting an old graph would break the recording.
-            begin()
-            try:
-                work(cut)
-            finally:
-                if collects:
-                    gc.enable()
-                graphs[-1].capture_end()
+            with _while_recording():
+                begin()
+                try:
+                    work(cut)
+                finally:
+                    if torch.cuda.is_current_stream_capturing():
+                        graphs[-1].capture_end()
         return [graph.replay for graph in graphs]
+
+
+@contextmanager
+def _while_recording() -> Iterator[None]:
+    """Keeps a recording apart from older graphs, which free their stream's cuBLAS workspace when they are collected.
+
+    The new graphs get a workspace of their own, in their pool, and nothing is collected until they are finished.
+    """
+    collects = gc.isenabled()
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if collects:
+            gc.enable()
 
 
 @cache
 def _side_stream(device: torch.device) -> Any:
-    """CUDA cannot record on the default stream. There is only one other, because each stream keeps its workspaces."""
+    """CUDA cannot record on the default stream. Using only one other lets its freed memory be used again."""
     return torch.cuda.Stream(device)
