@@ -304,7 +304,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     packing: Literal["tree", "none"] = "tree"  # `tree` computes a shared prefix once. `none` trains padded batches.
     report_to: Strings = ()  # Trackers that transformers knows, such as tensorboard or wandb.
-    init_from: str | None = None  # A finished run, whose final adapter this run starts from.
+    init_from: str | None = None  # The finished run, stage's adapter or checkpoint that this run starts from.
     resume_from: str | None = None  # A checkpoint, such as checkpoint-200. By default, the last complete one.
     model: ModelConfig
     adapter: AdapterConfig = AdapterConfig()

@@ -16,6 +16,7 @@ from fctrain.chat.truncation import fit_preference, split_into_windows
 from fctrain.console import log
 from fctrain.data.audit.checks import check_content
 from fctrain.data.audit.repair import repaired
+from fctrain.data.formats.earlier import is_earlier_reading
 from fctrain.data.formats.logs import Skip
 from fctrain.data.joining import Joiner, RepeatCounter
 from fctrain.data.notes import Notes
@@ -216,7 +217,7 @@ def _joined_if_logged(
     Unless `join` says which, they are a log from the first row that has a log's layout, or if many of the first
     `ROWS_TO_TELL_A_LOG` continue one another.
     """
-    if join is not None:
+    if join is not None or is_earlier_reading():
         yield from _joined((row for row, _ in rows), notes) if join else (row for row, _ in rows)
         return
     repeats = RepeatCounter()

@@ -10,6 +10,7 @@ from pathlib import Path
 from fctrain.chat.dialects import DIALECTS
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.console import log
+from fctrain.data.formats.earlier import earlier_reading
 from fctrain.data.rows import NO_VALUE, read_options
 from fctrain.data.sources import RowSource
 from fctrain.data.sources.tools import ToolSource, can_be_reloaded, load_toolbox
@@ -74,7 +75,9 @@ def load_setup(options: EvalOptions) -> EvaluationSetup:
     if tasks:
         suite = read_task_suite(case_sources(options), reading, options.rules, tasks)
     else:
-        suite = read_suite(case_sources(options), reading, options.rules, episodes=options.run_tools)
+        # A run saved its held-out rows as it had read them, so they must not be joined or split again.
+        with earlier_reading(_run_of_held_out(options) is not None):
+            suite = read_suite(case_sources(options), reading, options.rules, episodes=options.run_tools)
     if options.on_error == "stop":
         suite.raise_for_problems()
 
@@ -204,13 +207,19 @@ def _held_out_max_new_tokens(options: EvalOptions) -> int | None:
     Returns None for other cases, or if the user gave a limit. With another limit than the run's, a reply that the run
     cut off could pass here, and the two accuracies would differ.
     """
+    run = None if options.max_new_tokens else _run_of_held_out(options)
+    return read_record(run).config.eval.max_new_tokens if run else None
+
+
+def _run_of_held_out(options: EvalOptions) -> Path | None:
+    """Returns the training run whose held_out/ folder the cases are all in, or None."""
     sources = case_sources(options)
-    if options.max_new_tokens or not all(isinstance(source, str) for source in sources):
+    if not all(isinstance(source, str) for source in sources):
         return None
     folder, *other_folders = {Path(str(source)).expanduser().resolve().parent for source in sources}
     if other_folders or folder.name != "held_out" or not (folder.parent / RECORD).exists():
         return None
-    return read_record(folder.parent).config.eval.max_new_tokens
+    return folder.parent
 
 
 def _matching_cases(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:

@@ -16,6 +16,7 @@ from fctrain.models.local.dialects import choose_dialect
 from fctrain.runs.run import Run
 from fctrain.runs.tools import read_loaded_tools
 from fctrain.training.corpus import Corpus, load_corpus
+from fctrain.training.earlier_data import RunData, as_first_read
 
 PROBLEMS_SHOWN = 5
 _DISTRACTORS_FINGERPRINT = "data (distractor rows)"
@@ -80,15 +81,22 @@ def _reload_corpus(run: Run, named_tools: tuple[ToolSpec, ...]) -> Corpus:
     # Distractor tools affect only the training steps, and not the rows or the splits, so a review does not load them.
     config = run.record.config
     augment = config.augment.model_copy(update={"distractors": 0, "distractor_tools": None})
+
+    def load() -> RunData:
+        return RunData(load_corpus(config.model_copy(update={"augment": augment}), load_without_running))
+
+    def is_recorded(corpus: Corpus) -> bool:
+        fingerprints = corpus.fingerprints()
+        del fingerprints[_DISTRACTORS_FINGERPRINT]
+        return fingerprints.items() <= run.record.fingerprints.items()
+
     try:
-        corpus = load_corpus(config.model_copy(update={"augment": augment}), load_without_running)
+        corpus = (as_first_read(load, is_recorded, run.record) or load()).corpus
     except (FctrainError, OSError) as error:
         raise FctrainError(
             f"The data of {run.path} cannot be read again: {error}\n"
             "Run this command where the run was trained, or name conversations with --data."
         ) from error
-    fingerprints = corpus.fingerprints()
-    del fingerprints[_DISTRACTORS_FINGERPRINT]
-    if not fingerprints.items() <= run.record.fingerprints.items():
+    if not is_recorded(corpus):
         log.warning("The data has changed since %s was trained, so other rows may be held out.", run.path)
     return corpus

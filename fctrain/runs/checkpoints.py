@@ -29,10 +29,14 @@ def choose_checkpoint(folder: Path, named: str | None = None) -> Path | None:
     deleted, since training will write them again.
     """
     checkpoints = _newest_first(folder)
-    chosen = named_checkpoint(named, folder) if named else next(filter(_is_complete, checkpoints), None)
+    chosen = named_checkpoint(named, folder) if named else last_complete_checkpoint(folder)
     for later in takewhile(lambda checkpoint: checkpoint != chosen, checkpoints):
         shutil.rmtree(later)
     return chosen
+
+
+def last_complete_checkpoint(folder: Path) -> Path | None:
+    return next(filter(_is_complete, _newest_first(folder)), None)
 
 
 def named_checkpoint(name: str, folder: Path) -> Path:

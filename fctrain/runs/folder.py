@@ -208,7 +208,7 @@ def enclosing_folders(folder: Path) -> list[Path]:
     in `runs/a`. A parent counts only if `folder` is in its final/ or stages/.
     """
     folder = folder.expanduser().resolve()
-    parents = [parent for parent in folder.parents[:3] if folder.relative_to(parent).parts[0] in ("final", "stages")]
+    parents = [parent for parent in folder.parents[:4] if folder.relative_to(parent).parts[0] in ("final", "stages")]
     return [folder, *parents]
 
 

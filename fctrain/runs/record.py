@@ -15,6 +15,7 @@ from fctrain.console import log
 from fctrain.errors import FctrainError
 from fctrain.files import read_versioned, write_json, write_text
 from fctrain.runs.folder import RECORD, RunFolder
+from fctrain.runs.last_adapter import how_to_go_on
 from fctrain.runs.typed_json import parse_as
 from fctrain.urls import without_secrets
 
@@ -37,6 +38,7 @@ class RunRecord:
     format_version: int = FORMAT_VERSION
     # The tree's attention back end when the run was last started, or "padded" without the tree. Older runs have None.
     attention: str | None = None
+    earlier_readers: bool = False  # whether a release whose readers took rows as they stood began the run
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class _StoredRecord:
     config: dict[str, Any]
     dtype: Dtype | None = None
     attention: str | None = None
+    earlier_readers: bool | None = None  # The releases that had them did not write this key.
 
 
 def read_record(run: Path) -> RunRecord:
@@ -56,8 +59,15 @@ def read_record(run: Path) -> RunRecord:
         config = config_from_stored(stored.config)
     except FctrainError as error:
         raise FctrainError(f"{path} is damaged: {error}") from error
+    earlier_readers = stored.earlier_readers is not False
     return RunRecord(
-        config, stored.fingerprints, stored.libraries, stored.dtype, stored.format_version, stored.attention
+        config,
+        stored.fingerprints,
+        stored.libraries,
+        stored.dtype,
+        stored.format_version,
+        stored.attention,
+        earlier_readers,
     )
 
 
@@ -67,7 +77,13 @@ def write_record(record: RunRecord, folder: RunFolder) -> None:
     if server := record.config.runtime.mining_server:
         settings["runtime"]["mining_server"] = without_secrets(server)
     stored = _StoredRecord(
-        FORMAT_VERSION, record.libraries, record.fingerprints, settings, record.dtype, record.attention
+        FORMAT_VERSION,
+        record.libraries,
+        record.fingerprints,
+        settings,
+        record.dtype,
+        record.attention,
+        record.earlier_readers,
     )
     write_json(folder.record, vars(stored))
     write_text(folder.config, yaml.safe_dump(literal(settings), allow_unicode=True, sort_keys=False))
@@ -89,14 +105,14 @@ def earlier_record(folder: RunFolder) -> RunRecord | None:
 
 
 def require_same_settings(earlier: RunRecord, config: Config, folder: RunFolder) -> None:
-    _refuse_changes(changed_settings(earlier.config, config), folder)
+    _refuse_changes(changed_settings(earlier.config, config), earlier, folder)
 
 
 def require_same_inputs(earlier: RunRecord, fingerprints: dict[str, str], folder: RunFolder) -> None:
     before = {name: fingerprints[name] for name in _NOT_IN_EARLIER_RELEASES if name in fingerprints}
     before |= earlier.fingerprints
     changed = [name for name in before | fingerprints if before.get(name) != fingerprints.get(name)]
-    _refuse_changes([f"{name} changed" for name in changed], folder)
+    _refuse_changes([f"{name} changed" for name in changed], earlier, folder)
 
 
 def library_versions(earlier: RunRecord | None) -> dict[str, str]:
@@ -114,8 +130,8 @@ def library_versions(earlier: RunRecord | None) -> dict[str, str]:
     return earlier.libraries
 
 
-def _refuse_changes(changes: list[str], folder: RunFolder) -> None:
+def _refuse_changes(changes: list[str], earlier: RunRecord, folder: RunFolder) -> None:
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)
-        advice = f"Undo that, or choose another run_dir; init_from={folder.path} starts from a finished run."
+        advice = f"Undo that to continue it. {how_to_go_on(folder, earlier.config)}"
         raise FctrainError(f"{folder.path} holds a different run, according to its {RECORD}:{listed}\n{advice}")

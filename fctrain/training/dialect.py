@@ -16,7 +16,7 @@ from fctrain.demo.tiny_model import save_tiny_model
 from fctrain.errors import FctrainError
 from fctrain.models.local.base import BaseLM
 from fctrain.models.local.dialects import AUTO, choose_dialect
-from fctrain.runs.folder import RunFolder
+from fctrain.runs.folder import run_of
 from fctrain.runs.record import read_record
 
 TOKENS_TO_THINK = 1024  # With a lower limit on its replies, a run warns that a thinking model may be cut off.
@@ -25,8 +25,8 @@ TOKENS_TO_THINK = 1024  # With a lower limit on its replies, a run warns that a 
 def dialect_of(config: Config) -> Dialect:
     """Returns the dialect that a run with these settings trains in."""
     model = config.model
-    if model.dialect == AUTO and config.init_from and RunFolder(Path(config.init_from)).record.exists():
-        model = model.model_copy(update={"dialect": read_record(Path(config.init_from)).config.model.dialect})
+    if model.dialect == AUTO and config.init_from and (run := run_of(Path(config.init_from))):
+        model = model.model_copy(update={"dialect": read_record(run).config.model.dialect})
     if model.name == TINY_MODEL and model.dialect == AUTO:
         model = model.model_copy(update={"dialect": "qwen"})
     elif model.name == TINY_MODEL and model.dialect == NATIVE:

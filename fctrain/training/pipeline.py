@@ -61,6 +61,8 @@ def run_pipeline(config: Config, distributed: DistributedContext, given: GivenDa
     with ExitStack() as lock:
         distributed.on_main(lambda: lock.enter_context(folder.locked()))
         prepared = prepare(config, folder, distributed, given)
+        if prepared is None:
+            return distributed.on_main(lambda: open_run(folder.path))
         if finished := distributed.on_main(lambda: finished_run_to_keep(folder)):
             return finished
         with tracking(config.report_to, folder, distributed) as tracker, prepared.base.keeping_weights() as base:

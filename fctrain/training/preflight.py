@@ -28,7 +28,7 @@ from fctrain.runs import format_1, record
 from fctrain.runs.checkpoints import named_checkpoint
 from fctrain.runs.digests import adapter_digest
 from fctrain.runs.disk import warn_if_space_is_short
-from fctrain.runs.folder import BASE_STAGE, RunFolder, dpo_stage_name
+from fctrain.runs.folder import ADAPTER_WEIGHTS, BASE_STAGE, RunFolder, dpo_stage_name, run_of
 from fctrain.runs.metrics import HELD_OUT_SPLITS, DataCounts, HeldOutSplit
 from fctrain.runs.record import MODEL_FILES, RunRecord
 from fctrain.runs.run import open_run
@@ -37,6 +37,7 @@ from fctrain.training.corpus import Corpus, describe, load_corpus
 from fctrain.training.curriculum import SftStage, plan_curriculum, windows_by_structure
 from fctrain.training.dialect import describe_dialect, dialect_of, with_chosen_dialect
 from fctrain.training.distributed import DistributedContext
+from fctrain.training.earlier_data import continued_data
 from fctrain.training.environment_digests import environment_fingerprints
 from fctrain.training.generation import check_mining_server
 from fctrain.training.given_data import GivenData
@@ -51,7 +52,7 @@ from fctrain.tree.attention import attention_back_end, head_size_of
 class PreparedData:
     """What the main process makes of a run's inputs, and sends to the other processes."""
 
-    starting_adapter: Path | None  # the final adapter of `init_from`
+    starting_adapter: Path | None  # the adapter of `init_from`
     windows: dict[Structure, list[Conversation]]  # the SFT rows, fitted to the context window
     sft_stages: list[SftStage]
     held_out: dict[HeldOutSplit, list[Case]]
@@ -72,8 +73,11 @@ class PreparedRun:
     data: PreparedData
 
 
-def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, given: GivenData) -> PreparedRun:
-    """Read the data and open the model, and record them in the run folder or check them against its record."""
+def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, given: GivenData) -> PreparedRun | None:
+    """Read the data and open the model, and record them in the run folder or check them against its record.
+
+    Returns None for a finished run of an earlier release whose rows this release cannot reproduce.
+    """
     earlier = distributed.on_main(lambda: record.earlier_record(folder))
     if earlier:
         config = continue_with(earlier.config, config)
@@ -85,16 +89,21 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
     environment = given.load_environment(config)
     corpus = Corpus()
 
-    def read_data() -> bool:
-        """Returns whether the run was started with the tool descriptions of an earlier release."""
+    def read_data() -> bool | None:
+        """Returns whether the run has an earlier release's tool descriptions, or None if it is to stay as it is."""
         nonlocal corpus
-        corpus = load_corpus(config, given.load_tools, given.rows, environment)
-        if earlier and (as_started := _with_earlier_descriptions(corpus, config, given, earlier)):
-            corpus = as_started
-            return True
-        return False
+        if not earlier:
+            corpus = load_corpus(config, given.load_tools, given.rows, environment)
+            return False
+        if not (continued := continued_data(config, given, environment, earlier, folder)):
+            return None
+        corpus = continued.corpus
+        return continued.earlier_descriptions
 
-    if distributed.broadcast(read_data):
+    earlier_descriptions = distributed.broadcast(read_data)
+    if earlier_descriptions is None:
+        return None
+    if earlier_descriptions:
         given = replace(given, earlier_descriptions=True)
         environment = given.load_environment(config)
     base = _open_base_model(config, folder, distributed, earlier)
@@ -102,22 +111,6 @@ def prepare(config: Config, folder: RunFolder, distributed: DistributedContext, 
     adapter_bytes = 4 * sum(weight.numel() for weight in weightless_model.parameters() if weight.requires_grad)
     data = distributed.broadcast(lambda: _prepare_data(corpus, base, config, folder, earlier, given, adapter_bytes))
     return PreparedRun(config, base, attempt_settings(environment, config) if environment else None, data)
-
-
-def _with_earlier_descriptions(corpus: Corpus, config: Config, given: GivenData, earlier: RunRecord) -> Corpus | None:
-    """Returns the data with the tool descriptions of earlier releases, if the run has those and not today's."""
-
-    def is_recorded(candidate: Corpus) -> bool:
-        return candidate.fingerprints().items() <= earlier.fingerprints.items()
-
-    if not (corpus.tasks or corpus.tools_by_source) or is_recorded(corpus):
-        return None
-    given = replace(given, earlier_descriptions=True)
-    as_started = load_corpus(config, given.load_tools, given.rows, given.load_environment(config))
-    if not is_recorded(as_started):
-        return None
-    log.warning("This run keeps the tool descriptions that it began with. A new run reads more of each docstring.")
-    return as_started
 
 
 def _prepare_data(
@@ -163,7 +156,9 @@ def _prepare_data(
     # A finished run keeps the back end that it trained with, wherever its command is run again.
     attention = earlier.attention if earlier and folder.metrics.exists() else _attention_of(base)
     libraries = record.library_versions(earlier)
-    record.write_record(RunRecord(config, fingerprints, libraries, dtype, attention=attention), folder)
+    earlier_readers = bool(earlier and earlier.earlier_readers)
+    current = RunRecord(config, fingerprints, libraries, dtype, attention=attention, earlier_readers=earlier_readers)
+    record.write_record(current, folder)
     write_run_files(corpus, held_out, config, folder)
     if not folder.final.exists():
         warn_if_space_is_short(folder.path, adapter_bytes, len(stage_names))
@@ -292,22 +287,31 @@ def _open_base_model(
 
 
 def _starting_adapter(config: Config, model_fingerprint: str) -> Path | None:
-    """The final adapter of `init_from`, once it is known to fit this run's model and adapter settings."""
+    """The adapter that `init_from` names, once it is known to fit this run's model and adapter settings."""
     if not config.init_from:
         return None
-    try:
-        run = open_run(Path(config.init_from))
-    except FctrainError as error:
-        raise FctrainError(f"init_from={config.init_from} is not a finished run: {error}") from error
-    if not run.adapter:
-        raise FctrainError(f"init_from={config.init_from} promoted no stage, so it has no final adapter.")
-    theirs = run.record.config
+    adapter, their_record = _adapter_and_record(config.init_from)
+    theirs = their_record.config
     if theirs.model.dialect != config.model.dialect:
         raise FctrainError(f"{config.init_from} has model.dialect={theirs.model.dialect}. Set the same here.")
-    if run.record.fingerprints[MODEL_FILES] != model_fingerprint:
+    if their_record.fingerprints[MODEL_FILES] != model_fingerprint:
         raise FctrainError(f"{config.init_from} was trained on another model, {theirs.model.name}.")
     ours = config.adapter.model_dump(mode="json")
     for key, value in theirs.adapter.model_dump(mode="json").items():
         if ours[key] != value:
             raise FctrainError(f"{config.init_from} has adapter.{key}={value}. Set the same here.")
-    return run.adapter
+    return adapter
+
+
+def _adapter_and_record(init_from: str) -> tuple[Path, RunRecord]:
+    """`init_from` is a finished run, or a stage's adapter or checkpoint in any run."""
+    path = Path(init_from).expanduser()
+    if path.name != "final" and (path / ADAPTER_WEIGHTS).exists() and (run_folder := run_of(path)):
+        return path, record.read_record(run_folder)
+    try:
+        run = open_run(path)
+    except FctrainError as error:
+        raise FctrainError(f"init_from={init_from} is not a finished run: {error}") from error
+    if not run.adapter:
+        raise FctrainError(f"init_from={init_from} promoted no stage, so it has no final adapter.")
+    return run.adapter, run.record

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fctrain.chat.conversation import CACHED_TOOLS, ToolSpec
+from fctrain.data.formats.earlier import is_earlier_reading
 from fctrain.data.formats.fields import decoded, encoded, first_of, invalid, objects, read_name
 from fctrain.data.formats.literals import split_outside_brackets
 from fctrain.data.formats.unread import Unread, keys
@@ -22,7 +23,7 @@ _DROPPED_KEYS = ("type", "cache_control")
 _KNOWN_KEYS = keys("name description parameters required strict title annotations outputSchema return returns response")
 
 _shared_tool = lru_cache(maxsize=CACHED_TOOLS)(ToolSpec)  # Rows that list the same tool then hold one copy of it.
-_tools_read: dict[bytes, tuple[ToolSpec, tuple[str, ...]]] = {}
+_tools_read: dict[tuple[bytes, bool], tuple[ToolSpec, tuple[str, ...]]] = {}
 
 
 class _Listing(NamedTuple):
@@ -38,8 +39,8 @@ def read_tools(value: Any, field: str, unread: Unread | None = None) -> tuple[To
     """
     if not value:
         return ()
-    is_short_text = isinstance(value, str) and len(value) < 1 << 16
-    tools, unknown = _read_tools_text(value, field) if is_short_text else _read_listing(value, field)
+    is_cached = isinstance(value, str) and len(value) < 1 << 16 and not is_earlier_reading()
+    tools, unknown = _read_tools_text(value, field) if is_cached else _read_listing(value, field)
     if unread:
         for key in unknown:
             unread.name(f"{field}[].{key}")
@@ -92,7 +93,7 @@ def _read_repeated_tool(entry: dict[str, Any], field: str) -> tuple[ToolSpec, tu
     it tells 1 from 1.0 and one order of keys from another. Its version 2 always gives equal values the same bytes.
     """
     try:
-        key = marshal.dumps(entry, 2)
+        key = marshal.dumps(entry, 2), is_earlier_reading()
     except ValueError:  # The tool holds a type that marshal lacks.
         return _read_definition(entry, field)
     if (found := _tools_read.get(key)) is None:
@@ -168,7 +169,7 @@ def _read_parameters(function: dict[str, Any], field: str) -> dict[str, Any]:
         parameters = _from_gemini(parameters)
     elif kind != "object" and _is_flat(parameters):
         return _from_flat(parameters, listed)
-    if not listed or not isinstance(listed, list) or not parameters:
+    if not listed or not isinstance(listed, list) or not parameters or is_earlier_reading():
         return parameters
     own = parameters["required"] if isinstance(parameters.get("required"), list) else []
     return parameters | {"required": own + [name for name in listed if name not in own]}

@@ -11,6 +11,7 @@ from typing import Any
 
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolResult, ToolSpec, User
 from fctrain.data.formats.definitions import read_tools
+from fctrain.data.formats.earlier import is_earlier_reading
 from fctrain.data.formats.fields import invalid
 from fctrain.data.formats.inline import CUT, named_results, without_instructions
 from fctrain.data.formats.literals import end_of_brackets, read_literal
@@ -21,6 +22,7 @@ _GAP = r"(?:\s|\\n)*+"  # the original data set has line breaks that are escaped
 _TOOLS = re.compile(rf"<(tools|AVAILABLE_TOOLS)>{_GAP}(?=[\[{{])")
 _NEXT_VALUE = re.compile(r"(?:[\s,]|\\n)*+")
 _EXAMPLE = re.compile(r"(?:(?:For e|E)xample:\s*)?<(tool_call|TOOLCALL)>\s*[\[{<](?!/).*?</\1>", re.DOTALL)
+_EARLIER_EXAMPLE = re.compile(r"<tool_call>\s*[{<](?!/).*?</tool_call>", re.DOTALL)
 _CALL_SCHEMA = re.compile(
     r"""^\{(?=["'][^\n]*["']FunctionCall["'])|(?<=: )\{(?=["'][^\n]*["']FunctionCall["'])""", re.M
 )
@@ -65,7 +67,7 @@ def unwrap(conversation: Conversation, unread: Unread) -> Conversation:
         for message, field in entries:
             if isinstance(message, System):
                 text, listed = _take_tools(message.content, field, known=bool(tools))
-                messages += without_instructions(_EXAMPLE.sub("<tool_call>", _without_schema(text)), _ABOUT_FORMAT)
+                messages += without_instructions(_without_examples(text), _ABOUT_FORMAT)
                 tools = tools or listed
             elif isinstance(message, Assistant):
                 turn, ids = _turn(message, field, unread)
@@ -80,6 +82,13 @@ def _is_result(message: Message) -> bool:
         ("<tool_response>", "<TOOL_RESPONSE>")
     )
     return in_user_turn or isinstance(message, ToolResult)
+
+
+def _without_examples(text: str) -> str:
+    """Returns a system prompt without its examples and its schema of a call. An example leaves its opening tag."""
+    if is_earlier_reading():
+        return _EARLIER_EXAMPLE.sub("<tool_call>", text)
+    return _EXAMPLE.sub("<tool_call>", _without_schema(text))
 
 
 def _without_schema(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from fctrain.chat.conversation import Assistant, Message, System, User
 from fctrain.chat.reasoning import UNFINISHED_REASONING, split_reasoning
+from fctrain.data.formats.earlier import is_earlier_reading
 from fctrain.data.formats.fields import (
     REASONING_KEYS,
     Entry,
@@ -313,6 +314,8 @@ def _turns(parts: list[Part], trained: bool, continues: bool, field: str, may_be
 
 def _without_reasoning(text: str, thoughts: list[str], field: str, may_be_broken: bool) -> str:
     """Returns the text without the `<think>` blocks that open it, and adds their reasoning to `thoughts`."""
+    if is_earlier_reading():
+        return text
     # Beside reasoning that has a key of its own, a lone closing tag is only text.
     while "think>" in text and (not any(thoughts) or text.lstrip().startswith("<think>")):
         reasoning, answer, finished = split_reasoning(text)

@@ -8,6 +8,7 @@ from typing import Any
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, System, ToolCall, ToolResult, ToolSpec
 from fctrain.data.formats.definitions import read_tools
+from fctrain.data.formats.earlier import is_earlier_reading
 from fctrain.data.formats.fields import invalid, read_call
 from fctrain.data.formats.inline import CUT, named_results, without_instructions
 from fctrain.data.formats.literals import end_of_brackets, read_literal, split_outside_brackets
@@ -30,7 +31,7 @@ def matches(conversation: Conversation) -> bool:
         return False
     listing = [message.content for message in conversation.preamble if _tool_list(message.content)]
     if has_calls:  # A converter has parsed the calls, and left the tools in the prompt.
-        return bool(listing and _ABOUT_FORMAT.search(listing[0]))
+        return bool(listing and _ABOUT_FORMAT.search(listing[0])) and not is_earlier_reading()
     if listing and (not conversation.tools or _ABOUT_FORMAT.search(listing[0])):
         return True
     openings = tuple(f"[{tool.name}(" for tool in conversation.tools)
@@ -43,6 +44,8 @@ def refuse_unread_tools(conversation: Conversation, *, has_default: bool) -> Non
     Some of ToolACE's rows list them as HTML, XML, YAML or `[]`, and ask for calls in a syntax of their own.
     `has_default` says whether the user has given tools for the rows that list none.
     """
+    if is_earlier_reading():
+        return
     for message in conversation.preamble:
         text = message.content
         if not _OFFER.search(text) or conversation.calls():
@@ -68,7 +71,7 @@ def unwrap(conversation: Conversation, unread: Unread) -> Conversation:
             messages += without_instructions(rest, _ABOUT_FORMAT)
         elif isinstance(message, Assistant) and _is_calls(text, tools):
             messages.append(replace(message, content="", calls=_calls(text, tools, field)))
-        elif isinstance(message, Assistant) and _is_foreign_call(text, tools):
+        elif isinstance(message, Assistant) and _is_foreign_call(text, tools) and not is_earlier_reading():
             raise invalid(field, "is a call in another syntax than [Name(key=value)]")
         elif isinstance(message, ToolResult) and isinstance(last, Assistant) and _has_result_per_call(text, last.calls):
             messages += named_results(strict_json.loads(text), "results", last.calls, field)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fctrain.chat.conversation import Assistant, Message, System, ToolResult, User
+from fctrain.data.formats.earlier import is_earlier_reading
 from fctrain.data.formats.pairing import in_call_order, split_results
 from fctrain.data.formats.parts import Result
 
@@ -55,6 +56,8 @@ def with_turns_joined(messages: tuple[Message, ...]) -> tuple[Message, ...]:
     This comes last, once any calls in the text have been parsed. Messages of different weights stay apart, unless that
     would train the model to stop before a call.
     """
+    if is_earlier_reading():
+        return messages
     joined: list[Message] = []
     last = None  # the message before, if it is an assistant's without calls
     for message in messages:
@@ -85,7 +88,8 @@ def _with_calls_joined(turns: list[Turn], has_results: bool) -> list[Turn]:
     for turn in turns[1:]:
         last = joined[-1]
         is_only_reasoning = not turn.message.content and not turn.message.calls
-        if turn.continues or (last.message.calls and (has_results or is_only_reasoning)):
+        adds_to_calls = last.message.calls and (has_results or is_only_reasoning)
+        if turn.continues or (adds_to_calls and not is_earlier_reading()):
             joined[-1] = Turn(_joined(last.message, turn.message), last.ids + turn.ids, turn.continues)
         else:
             joined.append(turn)

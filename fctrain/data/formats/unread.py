@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference
+from fctrain.data.formats.earlier import is_earlier_reading
 from fctrain.data.formats.literals import read_literal
 from fctrain.errors import RowError
 
@@ -123,6 +124,8 @@ class Unread:
         """
         if not self._keys and not self._named:
             return []
+        if is_earlier_reading():  # It knew one label of a bad example, and passed over every other key.
+            self._keys = [key for key in self._keys if key.field == "label" and key.value is False]
         messages = item.messages if isinstance(item, Conversation) else item.sides()[0].messages + item.rejected
         named = list(self._named)
         for key in self._keys:
