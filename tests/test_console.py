@@ -1,3 +1,4 @@
+import importlib
 import io
 import logging
 import sys
@@ -57,3 +58,12 @@ def test_a_notebook_gets_lines_in_place_of_a_bar(monkeypatch, caplog):
     with progress("Scoring", 2) as advance:
         advance()
     assert caplog.messages[0].startswith("Scoring: 1/2") and not page.getvalue()
+
+
+def test_a_caller_is_not_warned_of_a_cpu_kernel_that_fctrain_does_not_use(caplog):
+    importlib.import_module("fctrain.models.local")
+    logger = logging.getLogger("bitsandbytes.backends.cpu.ops")
+    with caplog.at_level(logging.WARNING, logger.name):
+        logger.warning("Failed to load CPU gemm_4bit_forward from kernels-community: %s.", "offline")
+        logger.warning("Something else.")
+    assert caplog.messages == ["Something else."]
