@@ -70,7 +70,6 @@ def show_log() -> None:
     log.handlers = [_Handler()]
     log.setLevel(logging.INFO)
     log.propagate = False
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it warns of a missing CPU kernel that is not used
 
 
 @contextmanager

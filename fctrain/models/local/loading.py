@@ -19,6 +19,9 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 
 from fctrain.errors import FctrainError
 from fctrain.files import read_json
+from fctrain.models.local.hub_kernels import import_bitsandbytes_offline
+
+import_bitsandbytes_offline()
 
 ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")  # PEFT reads the first of these that exists.
