@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -88,6 +89,15 @@ def test_a_folder_is_read_without_the_commands_other_files(tmp_path):
         (tmp_path / name).touch()
     found = expand_folders([str(tmp_path)], [tmp_path / "tools.json", tmp_path / "out" / "answers"])
     assert found == [str(tmp_path / "a.jsonl"), str(tmp_path / "deep" / "b.json")]
+
+
+def test_a_folder_gives_its_gzipped_cases(fctrain, tmp_path):
+    (folder := tmp_path / "cases").mkdir()
+    (folder / "a.jsonl.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, CASES)).encode()))
+    (folder / "b.tar.gz").touch()
+    [found] = expand_folders([str(folder)])
+    assert [case.category for case in read(found).cases] == ["a", "a"]
+    assert "b.tar.gz is skipped" in fctrain("eval", str(folder), "--predictions", found)[2]
 
 
 def test_a_conversation_gives_turns_or_episodes(tmp_path):

@@ -26,7 +26,15 @@ from fctrain.tools.schema import schema_error
 from fctrain.verify.pairing import MAX_CALLS
 from fctrain.verify.rules import CallMatcher, Rules
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet", *table.SUFFIXES)
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+SUFFIXES = (
+    *_JSON_SUFFIXES,
+    *(f"{suffix}.gz" for suffix in _JSON_SUFFIXES),
+    ".yaml",
+    ".yml",
+    ".parquet",
+    *table.SUFFIXES,
+)
 PROBLEMS_SHOWN = 10
 IN_MEMORY_CATEGORY = "cases"  # the default category of test cases that have no file to be named after
 
@@ -120,7 +128,9 @@ def read_suite(sources: Sequence[RowSource], reading: ReadOptions, rules: Rules 
         if bfcl.is_bfcl(first):
             _add_bfcl(suite, rows, path, reading.columns)
         elif is_yaml(source) or testcases.is_test_case(first) or _list_key(first):
-            _add_test_cases(suite, rows, reading, path.stem if path else IN_MEMORY_CATEGORY)
+            _add_test_cases(
+                suite, rows, reading, Path(path.name.removesuffix(".gz")).stem if path else IN_MEMORY_CATEGORY
+            )
         else:
             _add_conversations(suite, source, reading, episodes)
     return suite
@@ -159,13 +169,16 @@ def _check_passable(case: Case) -> None:
 
 
 def _may_hold_cases(path: Path, folder: Path, ignored: set[Path]) -> bool:
-    if path.suffix.lower() not in SUFFIXES or not path.is_file():
+    if not path.name.lower().endswith((*SUFFIXES, ".gz")) or not path.is_file():
         return False
     if any(part.startswith(".") or part in (bfcl.ANSWERS, "__MACOSX") for part in path.relative_to(folder).parts):
         return False
     # An ignored folder hides its files, unless it is or contains the folder that the user asked for.
     path_and_parents = {path.resolve(), *path.resolve().parents} - {folder.resolve(), *folder.resolve().parents}
     if ignored & path_and_parents:
+        return False
+    if not path.name.lower().endswith(SUFFIXES):
+        log.warning("%s is skipped. Of compressed files, only JSON is read, as in cases.jsonl.gz.", path)
         return False
     if path.suffix.lower() in table.SUFFIXES and not table.holds_test_cases(path):
         log.warning("%s is skipped. A table of cases is UTF-8, and has columns such as input and expected_tool.", path)
