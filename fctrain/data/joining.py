@@ -57,9 +57,8 @@ class RepeatCounter:
 @dataclass(slots=True)
 class _Node(Generic[Origin]):
     message: Message
-    turn: (
-        str | None
-    )  # For an assistant's turn, a digest of it and the message before it, which survives edited history.
+    # For an assistant's turn, a digest of it and the message before it, which survives edited history.
+    turn: str | None
     children: dict[Hashable, "_Node[Origin]"] = field(default_factory=dict)
     answers: int = 0  # how many requests have this turn as their response, and are still to be trained
     masked: bool = False  # whether some request gives it weight 0

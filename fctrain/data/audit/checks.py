@@ -1,7 +1,6 @@
 """Finds the errors that make a data row unusable, such as messages out of order or a call that breaks its schema."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from fctrain.chat import strict_json
 from fctrain.chat.conversation import Assistant, Conversation, Message, Preference, ToolResult, User
@@ -33,22 +32,24 @@ def check_well_formed(item: Conversation | Preference) -> None:
 
 def _check_order(messages: Sequence[Message], *, may_be_empty: bool = False) -> None:
     """Checks that there is a user message, and that each call has one result unless the row ends at its calls."""
-    if not any(isinstance(message, User) for message in messages):
+    if User not in map(type, messages):
         raise RowError("no_request", "there is no user message")
-    unanswered = 0
-    for index, message in enumerate(messages):
+    turn_number = calls = unanswered = 0
+    for number, message in enumerate(messages, 1):
         if isinstance(message, ToolResult):
             if not unanswered:
-                raise RowError("result_without_call", f"message {index + 1} is a tool result that answers no call")
+                raise RowError("result_without_call", f"message {number} is a tool result that answers no call")
             unanswered -= 1
+        elif unanswered:
+            break
         elif isinstance(message, Assistant):
             if not may_be_empty and not message.calls and not message.content.strip():
-                raise RowError(Failure.EMPTY, f"message {index + 1} is an empty assistant turn")
-            unanswered = len(message.calls)
-            results = sum(1 for _ in takewhile(lambda m: isinstance(m, ToolResult), messages[index + 1 :]))
-            if results < unanswered and index + 1 < len(messages):
-                counts = f"message {index + 1} makes {unanswered} call(s), and {results} result(s) follow it"
-                raise RowError("call_without_result", counts)
+                raise RowError(Failure.EMPTY, f"message {number} is an empty assistant turn")
+            turn_number = number
+            calls = unanswered = len(message.calls)
+    if unanswered and turn_number < len(messages):
+        counts = f"message {turn_number} makes {calls} call(s), and {calls - unanswered} result(s) follow it"
+        raise RowError("call_without_result", counts)
 
 
 def check_content(item: Conversation | Preference, dialect: Dialect) -> None:

@@ -82,14 +82,14 @@ def read_messages(entries: list[Entry], unread: Unread, *, may_be_broken: bool =
     """
     items: list[Item] = []
     for entry, field in entries:
-        if item := _plain_message(entry, field) or _plain_calls(entry, field, unread):
+        if item := _plain_message(entry, field, unread) or _plain_calls(entry, field, unread):
             items.append(item)
         else:
             items += _read_message(entry, field, unread, may_be_broken)
     return assembled(items)
 
 
-def _plain_message(entry: dict[str, Any], field: str) -> Item | None:
+def _plain_message(entry: dict[str, Any], field: str, unread: Unread) -> Item | None:
     """Reads a message that is only a role and its text, as most are, more quickly. Any other gives None."""
     role_key, key = ("from", "value") if "from" in entry else ("role", "content")
     spelling, text = entry.get(role_key), entry.get(key)
@@ -106,6 +106,9 @@ def _plain_message(entry: dict[str, Any], field: str) -> Item | None:
         return Turn(Assistant(text), [])
     if role == "tool":
         return Result(text, field, entry.get("tool_call_id"), may_be_several=_may_list_results(entry))
+    if role == "call" and text.startswith("{") and isinstance(value := _literal(text, f"{field}.{key}"), dict):
+        call = read_labelled_call(value, f"{field}.{key}", unread)
+        return Turn(Assistant("", (call.call,)), [call.id], continues=True)
     return System(text) if role == "system" else None
 
 
