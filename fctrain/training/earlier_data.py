@@ -17,6 +17,7 @@ from fctrain.rollout.environment import Environment
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.last_adapter import how_to_go_on
 from fctrain.runs.record import RunRecord
+from fctrain.runs.tools import read_loaded_tools
 from fctrain.training.corpus import Corpus, load_corpus
 from fctrain.training.given_data import GivenData
 
@@ -86,7 +87,7 @@ def as_first_read(
 def _are_sources_untouched(config: Config, given: GivenData, earlier: RunRecord, folder: RunFolder) -> bool:
     """Whether the run names the same data as before, and none of it has been written to since run.json was."""
     names = list(_source_names(config))
-    if names != list(_source_names(earlier.config)):
+    if config.environment.name or names != list(_source_names(earlier.config)):
         return False
     recorded_at = folder.record.stat().st_mtime
     for name in names:
@@ -97,14 +98,17 @@ def _are_sources_untouched(config: Config, given: GivenData, earlier: RunRecord,
             return False
         if any(file.stat().st_mtime > recorded_at for file in (path.rglob("*") if path.is_dir() else [path])):
             return False
-    return True
+    # Tools may come from code, whose changes no file's time shows.
+    as_described = replace(given, earlier_descriptions=True)
+    with earlier_reading():
+        return all(as_described.load_tools(name) == tools for name, tools in read_loaded_tools(folder).items())
 
 
 def _source_names(config: Config) -> Iterator[str]:
-    """Yields the paths of the run's local files of rows and tools."""
+    """Yields the paths of the run's local files of rows, benchmark questions and tools."""
     sources = [source for key in _SOURCES for source in getattr(config.data, key)]
     for source in sources:
         if source.path not in DEMO_SOURCES and not hub_location(source.path):
             yield source.path
-    tools = [config.data.tools, *(source.tools for source in sources)]
-    yield from (name for name in tools if name and Path(name).expanduser().exists())
+    others = [*config.data.exclude, config.data.tools, *(source.tools for source in sources)]
+    yield from (name for name in others if name and Path(name).expanduser().exists())
