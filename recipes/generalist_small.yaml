@@ -21,6 +21,7 @@ data:
   repair: true
   on_error: drop
 augment: {split_requests: true, held_out: split, restyle_names: 0.6}
+general_chat: {rows: 0} # Its data holds plain answers already.
 curriculum: mixed
 sft: {epochs: 1, rows_per_step: 6, learning_rate: 8.0e-4, scheduler: linear, max_grad_norm: 0.1}
 dpo:

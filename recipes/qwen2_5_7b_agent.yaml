@@ -15,7 +15,6 @@ data:
   validation_size: 0.1
   test_size: 0.15
   on_error: stop
-general_chat: {rows: 160}
 dpo:
   rounds: 3
   rehearsal_weight: 1.0

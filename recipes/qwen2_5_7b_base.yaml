@@ -8,3 +8,4 @@ model:
   name: Qwen/Qwen2.5-7B
 adapter:
   train_markers: true
+general_chat: {rows: 0} # A base model has no answers of its own to keep.

@@ -13,7 +13,6 @@ environment:
 data:
   validation_size: 50
   test_size: 100
-general_chat: {rows: 40}
 curriculum: mixed
 sft: {epochs: 1, rows_per_step: 8, learning_rate: 6.0e-4, scheduler: linear, max_grad_norm: 0.1}
 dpo:

@@ -10,6 +10,8 @@ run_dir: runs/smoke
 adapter: {rank: 4, alpha: 8}
 data:
   train: [{path: demo, rows: 80}]
+general_chat: {rows: 0}
+curriculum: staged
 sft: {epochs: 1, rows_per_step: 8, learning_rate: 1.0e-2}
 dpo:
   rows_per_step: 4

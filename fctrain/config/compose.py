@@ -195,6 +195,8 @@ def _choose_curriculum(settings: DictConfig, assignments: Sequence[Assignment]) 
         settings.curriculum = named[-1]
     elif changed.intersection(CURRICULA["staged"]) and "mixed" not in changed:
         settings.curriculum = "staged"
+    elif "mixed" in changed and settings.get("curriculum") in ("cumulative", list(CURRICULA["cumulative"])):
+        settings.curriculum = "mixed"
     return bool(named or changed.intersection(BUILT_IN_STAGES))
 
 
@@ -203,7 +205,7 @@ def _add_and_drop_stages(settings: DictConfig, in_file: list[Assignment], given:
 
     `in_file` holds the assignments of the user's own recipe file, and `given` those of the command line or Python call.
     """
-    curriculum = settings.get("curriculum", "staged")
+    curriculum = settings.get("curriculum", "cumulative")
     if isinstance(curriculum, ListConfig):
         names = [str(name) for name in curriculum]
     elif isinstance(curriculum, str) and curriculum in CURRICULA:

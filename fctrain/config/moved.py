@@ -31,7 +31,7 @@ MOVED: dict[str, str | None] = {
 }
 
 # The defaults of version 0.2 that are different today. A stored run that lacks one of these keys had this value.
-EARLIER_DEFAULTS: dict[str, Any] = {}
+EARLIER_DEFAULTS: dict[str, Any] = {"curriculum": "staged", "general_chat.rows": 0}
 
 RELEASED_MASK_NAMES = 0.3  # The augment.mask_names that `augment=generalist` had in earlier releases.
 

@@ -258,7 +258,7 @@ class GeneralChatConfig(Section):
     """`general_chat.*`: keeping the model able to answer plain questions that need no tool."""
 
     check: bool = True  # Ask the base model and the final one some built-in questions, and warn of a loss.
-    rows: NonNegativeInt = 0  # Add this many SFT rows in which the base model answers other such questions.
+    rows: NonNegativeInt = 40  # Add this many SFT rows in which the base model answers other such questions.
     rows_with_tools: NonNegativeInt = 0  # Add this many more, in which the run's tools are offered and not called.
 
 
@@ -312,7 +312,7 @@ class Config(Section):
     environment: EnvironmentConfig = EnvironmentConfig()
     augment: AugmentConfig = AugmentConfig()
     # The SFT stages that are trained, in order: a name from CURRICULA, or a list of keys of `stages`.
-    curriculum: Annotated[tuple[str, ...], BeforeValidator(stage_names)] = CURRICULA["staged"]
+    curriculum: Annotated[tuple[str, ...], BeforeValidator(stage_names)] = CURRICULA["cumulative"]
     stages: Stages = BUILT_IN_STAGES  # The built-in stages are always here, whichever of them are trained.
     sft: TrainingConfig = TrainingConfig()
     dpo: DpoConfig = DpoConfig()

@@ -114,7 +114,8 @@ def test_tuning_a_stage_means_the_staged_curriculum(tmp_path):
     def stages(*words, recipe="qwen2_5_7b"):
         return list(load_config([f"recipe={recipe}", f"run_dir={tmp_path / 'run'}", *words]).curriculum)
 
-    assert stages() == stages("curriculum.mixed.epochs=3") == ["mixed"]
+    assert stages() == ["cumulative_1", "cumulative_2", "cumulative_3"]
+    assert stages("curriculum.mixed.epochs=3") == stages("stages.mixed.epochs=3", recipe="quickstart") == ["mixed"]
     assert stages("curriculum.multi_step.epochs=3") == STAGED
     (tmp_path / "own.yaml").write_text("defaults: [qwen2_5_7b, _self_]\ncurriculum: {multi_step: {epochs: 3}}")
     assert stages(recipe=tmp_path / "own.yaml") == STAGED

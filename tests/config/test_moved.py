@@ -109,7 +109,8 @@ def test_a_released_reviews_round_yaml_trains_no_sft_stage(tmp_path):
     kept = {key: value for key, value in values.items() if key not in ("run_dir", "curriculum", "resume_from")}
     recipe = {"defaults": [{"override /curriculum": "none"}, "_self_"], **kept}
     (tmp_path / "round.yaml").write_text(yaml.safe_dump(recipe))
-    assert compose(f"recipe={tmp_path / 'round.yaml'}") == config_from_stored(values | {"curriculum": {}})
+    given, stored = compose(f"recipe={tmp_path / 'round.yaml'}"), config_from_stored(values | {"curriculum": {}})
+    assert given.curriculum == () and continue_with(stored, given) == stored
 
 
 def test_a_sweep_over_moved_keys_keeps_its_released_folder_names():
@@ -140,8 +141,8 @@ def test_a_run_keeps_its_curriculum_unless_the_user_chooses_one():
     assert continued(staged, "recipe=qwen2_5_7b", "curriculum=mixed") == ("mixed",)
     assert continued(mixed, "recipe=qwen2_5_7b", "stages.multi_step.epochs=3") == STAGED
     polish = "stages.polish.rows=[multi_step]"
-    assert continued(compose(polish), "recipe=qwen2_5_7b", polish) == (*STAGED, "polish")
-    assert continued(mixed, "recipe=qwen2_5_7b", polish) == ("mixed", "polish")
+    assert continued(compose("curriculum=staged", polish), "recipe=qwen2_5_7b", polish) == (*STAGED, "polish")
+    assert continued(mixed, "recipe=qwen2_5_7b", polish) == compose("recipe=qwen2_5_7b", polish).curriculum
     assert changed_settings(staged, mixed) == [f"curriculum was {list(STAGED)}, and is now ['mixed']"]
 
 

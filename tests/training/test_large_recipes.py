@@ -55,18 +55,12 @@ def shrunk(recipe):
     """The command-line words that run a recipe on a CPU, with little data."""
     config = load_config([f"recipe={recipe}", "run_dir=unused"])
     words = [f"recipe={recipe}", "runtime.device=cpu", "eval.max_new_tokens=4", "general_chat.check=false"]
-    words += ["dpo.mining.max_prompts=3", "dpo.mining.min_pairs=0"]
+    words += ["dpo.mining.max_prompts=3", "dpo.mining.min_pairs=0", f"general_chat.rows={min(2, config.general_chat.rows)}"]
     for index, source in enumerate(config.data.train):
         if source.path in DEMO_SOURCES:
             words.append(f"data.train.{index}.rows=1")
     if config.environment.name:
-        return [
-            *words,
-            "environment.tasks=train:3",
-            "data.validation_size=1",
-            "data.test_size=1",
-            "general_chat.rows=2",
-        ]
+        return [*words, "environment.tasks=train:3", "data.validation_size=1", "data.test_size=1"]
     return [*words, "data.validation_size=4", "dpo.mining.share=0.4"]
 
 
