@@ -277,7 +277,7 @@ class RuntimeConfig(Section):
     # cut into several passes, and a long shared prefix is computed at most twice in a step.
     tokens_per_pass: PositiveInt = 8192
     activation_checkpointing: bool = True
-    cuda_graphs: bool = True  # On a GPU, replay a small step's kernels from a CUDA graph, without waiting for Python.
+    cuda_graphs: bool = False  # Replay small training and decoding steps from CUDA graphs. It has not run on a GPU.
     generation_tokens: PositiveInt = 131072  # Tokens in the KV cache. Lower it if generation runs out of memory.
     save_steps: PositiveInt = 50  # Optimizer steps between checkpoints.
     save_replies: PositiveInt = 256  # Generated replies are saved this many at a time.

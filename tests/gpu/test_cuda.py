@@ -177,6 +177,7 @@ def test_kept_weights_are_on_the_gpu_once(open_tiny, tmp_path, dtype):
     "overrides",
     [
         ["adapter.train_markers=true"],
+        ["runtime.cuda_graphs=true", "runtime.tokens_per_pass=32768"],
         ["model.quantization=nf4", "sft.optimizer=adamw_8bit", "dpo.optimizer=adamw_8bit", "adapter.rank=64"],
     ],
 )

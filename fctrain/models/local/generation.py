@@ -41,7 +41,7 @@ class LocalModel:
     cache_tokens: int  # The most tokens that the running batch and the kept keys and values may hold together.
     on_replies: Callable[[int], None] = lambda count: None  # It is called with the size of each finished batch.
     folder: Path | None = None  # The folder that the model was loaded from.
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     cache: PrefixCache = field(init=False, repr=False)
     _graphs: DecodingGraphs | None = field(init=False, repr=False, default=None)
     _lock: threading.Lock = field(init=False, repr=False, default_factory=threading.Lock)
