@@ -55,7 +55,11 @@ def shrunk(recipe):
     """The command-line words that run a recipe on a CPU, with little data."""
     config = load_config([f"recipe={recipe}", "run_dir=unused"])
     words = [f"recipe={recipe}", "runtime.device=cpu", "eval.max_new_tokens=4", "general_chat.check=false"]
-    words += ["dpo.mining.max_prompts=3", "dpo.mining.min_pairs=0", f"general_chat.rows={min(2, config.general_chat.rows)}"]
+    words += [
+        "dpo.mining.max_prompts=3",
+        "dpo.mining.min_pairs=0",
+        f"general_chat.rows={min(2, config.general_chat.rows)}",
+    ]
     for index, source in enumerate(config.data.train):
         if source.path in DEMO_SOURCES:
             words.append(f"data.train.{index}.rows=1")
