@@ -39,6 +39,7 @@ OVERRIDES = (
     "augment/extra_requests=generalist",
     "curriculum=mixed",
     "dpo.rounds=0",
+    "general_chat.rows=0",
     "eval.max_cases=4",
     "eval.max_new_tokens=4",
     "runtime.device=cpu",

@@ -37,6 +37,7 @@ MERGE_TOLERANCE = 0.05
 FEW_STEPS = """
     data.validation_size=1 data.test_size=0 curriculum=mixed sft.rows_per_step=1 runtime.save_steps=1 dpo.rounds=1
     dpo.mining.max_prompts=1 dpo.mining.samples=1 dpo.mining.min_pairs=1 eval.max_new_tokens=2 general_chat.check=false
+    general_chat.rows=0
 """
 
 

@@ -14,6 +14,7 @@ data:
   test: data/library/test.jsonl
   validation_size: 28 # The two sizes apply only if you remove the two files above.
   test_size: 100
+general_chat: {rows: 0}
 curriculum: mixed
 sft: {epochs: 2, rows_per_step: 12, learning_rate: 6.0e-4, scheduler: linear, max_grad_norm: 0.1}
 dpo:

@@ -22,6 +22,7 @@ from trl import DPOConfig, SFTConfig, SFTTrainer
 import fctrain
 from fctrain.chat.truncation import fit_preference
 from fctrain.config.compose import config_from
+from fctrain.config.recipes import EARLIER_RECIPES
 from fctrain.config.settings import Config, TrainingConfig
 from fctrain.evaluation.answers import read_answer_folder
 from fctrain.evaluation.cases import Case
@@ -39,7 +40,8 @@ from speed.workloads import HERE, Step
 
 WHOLE_RUN = "whole_run"
 SFT_STAGE, DPO_STAGE = "sft:mixed", "dpo:1"
-# These change the quickstart recipe: 24 rows for SFT, 8 test cases, and 4 samples of 4 prompts, which give 4 pairs.
+RECIPE = EARLIER_RECIPES["quickstart"]  # This file never changes, so the figures stay comparable.
+# These change that recipe: 24 rows for SFT, 8 test cases, and 4 samples of 4 prompts, which give 4 pairs.
 SETTINGS = {
     "data.train": [{"path": str(HERE / "own_tools_sft.jsonl"), "rows": 36}],
     "data.tools": str(HERE / "own_tools.json"),
@@ -58,6 +60,7 @@ SETTINGS = {
     "dpo.mining.min_pairs": 4,
     "eval.max_new_tokens": 48,
     "general_chat.check": False,  # The plain run has no such step.
+    "general_chat.rows": 0,
     "runtime.device": "cpu",
 }
 # The two runs' weights drift apart by rounding, which can also turn a greedy reply at a close choice.
@@ -81,14 +84,14 @@ def compare_whole_run(
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch, "run"))
         settings = SETTINGS | {"model.name": name, "run_dir": str(folder.path)} | dict(changes or {})
-        config = config_from("quickstart", settings)
+        config = config_from(RECIPE, settings)
         base = open_model(config.model, torch.device("cpu"), tree=False)
         corpus = load_corpus(config)
         rows: Step = [(base.encoder.encode(row.item),) for row in corpus.train]
         trl = TrlSettings(micro_batch) if micro_batch else fastest_trl_settings(benchmark_model, rows[:4], untimed=0)
 
         start = time.perf_counter()
-        fctrain.train("quickstart", settings=settings)
+        fctrain.train(RECIPE, settings=settings)
         our_seconds = time.perf_counter() - start
         ours = _work_in(folder)
 
