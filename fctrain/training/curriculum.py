@@ -114,6 +114,28 @@ def _share_one_schedule(stages: list[SftStage], all_windows: list[Conversation],
     return [sized.get(stage.name, stage) for stage in stages]
 
 
+def report_unreached_rows(stages: Sequence[SftStage], config: Config) -> None:
+    """Says how many rows a whole epoch misses, which happens when stages with a `share` each draw their own rows."""
+    if config.sft.epochs < 1 or not any(stage.shared_schedule for stage in stages):
+        return
+    rows = {id(window) for stage in stages for window in stage.windows}
+    reached = {
+        id(stage.windows[index])
+        for stage in stages
+        for step in plan_steps(len(stage.windows), stage.settings, _seed_of(stage, config))
+        for index in step
+    }
+    if unreached := len(rows - reached):
+        advice = "curriculum=mixed reaches them all in as many steps"
+        log.info(
+            "%d of the %d rows are in no step, because the stages repeat others. %s.", unreached, len(rows), advice
+        )
+
+
+def _seed_of(stage: SftStage, config: Config) -> str:
+    return f"{config.seed} {stage.name}"
+
+
 def _has_decline(row: Conversation) -> bool:
     """Whether the row's last request is answered without a call. A question that leads to a call does not count."""
     return not row.exchanges()[-1].call_rounds
@@ -154,7 +176,7 @@ class StepEncoder:
         self._windows = stage.windows
         self._encoder = encoder
         self._max_length = max_length
-        self._seed = f"{config.seed} {stage.name}"
+        self._seed = _seed_of(stage, config)
         self._augmenter = augmenter
         self.steps = plan_steps(len(stage.windows), stage.settings, self._seed)
 

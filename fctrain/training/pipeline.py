@@ -29,7 +29,7 @@ from fctrain.runs.run import Run, finished_run_to_keep, open_run
 from fctrain.runs.stage_files import read_history
 from fctrain.runs.stage_store import StageStore
 from fctrain.training import mining, scoring
-from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum
+from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum, report_unreached_rows
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.general_chat import (
     adds_rows,
@@ -68,7 +68,9 @@ def run_pipeline(config: Config, distributed: DistributedContext, given: GivenDa
         with tracking(config.report_to, folder, distributed) as tracker, prepared.base.keeping_weights() as base:
             pipeline = Pipeline(replace(prepared, base=base), folder, distributed, tracker)
             pipeline.score_base_model()
-            for stage in pipeline.sft_stages():
+            sft_stages = pipeline.sft_stages()
+            report_unreached_rows(sft_stages, config)
+            for stage in sft_stages:
                 pipeline.run_sft_stage(stage)
             for number in range(1, config.dpo.rounds + 1):
                 if not pipeline.run_dpo_round(number):

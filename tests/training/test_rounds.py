@@ -1,5 +1,6 @@
 """Rehearsal, the schedule that spans stages, promotion by a paired test, and pairs by reward."""
 
+import re
 import shutil
 
 import pytest
@@ -15,7 +16,7 @@ from fctrain.evaluation.cases import Case
 from fctrain.evaluation.grading import grade_answers
 from fctrain.evaluation.metrics import summarize
 from fctrain.evaluation.readers.tasks import case_of_task
-from fctrain.training.curriculum import _has_decline, plan_curriculum, plan_steps
+from fctrain.training.curriculum import _has_decline, plan_curriculum, plan_steps, report_unreached_rows
 from fctrain.training.pairs import DpoPair
 from fctrain.training.promotion import reason_to_refuse
 from fctrain.training.rehearsal import steps_with_rehearsal
@@ -74,6 +75,16 @@ def test_the_cumulative_curriculum_takes_the_shuffles_steps_and_keeps_declines_l
         stage.shared_schedule.factor(step) for stage, count in zip(stages, steps, strict=True) for step in range(count)
     ]
     assert rates[:14] == pytest.approx([1 / 3, 2 / 3] + [1] * 12) and rates[-1] == pytest.approx(1 / 37)
+
+
+@pytest.mark.parametrize(("words", "share"), [((), 0.19), (("sft.epochs=1.4",), 0), (("curriculum=mixed",), 0)])
+def test_rows_that_no_step_reaches_are_counted(caplog, words, share):
+    rows = [Conversation((User(f"{number}?"), Assistant("Yes."))) for number in range(1000)]
+    config = smoke("curriculum=cumulative", *words)
+    stages = plan_curriculum({structure: [] for structure in Structure} | {Structure.SINGLE_TURN: rows}, config)
+    report_unreached_rows(stages, config)
+    found = re.search(r"(\d+) of the 1000 rows are in no step", caplog.text)
+    assert (int(found[1]) if found else 0) == pytest.approx(1000 * share, rel=0.15)  # 0.9 * 0.85 * 0.25 are missed
 
 
 def test_stages_and_rounds_hand_their_optimizer_on_and_resume_to_the_same_bytes(tmp_path):
