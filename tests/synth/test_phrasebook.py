@@ -45,7 +45,8 @@ def test_the_examples_make_every_kind_and_pass_the_audit(synth, fctrain, tmp_pat
     }
     assert {bool(turn.content) for row in rows for _, turn in row.trained_turns() if turn.calls} == {bool(flags)}
     audit = json.loads(fctrain("data", "check", tmp_path / "out.jsonl", "--json")[1])
-    assert audit["problems"] == [] and all(audit["stages"].values())
+    assert all(audit["stages"].values())
+    assert [problem["code"] for problem in audit["problems"]] == ["personal_data"]  # the examples' mail addresses
     assert synth(*command)[2] == rows != synth(*command, "--seed", 1)[2]
 
 

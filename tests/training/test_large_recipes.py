@@ -62,7 +62,8 @@ def shrunk(recipe):
     ]
     for index, source in enumerate(config.data.train):
         if source.path in DEMO_SOURCES:
-            words.append(f"data.train.{index}.rows=1")
+            # The first stage needs single turns, which otherwise come from general chat.
+            words.append(f"data.train.{index}.rows={1 if config.general_chat.rows else 8}")
     if config.environment.name:
         return [*words, "environment.tasks=train:3", "data.validation_size=1", "data.test_size=1"]
     return [*words, "data.validation_size=4", "dpo.mining.share=0.4"]

@@ -72,7 +72,8 @@ def test_a_finished_run_holds_its_results(finished):
     assert all(stage["first_sigmoid_loss"] == pytest.approx(math.log(2), abs=1e-5) for stage in stages[-2:])
     pairs = json_lines((finished / "stages/dpo-1/pairs.jsonl").read_text())
     assert len(pairs) == stages[-2]["pairs"]["total"] and all(pair["verdict"]["failure"] for pair in pairs)
-    assert read(finished / "run.json").keys() == {"format_version", "libraries", "fingerprints", "config", "dtype"}
+    keys = {"format_version", "libraries", "fingerprints", "config", "dtype", "attention", "earlier_readers"}
+    assert read(finished / "run.json").keys() == keys
     report = (finished / "report.html").read_text()
     assert report.count("<polyline") == 4 and "喂" in report and "<script>喂" not in report
     assert "sft:multi_turn against sft:single_turn" in report and "95% interval" in report

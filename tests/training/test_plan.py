@@ -71,6 +71,7 @@ def test_a_prefix_longer_than_the_budget_is_shared_and_needs_no_larger_passes(fc
         rows = ([{"role": role, "content": text.format(n + 100)} for role, text in chat] for n in range(32))
         (tmp_path / "rows.jsonl").write_text("".join(json.dumps({"messages": row}) + "\n" for row in rows))
         data = f"data.train={tmp_path / 'rows.jsonl'}", "data.validation_size=0", "dpo.rounds=0", "sft.rows_per_step=32"
+        data += "curriculum=mixed", "general_chat.rows=0"
         code, out, err = fctrain("plan", "recipe=qwen2_5_7b", f"model.name={qwen_7b}", *data, "--json", *words)
         assert code == 0, err
         return json.loads(out)

@@ -65,13 +65,15 @@ def test_generation_time():
 def test_a_run_of_one_row_at_a_stated_rate(tiny_folder):
     row = {"messages": [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Good day."}]}
     settings = {"model.name": str(tiny_folder), "data.test_size": 0, "data.validation_size": 0, "dpo.rounds": 0}
-    plan = api.plan("smoke", data=[row], settings=settings | {"runtime.device": "cpu"}, tflops=0.5)
+    settings |= {"runtime.device": "cpu"}
+    plan = api.plan("smoke", data=[row], settings=settings | {"general_chat.check": False}, tflops=0.5)
     [stage], size = plan.stages, json.loads((tiny_folder / "config.json").read_text())
     width, layers = size["hidden_size"], size["num_hidden_layers"]
     linear = 2 * (layer_parameters(size) * stage.computed_tokens + size["vocab_size"] * width * stage.trained_tokens)
     attention = 4 * width * layers * stage.computed_tokens * (stage.tokens + 1) / 2
     assert plan.time.seconds == pytest.approx((2 * linear + 3 * attention) / (0.4 * 0.5e12))
     assert plan.time.tflops_source == "as stated"
+    assert api.plan("smoke", data=[row], settings=settings, tflops=0.5).time.seconds > plan.time.seconds
 
 
 def test_tokens_that_are_computed_a_second_time_cost_only_a_forward_pass(tiny_folder):
