@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -19,6 +20,18 @@ settings.load_profile("seeded")
 
 FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 PUBLIC_DATA = Path(os.environ.get("FCTRAIN_PUBLIC_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# These take the longest. They start first, so that no worker is left with one of them at the end.
+SLOW_FILES = ("test_launching.py", "test_large_recipes.py", "test_every_file.py", "test_parity.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def frozen_libraries():
+    """Each trainer collects garbage, which would otherwise walk all the objects of torch and transformers."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

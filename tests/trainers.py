@@ -1,6 +1,7 @@
 """What the tests of training share."""
 
 import json
+from functools import cache
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from fctrain.training.trainers import EncodedPair, TrainingJob
 from fctrain.tree.packing import PLAIN, TREE
 
 
+@cache
 def smoke(*overrides, run_dir="unused"):
     return load_config(["recipe=smoke", f"run_dir={run_dir}", *overrides])
 

@@ -1,6 +1,9 @@
 """`fctrain train`: starts or resumes a run, or a sweep of runs, and prints each stage's scores."""
 
+import gc
+import importlib
 import os
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -41,7 +44,9 @@ def run(options: Namespace) -> int:
 
     is_main_process = os.environ.get("RANK", "0") == "0"
     runs = []
-    for config in sweep(options.overrides) if options.multirun else [load_config(options.overrides)]:
+    configs = sweep(options.overrides) if options.multirun else [load_config(options.overrides)]
+    _import_the_pipeline()
+    for config in configs:
         try:
             runs.append(train_config(config))
         except Terminated:
@@ -51,6 +56,19 @@ def run(options: Namespace) -> int:
     if len(runs) > 1 and is_main_process:
         print_comparison(compare_runs(runs))
     return 0
+
+
+def _import_the_pipeline() -> None:
+    """Imports the training code, and keeps the garbage collector away from the libraries' objects from then on.
+
+    They last as long as the process. Walking them takes a quarter of the import's time, and recurs in every stage.
+    """
+    if "torch" in sys.modules:  # A program that calls `main` may have objects that it wants collected.
+        return
+    gc.disable()
+    importlib.import_module("fctrain.training.pipeline")
+    gc.freeze()
+    gc.enable()
 
 
 def _print_results(run: Run) -> None:

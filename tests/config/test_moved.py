@@ -49,8 +49,8 @@ def test_a_released_command_continues_its_run_with_the_same_settings(command, tm
     Path("own.yaml").write_text(command.get("own.yaml", ""))
     stored, given = config_from_stored(stored_by(command)), compose(*command["overrides"])
     assert earlier_config(given).curriculum == stored.curriculum == tuple(stored_by(command)["curriculum"])
-    assert trained_settings(continue_with(stored, given)) == trained_settings(stored)
-    assert changed_settings(stored, continue_with(stored, given)) == []
+    continued = continue_with(stored, given)
+    assert trained_settings(continued) == trained_settings(stored) and changed_settings(stored, continued) == []
 
 
 def test_a_run_continues_after_its_shipped_recipe_has_changed(tmp_path, monkeypatch):

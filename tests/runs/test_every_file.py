@@ -1,6 +1,5 @@
 """A run with an environment and shared optimizers, continued after each kind of its files is damaged in turn."""
 
-import gc
 import random
 import re
 import shutil
@@ -50,9 +49,7 @@ def runs(tmp_path_factory):
         patch.setattr(pipeline.Tracker, "log_step", copy_at_each_step)
         train(folder / "run")
     (folder / "run").rename(folder / "finished")
-    gc.freeze()  # Or each run's garbage collection would walk all of torch's objects, a fifth of its time here.
-    yield folder
-    gc.unfreeze()
+    return folder
 
 
 def restore(source, target):
