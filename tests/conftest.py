@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import settings
 from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.encoder import Encoder
 from fctrain.cli.main import main
+from fctrain.config import hydra_state
 from fctrain.console import log
 from tests.samples import FEEDINGS, ONE_CALL, write_rows
 
@@ -32,6 +34,26 @@ def pytest_collection_modifyitems(items):
 def frozen_libraries():
     """Each trainer collects garbage, which would otherwise walk all the objects of torch and transformers."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def compositions():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def remembered_compositions(request, monkeypatch, compositions):
+    """Hydra is slow to merge a recipe with the presets, so only the tests of composing do that more than once."""
+    compose = hydra_state.compose
+
+    def compose_once(*arguments):
+        key = repr(arguments)
+        if key not in compositions:
+            compositions[key] = pickle.dumps(compose(*arguments))
+        return pickle.loads(compositions[key])
+
+    if request.path.parent.name != "config" or request.path.name == "test_moved.py":
+        monkeypatch.setattr(hydra_state, "compose", compose_once)
 
 
 @pytest.fixture(autouse=True)

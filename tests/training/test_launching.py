@@ -21,6 +21,8 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 KILLED_AT = """
 import os, signal, sys
 from fctrain.cli.main import main
+from fctrain.cli.train import _import_the_pipeline
+_import_the_pipeline()  # before the hook, which would slow the import down
 place, appended = sys.argv.pop(1), []
 def watch(event, args):
     if event == "os.kill":
