@@ -1,7 +1,6 @@
 """What the tests of training share."""
 
 import json
-from functools import cache
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from fctrain.training.trainers import EncodedPair, TrainingJob
 from fctrain.tree.packing import PLAIN, TREE
 
 
-@cache
 def smoke(*overrides, run_dir="unused"):
     return load_config(["recipe=smoke", f"run_dir={run_dir}", *overrides])
 

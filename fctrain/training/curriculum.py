@@ -106,7 +106,7 @@ def _share_one_schedule(stages: list[SftStage], all_windows: list[Conversation],
         is_last, rows_per_step = stage is sharing[-1], stage.settings.rows_per_step
         rows = rows_left if is_last else rows_per_step * round(shares[stage.name] * rows_per_share / rows_per_step)
         rows, steps = max(1, rows), max(1, math.ceil(rows / rows_per_step))
-        windows = _with_decline_share(stage.windows, decline_share, random.Random(f"{config.seed} {stage.name} level"))
+        windows = _with_decline_share(stage.windows, decline_share, random.Random(f"{_seed_of(stage, config)} level"))
         schedule = SharedSchedule(config.sft.scheduler, steps, steps_before, warmup_steps, 0.0, 1.0 if is_last else 0.0)
         settings = stage.settings.model_copy(update={"epochs": rows / len(windows)})
         sized[stage.name] = replace(stage, settings=settings, windows=windows, shared_schedule=schedule)
