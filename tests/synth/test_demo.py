@@ -9,7 +9,8 @@ from fctrain.chat.dialects.qwen import QWEN
 from fctrain.chat.wire import row_dict
 from fctrain.data.audit.checks import check_content, check_well_formed
 from fctrain.data.structure import Structure, structure_of
-from fctrain.demo.conversations import demo_conversations
+from fctrain.demo.conversations import demo_conversations, demo_generator
+from fctrain.synth.slots import entries_for_split
 
 BY_SPLIT = {split: demo_conversations(300, split, seed=0) for split in ("train", "validation", "test")}
 
@@ -34,6 +35,19 @@ def test_the_splits_share_no_request_and_no_value_of_a_request():
     for one, other in combinations(BY_SPLIT.values(), 2):
         assert not requests(one) & requests(other)
         assert not values(one) & values(other)
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_no_phrasing_or_value_that_demo_2_trains_on_is_held_out(split):
+    def lists(book):
+        values = [
+            found if isinstance(found, list) else range(found.low, found.high + 1) for found in book.values.values()
+        ]
+        return [request.say for request in book.requests.values()] + values
+
+    trained = {str(entry).lower() for entries in lists(demo_generator("demo:2", "train", 0).book) for entry in entries}
+    held_out = [entries_for_split(entries, split, "") for entries in lists(demo_generator("demo:2", split, 0).book)]
+    assert len(trained) > 1000 and not trained & {str(entry).lower() for entries in held_out for entry in entries}
 
 
 def test_the_same_seed_gives_the_same_conversations():
