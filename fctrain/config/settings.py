@@ -218,7 +218,7 @@ class TrainingConfig(Section):
     learning_rate: PositiveFloat = 1e-4
     scheduler: Literal["cosine", "linear", "constant_with_warmup"] = "cosine"
     warmup: ShareBelowOne = 0.05  # A share of the stage's steps.
-    optimizer: Literal["adamw_torch_fused", "adamw_torch", "adamw_8bit", "sgd"] = "adamw_torch_fused"
+    optimizer: Literal["adamw_torch_fused", "adamw_torch", "adamw_8bit", "sgd", "muon"] = "adamw_torch_fused"
     weight_decay: NonNegativeFloat = 0.0
     max_grad_norm: NonNegativeFloat = 1.0  # 0 turns gradient clipping off.
 
@@ -243,6 +243,8 @@ class DpoConfig(TrainingConfig):
     warmup: ShareBelowOne = 0.1
     rounds: NonNegativeInt = 2
     beta: PositiveFloat = 0.1
+    # What the DPO loss compares: a pair's two whole turns, or only the first token at which they differ.
+    compare: Literal["turn", "first_difference"] = "turn"
     nll_weight: NonNegativeFloat = 0.2  # The weight of an SFT loss on the chosen turn, which keeps that turn likely.
     preference_weight: NonNegativeFloat = 1.0  # The weight of the DPO loss. 0 gives a control run of equal compute.
     # The weight of an SFT loss on the reference turns of all the prompts or tasks that a round sampled on.

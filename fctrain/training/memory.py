@@ -17,7 +17,7 @@ FLOAT32_BYTES = 4
 # NF4 stores 4 bits for each weight, one byte for each block of 64 weights, and one float32 for each 256 blocks.
 NF4_BYTES = 0.5 + 1 / 64 + 4 / (64 * 256)
 # The optimizer's state, in bytes for each trained parameter.
-OPTIMIZER_BYTES = {"adamw_torch_fused": 8, "adamw_torch": 8, "adamw_8bit": 2, "sgd": 0}
+OPTIMIZER_BYTES = {"adamw_torch_fused": 8, "adamw_torch": 8, "adamw_8bit": 2, "sgd": 0, "muon": 4}
 CUDA_CONTEXT_BYTES = GIB
 USABLE_SHARE = 0.85  # The rest of a GPU's memory is lost to gaps between allocations.
 MIN_ADVISED_BUDGET = 256  # A pass of fewer tokens saves too little memory to be worth advising.

@@ -203,3 +203,21 @@ def test_each_rehearsal_row_is_trained_once_an_epoch_and_beside_its_own_pair():
     steps = steps_with_rehearsal(pairs, list("abcdefghi"), smoke("dpo.epochs=2", "dpo.rows_per_step=3").dpo, "seed")
     assert sorted(index for step in steps for index in step) == sorted([*range(12)] * 2)
     assert len(steps) == 6 and all((0 in step) == (3 in step) and (2 in step) == (4 in step) for step in steps)
+
+
+@pytest.mark.parametrize(("tree", "budget"), [(True, 9), (False, 120)])
+def test_comparing_the_first_difference_equals_cutting_both_sides_there(open_tiny, tmp_path, tree, budget):
+    triples = [([5, 6, 7], [8, 9, 10, 11], [8, 9, 12]), ([5, 6], [13, 14], [15, 14, 16]), ([5], [8, 9], [8, 17, 18])]
+    cut = [([5, 6, 7, 8, 9], [10], [12]), ([5, 6], [13], [15]), ([5, 8], [9], [17])]
+
+    def gradient(triples, **changes):
+        base = open_tiny(tree)
+        model, job = adapted(base), job_for(base, tmp_path, [[0, 1, 2]], tokens_per_pass=budget)
+        trainer = DpoTrainer(model, encoded_pairs(triples), job, UNCLIPPED.dpo.model_copy(update=changes))
+        trainer.reference = trainer.log_probs()
+        move_from_reference(model)
+        return first_step(trainer)[1]
+
+    whole_chosen_turns = gradient(triples, preference_weight=0)
+    expected = gradient(cut, nll_weight=0) + whole_chosen_turns
+    assert (gradient(triples, compare="first_difference") - expected).norm() / expected.norm() < 1e-5

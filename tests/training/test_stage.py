@@ -110,6 +110,18 @@ def test_sigterm_saves_the_last_whole_step(open_tiny, tmp_path, caplog, make, pl
 
 
 @pytest.mark.parametrize(("kind", "rows", "section"), [(SftTrainer, ROWS, "sft"), (DpoTrainer, PAIRS, "dpo")])
+def test_muon_resumes_to_the_same_bytes(open_tiny, tmp_path, kind, rows, section):
+    base, config = open_tiny(), smoke(f"{section}.optimizer=muon")
+
+    def make(base, stage):
+        job = job_for(base, stage.checkpoints, [[0], [1], [2], [3]])
+        return kind(load_with_new_adapter(base, config.adapter, 0), rows, job, getattr(config, section))
+
+    stage = interrupted(make, base, tmp_path / "broken", 2)
+    assert outcome(make, base, stage) == outcome(make, base, StageFolder(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize(("kind", "rows", "section"), [(SftTrainer, ROWS, "sft"), (DpoTrainer, PAIRS, "dpo")])
 def test_nf4_with_an_8_bit_optimizer_resumes_to_the_same_bytes(open_tiny, tmp_path, kind, rows, section):
     # bitsandbytes keeps the state of a small matrix in 32 bits, so the rank is high.
     base, config, made = open_tiny(quantization="nf4", dtype="bfloat16"), smoke("adapter.rank=64"), []

@@ -1,8 +1,9 @@
 """The DPO trainer, which also computes the log-probabilities that serve as its reference model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from peft import PeftModel
 from torch import Tensor
@@ -25,6 +26,12 @@ class EncodedPair:
     chosen: Encoded
     rejected: Encoded
     rated: bool = False  # Whether a person chose between two of the model's own replies.
+
+    def shared_tokens(self) -> int:
+        """Returns how many tokens the two sides have in common before they first differ."""
+        length = min(len(self.chosen), len(self.rejected))
+        differences = np.flatnonzero(self.chosen.ids[:length] != self.rejected.ids[:length])
+        return int(differences[0]) if differences.size else length
 
 
 class DpoTrainer(WholeStepTrainer, DPOTrainer):
@@ -51,7 +58,8 @@ class DpoTrainer(WholeStepTrainer, DPOTrainer):
         # Without a reference model TRL would copy the adapter, which fails for LoRA on experts. This one never runs.
         unused_reference = torch.nn.Module()
         unused_reference.config = model.config
-        super().__init__(model, rows + [(row,) for row in rehearsal], job, args, ref_model=unused_reference)
+        rows += [(row,) for row in rehearsal]
+        super().__init__(model, rows, job, args, settings.optimizer, ref_model=unused_reference)
         self.precompute_ref_logps = True  # TRL then reads the reference's log-probabilities from the batch.
         self.pairs = pairs
         self.settings = settings
@@ -65,7 +73,7 @@ class DpoTrainer(WholeStepTrainer, DPOTrainer):
         for batch in self.own_batches(range(len(self.pairs))):
             for start in range(0, len(batch), REFERENCE_PAIRS_PER_BATCH):
                 indices = batch[start : start + REFERENCE_PAIRS_PER_BATCH]
-                sums = self.run_batch(indices).log_probs.sum(dim=1)
+                sums = self._compared(self.run_batch(indices), indices).log_probs.sum(dim=1)
                 own |= zip(indices, sums.view(2, -1).T.tolist(), strict=True)
         self.lockstep.finish()
         self.model.train()
@@ -100,6 +108,15 @@ class DpoTrainer(WholeStepTrainer, DPOTrainer):
         if len(pairs) < len(batch):
             sides, width = [*chosen_positions, *range(len(batch), len(batch) + len(pairs))], inputs["input_ids"].size(1)
             scores = TokenScores(**{name: values[sides, : width - 1] for name, values in vars(scores).items()})
-        loss = self.compute_loss(lambda **_: scores, inputs)
+        loss = self.compute_loss(lambda **_: self._compared(scores, pairs), inputs)
         self._metrics["train"]["sigmoid_loss"].append(loss.item())
         return loss
+
+    def _compared(self, scores: TokenScores, pairs: list[int]) -> TokenScores:
+        """Returns the scores of these pairs, with log-probabilities only for the tokens that the loss compares."""
+        if self.settings.compare == "turn":
+            return scores
+        # Column t predicts token t + 1. Both sides of a pair differ at the same position.
+        positions = torch.arange(1, scores.log_probs.size(1) + 1, device=scores.log_probs.device)
+        first_difference = positions.new_tensor([self.pairs[index].shared_tokens() for index in pairs] * 2)
+        return replace(scores, log_probs=scores.log_probs * (positions == first_difference[:, None]))

@@ -20,7 +20,7 @@ class SftTrainer(WholeStepTrainer, SFTTrainer):
 
     def __init__(self, model: PeftModel, rows: Sequence[Encoded], job: TrainingJob, settings: TrainingConfig) -> None:
         args = SFTConfig(**training_arguments(job, settings, model))
-        super().__init__(model, [(row,) for row in rows], job, args)
+        super().__init__(model, [(row,) for row in rows], job, args, settings.optimizer)
 
     def batch_loss(self, scores: TokenScores, batch: list[int], step: list[int]) -> tuple[Tensor, float]:
         sequences = [self.rows[index][0] for index in batch]

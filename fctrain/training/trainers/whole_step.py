@@ -41,6 +41,7 @@ from fctrain.training.distributed import DistributedContext
 from fctrain.training.schedules import SharedSchedule
 from fctrain.training.sharding import Lockstep, shard_frozen_layers
 from fctrain.training.stopping import Terminated
+from fctrain.training.trainers.muon import Muon
 from fctrain.tree.capture import can_capture
 from fctrain.tree.packing import Packing
 from fctrain.tree.passes import TokenScores, run_passes
@@ -71,7 +72,13 @@ class WholeStepTrainer(Trainer):
     """
 
     def __init__(
-        self, model: PeftModel, rows: Sequence[SequenceGroup], job: TrainingJob, args: Any, **options: Any
+        self,
+        model: PeftModel,
+        rows: Sequence[SequenceGroup],
+        job: TrainingJob,
+        args: Any,
+        optimizer: str,
+        **options: Any,
     ) -> None:
         self.rows = rows
         self.job = job
@@ -85,6 +92,8 @@ class WholeStepTrainer(Trainer):
         placeholder = Dataset.from_dict({"row": [0]})  # TRL requires a dataset, which is never read.
         super().__init__(model=model, args=args, train_dataset=placeholder, processing_class=job.tokenizer, **options)
         self.remove_callback(PrinterCallback)
+        if optimizer == "muon":
+            self.optimizer_cls_and_kwargs = (Muon, {"lr": args.learning_rate})
         self.adapter_parameters = torch.nn.ParameterList(
             parameter for parameter in model.parameters() if parameter.requires_grad
         )
@@ -303,7 +312,7 @@ def training_arguments(job: TrainingJob, settings: TrainingConfig, model: PeftMo
         "lr_scheduler_type": settings.scheduler,
         # Warm-up starts at a rate of zero, so rounding up would waste the only step of a short stage.
         "warmup_steps": int(settings.warmup * len(job.steps)),
-        "optim": settings.optimizer,
+        **({} if settings.optimizer == "muon" else {"optim": settings.optimizer}),  # transformers has no Muon.
         "weight_decay": settings.weight_decay,
         "max_grad_norm": settings.max_grad_norm,
         "max_length": None,
