@@ -11,6 +11,7 @@ from fctrain.config.compose import load_config
 from fctrain.models.local.adapters import load_with_new_adapter
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.trainers import EncodedPair, TrainingJob
+from fctrain.training.trainers.chat_penalty import ChatPenalty
 from fctrain.tree.packing import PLAIN, TREE
 
 
@@ -54,6 +55,23 @@ def random_rows(seed, count):
         rows.append(parent if rng.random() < 0.2 else grown)
     masks = [np.r_[False, True, rng.random(len(ids) - 2) < 0.5] for ids in rows]
     return [Encoded(ids.astype(np.int32), mask) for ids, mask in zip(rows, masks, strict=True)]
+
+
+CHAT_PENALTY = ChatPenalty(random_rows(5, 4), weight=30.0)
+
+
+def stock_penalty(plain_base):
+    """The KL divergence of `CHAT_PENALTY` and its weighted gradient, from PEFT's own forward pass."""
+    model, terms = adapted(plain_base), []
+    for row in CHAT_PENALTY.rows:
+        ids = torch.tensor(row.ids, dtype=torch.long)[None]
+        with torch.no_grad(), model.disable_adapter():
+            of_base = model(ids).logits[0, :-1].softmax(-1)
+        of_model = model(ids).logits[0, :-1].softmax(-1)
+        terms.append((of_base * (of_base / of_model).log()).sum(-1)[row.loss_mask[1:]])
+    divergence = torch.cat(terms).mean()
+    (CHAT_PENALTY.weight * divergence).backward()
+    return divergence.item(), torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
 
 
 def first_step(trainer):

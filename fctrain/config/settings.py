@@ -262,6 +262,7 @@ class GeneralChatConfig(Section):
     check: bool = True  # Ask the base model and the final one some built-in questions, and warn of a loss.
     rows: NonNegativeInt = 40  # Add this many SFT rows in which the base model answers other such questions.
     rows_with_tools: NonNegativeInt = 0  # Add this many more, in which the run's tools are offered and not called.
+    kl_weight: NonNegativeFloat = 0.0  # The weight of a KL penalty to the base model on such questions, in every step.
 
 
 class EvalConfig(Section):

@@ -24,6 +24,7 @@ from fctrain.runs.digests import adapter_digest
 from fctrain.runs.folder import RunFolder
 from fctrain.runs.metrics import GeneralChatScores
 from fctrain.training.generation import AnswerGenerator
+from fctrain.training.trainers.chat_penalty import ChatPenalty, start_of_answer
 from fctrain.verify.reply import holds
 
 KEPT_SHARE_TO_WARN = 0.9  # the run warns if the final model answers fewer than this share of the base model's questions
@@ -79,6 +80,21 @@ def general_chat_rows(
         log.warning("No general chat is trained on. Raise eval.max_new_tokens, so that the base model's answers end.")
         return []
     return _rows_from(pool, tool_rows, generator.config)
+
+
+def chat_penalty(generator: AnswerGenerator, folder: RunFolder) -> ChatPenalty | None:
+    """Returns the KL penalty that `general_chat.kl_weight` asks for. Every process must call it.
+
+    Only the start of an answer is compared, so one that ran into the token limit serves too.
+    """
+    weight, questions = generator.config.general_chat.kl_weight, _questions()["train"]
+    if not weight:
+        return None
+    rows = []
+    for question, reply in zip(questions, _replies(questions, None, generator, folder, "train"), strict=True):
+        conversation = Conversation((User(question), Assistant(_answer_of(reply))))
+        rows += map(start_of_answer, generator.base.encoder.sequences(conversation))
+    return ChatPenalty(rows, weight)
 
 
 def stand_in_cases(purpose: Literal["train", "check"], config: Config) -> list[Case]:
@@ -140,5 +156,8 @@ def _cases_of(questions: Sequence[str], answer: Assistant) -> list[Case]:
 
 def _holds_answer(reply: Reply, texts: Sequence[Any]) -> bool:
     made_a_call = isinstance(reply.turn, Assistant) and bool(reply.turn.calls)
-    answer = reply.turn.content if isinstance(reply.turn, Assistant) else split_reasoning(reply.text).answer
-    return not made_a_call and any(holds(answer, str(text)) for text in texts)
+    return not made_a_call and any(holds(_answer_of(reply), str(text)) for text in texts)
+
+
+def _answer_of(reply: Reply) -> str:
+    return reply.turn.content if isinstance(reply.turn, Assistant) else split_reasoning(reply.text).answer

@@ -33,6 +33,7 @@ from fctrain.training.curriculum import SftStage, StepEncoder, plan_curriculum, 
 from fctrain.training.distributed import DistributedContext
 from fctrain.training.general_chat import (
     adds_rows,
+    chat_penalty,
     general_chat_rows,
     is_checked,
     loss_warning,
@@ -241,6 +242,7 @@ class Pipeline:
             seed=config.seed,
             shared_schedule=schedule,
             optimizer_from=optimizer if schedule and schedule.steps_before and optimizer.exists() else None,
+            chat_penalty=chat_penalty(self.generator, self.folder),
         )
         if self.best.adapter:
             model = load_with_adapter(base, self.best.adapter)

@@ -184,7 +184,7 @@ def estimate_time(
     samples = [prompt for prompt in mining_prompts for _ in range(mining.samples)]
     sampling = estimator.generation_seconds(samples, batch_size)
     # The base model answers the questions that are trained on. It and the final model answer those that are checked.
-    questions = stand_in_cases("train", config) if adds_rows(config) else []
+    questions = stand_in_cases("train", config) if adds_rows(config) or config.general_chat.kl_weight else []
     if is_checked(config):
         questions += 2 * stand_in_cases("check", config)
     general_chat = estimator.generation_seconds(_answered_prompts(questions, base, config), batch_size)

@@ -18,8 +18,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fctrain.chat.encoder import Encoded
 from fctrain.tree.layout import shared_length, sort_key
-from fctrain.tree.passes import TokenScores, run_passes
-from fctrain.tree.schedule import SequenceGroup, scoring_schedule, training_schedule
+from fctrain.tree.passes import TokenScores, predicting_states, run_passes
+from fctrain.tree.schedule import PassSchedule, SequenceGroup, scoring_schedule, training_schedule
 
 IGNORE_INDEX = -100
 
@@ -33,6 +33,8 @@ class Packing:
 
     # Runs one forward pass over whole sequences.
     score: Callable[[PeftModel, Sequence[Encoded]], TokenScores]
+    # Does the same, but returns the logits [trained tokens, vocabulary]. They are large, so it is for a few short rows.
+    logits: Callable[[PeftModel, Sequence[Encoded]], Tensor]
     # A sort key that puts rows next to each other if they are cheap to run together.
     order: Callable[[SequenceGroup], Any]
     # Given a batch's rows so far, the most tokens that the next row in that order can add to the batch.
@@ -119,15 +121,35 @@ def padded_batch(sequences: Sequence[Encoded], device: torch.device) -> dict[str
 def _score_padded(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
     inputs = padded_batch(sequences, model.device)
     labels = inputs["input_ids"].masked_fill(inputs.pop("completion_mask") == 0, IGNORE_INDEX)
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16):
+    with _autocast(model):
         output = model(**inputs, labels=labels, fused_lm_head=True)
     return TokenScores(output.log_probs, output.entropy, output.is_top1, output.mean_logits, output.label_mask)
 
 
+def _padded_logits(model: PeftModel, sequences: Sequence[Encoded]) -> Tensor:
+    inputs = padded_batch(sequences, model.device)
+    is_trained = inputs.pop("completion_mask")[:, 1:].bool()
+    with _autocast(model):
+        return model(**inputs, use_cache=False).logits[:, :-1][is_trained]
+
+
 def _score_tree(model: PeftModel, sequences: Sequence[Encoded]) -> TokenScores:
-    rows = [(sequence,) for sequence in sequences]
+    return run_passes(model, _single_pass(sequences))
+
+
+def _tree_logits(model: PeftModel, sequences: Sequence[Encoded]) -> Tensor:
+    hidden = predicting_states(model, _single_pass(sequences))
+    with _autocast(model):
+        return model.get_output_embeddings()(hidden)
+
+
+def _single_pass(sequences: Sequence[Encoded]) -> PassSchedule:
     plan_passes = training_schedule if torch.is_grad_enabled() else scoring_schedule
-    return run_passes(model, plan_passes(rows, budget=sum(map(len, sequences))))
+    return plan_passes([(sequence,) for sequence in sequences], budget=sum(map(len, sequences)))
+
+
+def _autocast(model: PeftModel) -> torch.autocast:
+    return torch.autocast(model.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16)
 
 
 def _tokens_added_to_tree(pass_rows: Sequence[SequenceGroup], row: SequenceGroup) -> int:
@@ -156,9 +178,15 @@ def _longest_length(row: SequenceGroup) -> int:
 
 
 TREE = Packing(
-    _score_tree, order=lambda row: sort_key(row[0].ids), added_tokens=_tokens_added_to_tree, cuts_batches=True
+    _score_tree,
+    _tree_logits,
+    order=lambda row: sort_key(row[0].ids),
+    added_tokens=_tokens_added_to_tree,
+    cuts_batches=True,
 )
-PLAIN = Packing(_score_padded, order=lambda row: -_longest_length(row), added_tokens=_tokens_added_to_padded)
+PLAIN = Packing(
+    _score_padded, _padded_logits, order=lambda row: -_longest_length(row), added_tokens=_tokens_added_to_padded
+)
 
 
 def packing_of(tree: bool) -> Packing:

@@ -116,6 +116,13 @@ def run_passes(
     return scores_so_far()
 
 
+def predicting_states(model: PeftModel, schedule: PassSchedule) -> Tensor:
+    """Runs a schedule of one pass, and returns the hidden state that predicts each trained token of its sequences."""
+    packed, [tree_pass] = schedule.packed, schedule.passes
+    predicting = np.searchsorted(tree_pass.nodes, packed.nodes[packed.prediction_of_token])
+    return _hidden_states(model, packed.tree, tree_pass, {}, torch.as_tensor(predicting, device=model.device))
+
+
 def _run_pass(
     model: PeftModel, packed: PackedTree, tree_pass: TreePass, store: _Store, graphs: TrainingGraphs | None
 ) -> list[Tensor]:

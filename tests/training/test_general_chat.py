@@ -8,7 +8,7 @@ from fctrain.evaluation.answers import Answer
 from fctrain.runs.folder import RunFolder
 from fctrain.training import general_chat
 from tests.samples import FEED
-from tests.trainers import smoke
+from tests.trainers import read, smoke
 
 
 def generator_saying(say, *overrides):
@@ -53,7 +53,9 @@ def test_rows_hold_only_the_base_models_finished_answers(tmp_path):
 
 def test_a_run_records_its_scores_on_plain_questions(tiny_folder, tmp_path):
     settings = {"model.name": str(tiny_folder), "curriculum": "mixed", "dpo.rounds": 0, "sft.epochs": 0.1}
-    run = library.train("smoke", tmp_path, settings=settings | {"eval.max_new_tokens": 2, "general_chat.rows": 4})
+    settings |= {"eval.max_new_tokens": 2, "general_chat.rows": 4, "general_chat.kl_weight": 1}
+    run = library.train("smoke", tmp_path, settings=settings)
+    assert all("general_chat_kl" in step for step in read(run.folder.stage("sft:mixed").history))
     assert library.load_run(tmp_path).metrics.general_chat == run.metrics.general_chat
     assert run.metrics.general_chat.questions == 48 and "of 48 plain" in run.report.read_text()
     assert len(list(run.folder.general_chat.iterdir())) == 3

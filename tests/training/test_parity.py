@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +17,6 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 from fctrain.chat.encoder import Encoded
 from fctrain.training.trainers import DpoTrainer, SftTrainer
 from fctrain.tree import kernels
-from fctrain.tree.packing import Packing
 from fctrain.tree.passes import TokenScores
 from tests.architectures import TEXT_MODELS, save_architecture
 from tests.trainers import (
@@ -28,6 +28,7 @@ from tests.trainers import (
     move_from_reference,
     random_pairs,
     random_rows,
+    stock_penalty,
 )
 from tests.training import two_processes
 
@@ -168,8 +169,10 @@ def test_two_processes_with_small_passes_equal_stock_trl(open_tiny, tiny_folder,
     assert done.returncode == 0, done.stderr
     plain = open_tiny(tree=False)
     sft, dpo = stock_sft(plain, two_processes.ROWS, tmp_path), stock_dpo(plain, two_processes.TRIPLES, tmp_path)
+    _, penalty = stock_penalty(plain)
     for sharded in (False, True):
-        our_sft, our_dpo = torch.load(tmp_path / f"sharded-{sharded}.pt")
+        our_sft, our_dpo, our_penalty = torch.load(tmp_path / f"sharded-{sharded}.pt")
+        assert (our_penalty - penalty).norm() / penalty.norm() < 1e-3
         assert_same_step(our_sft, sft, ["entropy", "mean_token_accuracy"])
         assert_same_step(our_dpo, dpo, ["rewards/chosen", "rewards/margins", "logps/rejected"])
 
@@ -183,7 +186,7 @@ def with_fixed_log_probs(job, model, log_prob_of):
         values = mask * torch.tensor([log_prob_of(s) for s in sequences])[:, None] + linked
         return TokenScores(values, mask * 0.0, mask, mask * 0.0, mask)
 
-    return SimpleNamespace(**vars(job) | {"packing": Packing(score, job.packing.order, job.packing.added_tokens)})
+    return SimpleNamespace(**vars(job) | {"packing": replace(job.packing, score=score, cuts_batches=False)})
 
 
 @pytest.mark.parametrize("budget", [1, 10_000])

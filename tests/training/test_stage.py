@@ -1,5 +1,6 @@
 import math
 import signal
+from dataclasses import replace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from fctrain.training.curriculum import plan_steps
 from fctrain.training.stage import chosen_drop_warning, train_stage
 from fctrain.training.stopping import Terminated
 from fctrain.training.trainers import DpoTrainer, EncodedPair, SftTrainer
+from fctrain.training.trainers.chat_penalty import ChatPenalty
 from tests.trainers import adapted, job_for, random_rows, read, smoke
 
 ROWS = random_rows(0, 8)
@@ -110,11 +112,12 @@ def test_sigterm_saves_the_last_whole_step(open_tiny, tmp_path, caplog, make, pl
 
 
 @pytest.mark.parametrize(("kind", "rows", "section"), [(SftTrainer, ROWS, "sft"), (DpoTrainer, PAIRS, "dpo")])
-def test_muon_resumes_to_the_same_bytes(open_tiny, tmp_path, kind, rows, section):
+def test_muon_with_the_kl_penalty_resumes_to_the_same_bytes(open_tiny, tmp_path, kind, rows, section):
     base, config = open_tiny(), smoke(f"{section}.optimizer=muon")
 
     def make(base, stage):
         job = job_for(base, stage.checkpoints, [[0], [1], [2], [3]])
+        job = replace(job, chat_penalty=ChatPenalty(ROWS[:7], weight=1.0))
         return kind(load_with_new_adapter(base, config.adapter, 0), rows, job, getattr(config, section))
 
     stage = interrupted(make, base, tmp_path / "broken", 2)

@@ -1,4 +1,4 @@
-"""Takes one SFT step and one DPO step in each process of torchrun, and saves them for test_parity.py to compare.
+"""Takes an SFT step, a DPO step and a step with the KL penalty under torchrun, for test_parity.py to compare.
 
 The passes are far smaller than the rows, and the processes have different numbers of both kinds of pass.
 """
@@ -14,6 +14,7 @@ from fctrain.models.local.base import open_model
 from fctrain.training.distributed import distributed_context
 from fctrain.training.trainers import DpoTrainer, SftTrainer
 from tests.trainers import (
+    CHAT_PENALTY,
     UNCLIPPED,
     adapted,
     encoded_pairs,
@@ -42,8 +43,10 @@ def main(model_folder, folder):
             trainer.reference = trainer.log_probs()
             move_from_reference(trainer.model)
             dpo = first_step(trainer)
+            penalized_job = replace(job(base, ROWS, sharded), chat_penalty=CHAT_PENALTY)
+            _, penalized = first_step(SftTrainer(adapted(base), ROWS, penalized_job, UNCLIPPED.sft))
             if distributed.is_main:
-                torch.save((sft, dpo), folder / f"sharded-{sharded}.pt")
+                torch.save((sft, dpo, penalized - sft[1]), folder / f"sharded-{sharded}.pt")
 
 
 if __name__ == "__main__":

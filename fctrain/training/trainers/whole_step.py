@@ -41,6 +41,7 @@ from fctrain.training.distributed import DistributedContext
 from fctrain.training.schedules import SharedSchedule
 from fctrain.training.sharding import Lockstep, shard_frozen_layers
 from fctrain.training.stopping import Terminated
+from fctrain.training.trainers.chat_penalty import ChatPenalty, divergence_from_base
 from fctrain.training.trainers.muon import Muon
 from fctrain.tree.capture import can_capture
 from fctrain.tree.packing import Packing
@@ -63,6 +64,7 @@ class TrainingJob:
     seed: int
     shared_schedule: SharedSchedule | None = None  # None gives the stage a schedule and an optimizer of its own.
     optimizer_from: Path | None = None  # The file with the optimizer's state at the end of the stage before.
+    chat_penalty: ChatPenalty | None = None
 
 
 class WholeStepTrainer(Trainer):
@@ -166,6 +168,9 @@ class WholeStepTrainer(Trainer):
         for batch in self.own_batches(step):
             for name, term in self.train_on_batch(batch, step).items():
                 own_totals[name] += term
+        if self.job.chat_penalty and self.job.distributed.is_main:
+            for name, term in self._train_on_penalty(self.job.chat_penalty).items():
+                own_totals[name] += term
         self.lockstep.finish()
         self.job.distributed.sum_gradients(self.adapter_parameters)
 
@@ -178,6 +183,13 @@ class WholeStepTrainer(Trainer):
         totals["num_tokens"] = sum(len(sequence) for index in step for sequence in self.rows[index])
         self._metrics["train"].update({name: [value] for name, value in totals.items()})
         return torch.tensor(step_loss, device=self.args.device)
+
+    def _train_on_penalty(self, penalty: ChatPenalty) -> dict[str, float]:
+        """Adds the KL penalty's gradient to the adapter's, and returns what it adds to the step's loss and metrics."""
+        rows = penalty.rows_of_step(self.state.global_step, f"{self.job.seed} {self.job.name}")
+        divergence = divergence_from_base(self.model, rows, self.lockstep)
+        (penalty.weight * divergence).backward()
+        return {"general_chat_kl": divergence.item(), "loss": penalty.weight * divergence.item()}
 
     @contextmanager
     def _as_single_process(self) -> Iterator[dict[str, list[float]]]:
