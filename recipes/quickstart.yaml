@@ -9,14 +9,12 @@ defaults:
 model: {dtype: fastest}
 adapter: {rank: 64, alpha: 128}
 data:
-  train: [{path: "demo:2", rows: 370}]
-  validation_size: 100
+  train: [{path: "demo:2", rows: 500}]
+  validation_size: 20
   test_size: 160
-general_chat: {rows: 24}
+general_chat: {rows: 0, kl_weight: 0.3}
 curriculum: cumulative
-# The first steps have large gradients, which would shrink Adam's updates for the rest of so short a run. A low
-# max_grad_norm prevents that.
-sft: {epochs: 1, rows_per_step: 8, learning_rate: 6.0e-4, scheduler: linear, max_grad_norm: 0.1}
+sft: {epochs: 1, rows_per_step: 8, optimizer: muon, learning_rate: 4.0e-3, scheduler: linear, max_grad_norm: 0.1}
 dpo:
   rounds: 1
   rows_per_step: 12
@@ -27,6 +25,6 @@ dpo:
   preference_weight: 0.1
   rehearsal_weight: 1.0
   promotion: paired
-  mining: {share: 0.045, max_prompts: 48, samples: 3, min_pairs: 4}
+  mining: {share: 0.035, max_prompts: 48, samples: 3, min_pairs: 4}
 eval: {max_cases: 90, max_new_tokens: 96}
 runtime: {tokens_per_pass: 4096, activation_checkpointing: false, generation_tokens: 65536, save_steps: 5}

@@ -1,4 +1,4 @@
-"""Measures whether a tuned model still answers plain questions, and makes the training rows that keep it able to.
+"""Measures whether a tuned model still answers plain questions, and makes the rows that keep it able to.
 
 A model that has seen only tool calls and refusals learns to refuse everything else too. The rows that prevent this are
 the base model's own answers, so they teach it nothing new.
@@ -59,7 +59,8 @@ def loss_warning(scores: GeneralChatScores) -> str | None:
         return None
     return (
         f"With no tools offered, the final model answers only {kept} of the {scores.base} plain questions that the "
-        f"base model answers. It fails {scores.lost[0]!r}, for one. If it must also chat, raise general_chat.rows."
+        f"base model answers. It fails {scores.lost[0]!r}, for one. If it must also chat, raise general_chat.rows or "
+        "general_chat.kl_weight."
     )
 
 
