@@ -24,7 +24,7 @@ dpo:
   beta: 0.5
   preference_weight: 0.1
   rehearsal_weight: 1.0
-  promotion: paired
+  promotion: no_worse # The validation cases are too few for a paired test to refuse anything.
   mining: {share: 0.035, max_prompts: 48, samples: 3, min_pairs: 4}
 eval: {max_cases: 90, max_new_tokens: 96}
 runtime: {tokens_per_pass: 4096, activation_checkpointing: false, generation_tokens: 65536, save_steps: 5}
