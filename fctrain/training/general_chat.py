@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fctrain.chat.conversation import Assistant, Conversation, Message, User
+from fctrain.chat.encoder import Encoded
 from fctrain.chat.model import Reply
 from fctrain.chat.reasoning import split_reasoning
 from fctrain.config.settings import TINY_MODEL, Config
@@ -91,7 +92,7 @@ def chat_penalty(generator: AnswerGenerator, folder: RunFolder) -> ChatPenalty |
     weight, questions = generator.config.general_chat.kl_weight, _questions()["train"]
     if not weight:
         return None
-    rows = []
+    rows: list[Encoded] = []
     for question, reply in zip(questions, _replies(questions, None, generator, folder, "train"), strict=True):
         conversation = Conversation((User(question), Assistant(_answer_of(reply))))
         rows += map(start_of_answer, generator.base.encoder.sequences(conversation))
