@@ -58,7 +58,9 @@ answers:
   stock: {reply: "We have {count} in stock.", says: ["{count}"]}
   sold_out:
     reply: "It is out of stock."
-    says: [["0", out of stock, sold out, none, zero, not in stock, "don't have", do not have, no units]]
+    says: [[
+      "0", out of stock, sold out, none, zero, not in stock, "n't in stock", "don't have", do not have, have no, no stock,
+      no units, unavailable, not available]]
 
   ask_order:
     reply: "What is the order id, or your email?"
