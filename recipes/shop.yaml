@@ -14,7 +14,7 @@ data:
   validation_size: 50
   test_size: 100
 curriculum: mixed
-sft: {epochs: 1, rows_per_step: 8, learning_rate: 6.0e-4, scheduler: linear, max_grad_norm: 0.1}
+sft: {epochs: 1, rows_per_step: 8, optimizer: muon, learning_rate: 4.0e-3, scheduler: linear, max_grad_norm: 0.1}
 dpo:
   rounds: 0
 eval: {max_new_tokens: 96}
