@@ -23,8 +23,9 @@ data:
 augment: {split_requests: true, held_out: split, restyle_names: 0.6}
 general_chat: {rows: 0} # Its data holds plain answers already.
 curriculum: mixed
-sft: {epochs: 1, rows_per_step: 6, learning_rate: 8.0e-4, scheduler: linear, max_grad_norm: 0.1}
+sft: {epochs: 1, rows_per_step: 6, optimizer: muon, learning_rate: 2.0e-3, scheduler: linear, max_grad_norm: 0.1}
 dpo:
+  rounds: 0 # Two rounds with these settings showed no gain.
   rows_per_step: 8
   learning_rate: 1.0e-4
   scheduler: linear
