@@ -29,6 +29,7 @@ from fctrain.runs.folder import BASE_STAGE
 from fctrain.training.general_chat import adds_rows, is_checked, stand_in_cases
 from fctrain.training.memory import MemoryEstimator
 from fctrain.training.plan_types import DpoRoundPlan, SftStagePlan, StageTime, TimePlan
+from fctrain.training.trainers.chat_penalty import ROWS_PER_STEP, start_of_answer
 from fctrain.tree.kernels import matmul
 from fctrain.tree.layout import build_tree
 from fctrain.tree.packing import TREE
@@ -189,23 +190,37 @@ def estimate_time(
         questions += 2 * stand_in_cases("check", config)
     general_chat = estimator.generation_seconds(_answered_prompts(questions, base, config), batch_size)
     times = [StageTime(BASE_STAGE, 0.0, evaluation + general_chat)]
+    penalty_per_step = _chat_penalty_seconds(estimator, base, config)
     for stage in stages:
         if isinstance(stage, SftStagePlan):
             computed = TokenCounts(1, _keys_per_token(sampled_steps), 0).times(stage.computed_tokens)
             share = _backward_share(sampled_steps, config.runtime.tokens_per_pass, estimator.devices)
             counts = replace(computed.times(share), predicted=stage.trained_tokens)
             training = estimator.training_seconds(counts, stage.steps, recomputed, computed.times(1 - share))
+            training += stage.steps * penalty_per_step
             times.append(StageTime(stage.name, training, evaluation))
         else:
             step = _typical_dpo_step(mining_prompts, preferences, base, config)
             counts = step.times(config.dpo.epochs * stage.pairs_at_most / config.dpo.rows_per_step)
             training = estimator.training_seconds(counts, stage.steps_at_most, recomputed + 1)
-            rehearsed = _rehearsal_counts(rehearsals[stage.name], config.dpo.rows_per_step).times(config.dpo.epochs)
+            rehearsed = _epoch_counts(rehearsals[stage.name], config.dpo.rows_per_step).times(config.dpo.epochs)
             training += estimator.training_seconds(rehearsed, 0, recomputed)
+            training += stage.steps_at_most * penalty_per_step
             times.append(StageTime(stage.name, training, sampling + evaluation))
     rate = estimator.rate
     total = sum(stage.training_seconds + stage.generation_seconds for stage in times)
     return TimePlan(total, tuple(times), rate.device, rate.tflops, rate.source, EFFICIENCY[rate.device])
+
+
+def _chat_penalty_seconds(estimator: TimeEstimator, base: BaseLM, config: Config) -> float:
+    """Estimates what `general_chat.kl_weight` adds to each step, on the main process, which alone computes it."""
+    if not config.general_chat.kl_weight:
+        return 0.0
+    answered = [case.prompt.then(case.expected) for case in stand_in_cases("train", config)]
+    rows = [start_of_answer(row) for conversation in answered for row in base.encoder.sequences(conversation)]
+    step = _epoch_counts(rows, ROWS_PER_STEP).times(ROWS_PER_STEP / len(rows))
+    extra_passes = 1 + int(config.runtime.activation_checkpointing)  # The first is the base model's.
+    return replace(estimator, devices=1).training_seconds(step, 1, extra_passes)
 
 
 def _answered_prompts(cases: Sequence[Case], base: BaseLM, config: Config) -> list[AnsweredPrompt]:
@@ -273,8 +288,8 @@ def _typical_dpo_step(
     return TokenCounts(len(positions) + completion_tokens, int((positions + 1).sum()) + keys, completion_tokens)
 
 
-def _rehearsal_counts(rows: Sequence[Encoded], rows_per_step: int) -> TokenCounts:
-    """Returns the token counts of one epoch of a round's rehearsal rows, without what they share with its pairs."""
+def _epoch_counts(rows: Sequence[Encoded], rows_per_step: int) -> TokenCounts:
+    """Returns the token counts of one epoch of these rows, when the rows of each step form a prefix tree."""
     tokens = keys = 0
     for start in range(0, len(rows), rows_per_step):
         positions = build_tree([row.ids for row in rows[start : start + rows_per_step]]).positions

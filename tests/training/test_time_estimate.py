@@ -91,6 +91,22 @@ def test_tokens_that_are_computed_a_second_time_cost_only_a_forward_pass(tiny_fo
     assert cut.time.seconds - whole.time.seconds == pytest.approx(forward_seconds)
 
 
+def test_the_kl_penalty_adds_the_same_time_to_every_sft_and_dpo_step(tiny_folder):
+    settings = {"model.name": str(tiny_folder), "runtime.device": "cpu"}
+    plain, penalized = (
+        api.plan("smoke", settings=settings | {"general_chat.kl_weight": weight}, tflops=0.5) for weight in (0, 0.3)
+    )
+    steps = [getattr(stage, "steps", None) or stage.steps_at_most for stage in plain.stages]
+    times = zip(plain.time.stages[1:], penalized.time.stages[1:], steps, strict=True)
+    per_step = [(after.training_seconds - before.training_seconds) / count for before, after, count in times]
+    assert per_step == pytest.approx([per_step[0]] * len(steps))
+
+    # Four rows go forward twice and backward once. Each has 24 tokens of an answer, after a prompt of under 200.
+    size = json.loads((tiny_folder / "config.json").read_text())
+    per_token = 3 * 2 * (layer_parameters(size) + size["vocab_size"] * size["hidden_size"]) / (0.4 * 0.5e12)
+    assert 4 * 24 * per_token < per_step[0] < 4 * 224 * per_token
+
+
 def test_every_stage_has_a_time_and_they_add_up(fctrain):
     time = json.loads(fctrain("plan", *SMALL_RUN, "--tflops", "0.01", "--json")[1])["time"]
     base, *sft, dpo = time["stages"]
