@@ -9,6 +9,7 @@ import os
 import pickle
 import random
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from fctrain.models.local.cuda import why_no_gpu
 
 T = TypeVar("T")
 
+GLOO_EXIT_SECONDS = 0.5  # How long a process that is about to exit leaves for gloo's threads to finish.
 # One process may wait long for another, which is downloading a model or generating long replies.
 TIMEOUT = timedelta(hours=3)
 # How much is sent at once. On GPUs, each process needs a buffer of this size for every rank.
@@ -219,7 +221,12 @@ def _restore_random_state(device: torch.device) -> Iterator[None]:
 
 def _destroy_process_group() -> None:
     if dist.is_initialized():  # The caller may have destroyed it already.
+        uses_gloo = dist.get_backend() == "gloo"
         dist.destroy_process_group()
+        if uses_gloo:
+            # Gloo's threads live on while anything, such as FSDP's device mesh, still refers to the group.
+            # If one frees the last operation's tensors while Python shuts down, it aborts the process.
+            time.sleep(GLOO_EXIT_SECONDS)
 
 
 @contextmanager
