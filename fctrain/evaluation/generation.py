@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from multiprocessing.pool import ThreadPool
+from multiprocessing import TimeoutError as PoolTimeout
+from multiprocessing.pool import IMapIterator, ThreadPool
 from typing import Any
 
 from fctrain.console import log, progress
@@ -95,7 +96,18 @@ def _batch_mapper(model: ModelUnderTest) -> Iterator[Callable[..., Iterator[Any]
         return
     with ThreadPool(model.threads) as pool:
         try:
-            yield pool.imap_unordered
+            yield lambda function, batches: _interruptible(pool.imap_unordered(function, batches))
         except BaseException:
             model.halted.set()
             raise
+
+
+def _interruptible(results: "IMapIterator[Any]") -> Iterator[Any]:
+    """Yields a pool's results, and wakes every second. A wait without a timeout can sleep through a Ctrl-C."""
+    while True:
+        try:
+            yield results.next(timeout=1)
+        except PoolTimeout:
+            continue
+        except StopIteration:
+            return
